@@ -1,0 +1,138 @@
+# setup.py drives this file. By hand: cmake -G Ninja -B build && cmake --build build && cmake --install build
+cmake_minimum_required(VERSION 3.25)
+project(torch_multinomial LANGUAGES CXX)
+
+set(TORCH_MULTINOMIAL_CUDA "auto" CACHE STRING "Build the CUDA kernels: auto, 1 or 0")
+set(TORCH_MULTINOMIAL_EMULATOR OFF CACHE BOOL "Also build the CUDA kernels for the host, for the tests")
+set(TORCH_MULTINOMIAL_ARCHITECTURES "" CACHE STRING "CUDA architectures, such as 80;90")
+if(CMAKE_INSTALL_PREFIX_INITIALIZED_TO_DEFAULT)
+  set(CMAKE_INSTALL_PREFIX "${PROJECT_SOURCE_DIR}/torch_multinomial" CACHE PATH "" FORCE)
+endif()
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+set(OPERATOR_SOURCES alias.cpp arguments.cpp library.cpp messages.cpp multinomial.cpp override.cpp
+                     sample_logits.cpp)
+set(CPU_SOURCES alias_draw.cpp alias_setup.cpp inverse_cdf.cpp kernels.cpp race.cpp sample_logits.cpp)
+set(CUDA_SOURCES alias_draw.cu alias_setup.cu chunks.cu inverse_cdf.cu kernels.cu race_in_bins.cu
+                 race_in_blocks.cu sample_logits.cu thresholds.cu)
+list(TRANSFORM OPERATOR_SOURCES PREPEND csrc/ops/)
+list(TRANSFORM CPU_SOURCES PREPEND csrc/cpu/)
+list(TRANSFORM CUDA_SOURCES PREPEND csrc/cuda/)
+
+# find_package(Torch) needs a full toolkit with a CUDA torch, even for a CPU build. So ask torch.
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c [[
+import torch
+visible = {torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())}
+architectures = ",".join(f"{major}{minor}" for major, minor in sorted(visible)) or "none"
+print(torch.__path__[0], torch.__version__, torch.version.cuda or "none", architectures, sep=";", end="")]]
+  OUTPUT_VARIABLE TORCH_FACTS COMMAND_ERROR_IS_FATAL ANY)
+list(POP_FRONT TORCH_FACTS TORCH_DIR TORCH_VERSION TORCH_CUDA VISIBLE_ARCHITECTURES)
+if(TORCH_VERSION VERSION_LESS 2.11)
+  message(FATAL_ERROR "torch_multinomial needs torch 2.11 or later, but found ${TORCH_VERSION}.")
+endif()
+
+set(WITH_CUDA OFF)
+if(TORCH_MULTINOMIAL_CUDA)
+  include(CheckLanguage)
+  if(NOT TORCH_CUDA STREQUAL "none")
+    check_language(CUDA)
+  endif()
+  if(TORCH_CUDA STREQUAL "none")
+    set(CUDA_OBSTACLE "torch ${TORCH_VERSION} is not a CUDA build")
+  elseif(NOT CMAKE_CUDA_COMPILER)
+    set(CUDA_OBSTACLE "nvcc was not found (put it on PATH, or set CUDACXX)")
+    unset(CMAKE_CUDA_COMPILER CACHE)
+  else()
+    enable_language(CUDA)
+    string(REGEX MATCH "^[0-9]+" TORCH_CUDA_MAJOR "${TORCH_CUDA}")
+    if(CMAKE_CUDA_COMPILER_VERSION MATCHES "^${TORCH_CUDA_MAJOR}\\.")
+      set(WITH_CUDA ON)
+    else()
+      set(CUDA_OBSTACLE "nvcc is ${CMAKE_CUDA_COMPILER_VERSION}, but torch uses CUDA ${TORCH_CUDA}")
+    endif()
+  endif()
+  if(NOT WITH_CUDA AND NOT TORCH_MULTINOMIAL_CUDA STREQUAL "auto")
+    message(FATAL_ERROR "TORCH_MULTINOMIAL_CUDA=${TORCH_MULTINOMIAL_CUDA}, but ${CUDA_OBSTACLE}.")
+  endif()
+else()
+  set(CUDA_OBSTACLE "TORCH_MULTINOMIAL_CUDA=${TORCH_MULTINOMIAL_CUDA}")
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# Contraction would break Note [Same bits everywhere]. The two after it only let loops vectorise.
+set(HOST_FLAGS -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wno-maybe-uninitialized)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${HOST_FLAGS}>")
+
+add_library(torch_api INTERFACE)
+target_include_directories(torch_api SYSTEM INTERFACE "${TORCH_DIR}/include")
+target_link_directories(torch_api INTERFACE "${TORCH_DIR}/lib")
+target_link_libraries(torch_api INTERFACE c10 torch_cpu)
+# Rebuilds when torch is replaced, whatever the dates of its headers.
+target_compile_definitions(torch_api INTERFACE "MYLIB_TORCH_VERSION=${TORCH_VERSION}")
+
+add_library(torch_multinomial SHARED ${OPERATOR_SOURCES} csrc/cpu/bind.cpp)
+target_link_libraries(torch_multinomial PRIVATE torch_api)
+target_link_options(torch_multinomial PRIVATE LINKER:--no-undefined)
+
+if(WITH_CUDA)
+  if(TORCH_MULTINOMIAL_ARCHITECTURES)
+    set(ARCHITECTURES ${TORCH_MULTINOMIAL_ARCHITECTURES})
+  elseif(VISIBLE_ARCHITECTURES STREQUAL "none")
+    # Other GPUs compile the nearest PTX when they first load it.
+    set(ARCHITECTURES 75-virtual 80-real 90)
+  else()
+    string(REPLACE "," ";" ARCHITECTURES "${VISIBLE_ARCHITECTURES}")
+  endif()
+  target_sources(torch_multinomial PRIVATE ${CUDA_SOURCES} csrc/cuda/bind.cpp)
+  set(DEVICE_FLAGS -std=c++20 --expt-relaxed-constexpr --fmad=false)
+  target_compile_options(torch_multinomial PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${DEVICE_FLAGS}>")
+  target_include_directories(torch_multinomial SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_link_libraries(torch_multinomial PRIVATE c10_cuda torch_cuda)
+  # Shared, so that this library and torch use one runtime and see the same last error.
+  set_target_properties(torch_multinomial PROPERTIES CUDA_RUNTIME_LIBRARY Shared
+                                                     CUDA_ARCHITECTURES "${ARCHITECTURES}")
+  set(CUDA_SUMMARY "nvcc ${CMAKE_CUDA_COMPILER_VERSION}, architectures ${ARCHITECTURES}")
+else()
+  target_sources(torch_multinomial PRIVATE csrc/cuda/absent.cpp)
+  set(CUDA_SUMMARY "not built: ${CUDA_OBSTACLE}")
+endif()
+message(STATUS "torch_multinomial: CUDA ${CUDA_SUMMARY}")
+
+# These link last, and in this order. See Note [Instruction sets].
+function(add_cpu_kernels name)
+  add_library(cpu_${name} OBJECT ${CPU_SOURCES})
+  target_compile_definitions(cpu_${name} PRIVATE MYLIB_ISA=${name})
+  target_compile_options(cpu_${name} PRIVATE ${ARGN})
+  target_link_libraries(torch_multinomial PRIVATE $<TARGET_OBJECTS:cpu_${name}>)
+  add_dependencies(torch_multinomial cpu_${name})
+endfunction()
+add_cpu_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(AVX2_FLAGS -mavx2 -mfma -mf16c -mbmi -mbmi2)
+  add_cpu_kernels(avx2 ${AVX2_FLAGS})
+  add_cpu_kernels(avx512 ${AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+endif()
+
+file(CONFIGURE OUTPUT build.json CONTENT [[
+{
+  "torch": "@TORCH_VERSION@",
+  "compiler": "@CMAKE_CXX_COMPILER_ID@ @CMAKE_CXX_COMPILER_VERSION@",
+  "cuda": "@CUDA_SUMMARY@"
+}
+]] @ONLY)
+install(TARGETS torch_multinomial LIBRARY DESTINATION .)
+install(FILES "${PROJECT_BINARY_DIR}/build.json" DESTINATION .)
+
+if(TORCH_MULTINOMIAL_EMULATOR)
+  add_subdirectory(test/emulator)
+endif()

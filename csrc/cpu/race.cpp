@@ -1,0 +1,256 @@
+// multinomial without replacement. See Note [Race].
+//
+// One pass gives each category a mark. A guess at the k-th arrival picks the candidates, whose exact
+// keys are sorted. If the k-th of them came later than the guess, it bounds one more round.
+#include "../race.h"
+
+#include <bit>
+#include <numeric>
+
+#include "../tiles.h"
+#include "driver.h"
+#include "random.h"
+#include "sort.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+namespace {
+
+// A mark is the top half of a float lower bound on the arrival time, over the 16 coarse bits.
+using Mark = int32_t;
+constexpr Mark kCoarseMask = 0xffff;
+constexpr Mark kAnyArrival = 0x7f80ffff;
+constexpr Mark kNoArrival = 0x7fffffff;
+
+constexpr double kWorkPerMark = 4;
+constexpr double kWorkPerKey = 40;
+
+int64_t count_up_to(const Mark* marks, int64_t count, Mark bound) {
+  int64_t total = 0;
+  for (int64_t start = 0; start < count; start += kTile) {
+    const int size = std::min<int64_t>(kTile, count - start);
+    int matches = 0;
+    for (int index = 0; index < size; ++index) {
+      matches += marks[start + index] <= bound;
+    }
+    total += matches;
+  }
+  return total;
+}
+
+template <class Value>
+class RaceWorker {
+ public:
+  explicit RaceWorker(const MultinomialJob& job)
+      : job_(job),
+        streams_(job.seeding),
+        length_(job.length()),
+        index_mask_((int64_t{1} << bit_width(length_ - 1)) - 1) {
+    marks_.reserve(length_);
+  }
+
+  bool serve(int64_t row) {
+    row_ = job_.rows[row];
+    stream_ = streams_[row];
+    const int64_t positives = mark_row();
+    if (positives < 0 || !job_.accepts(positives)) {
+      return false;
+    }
+    int64_t* indices = job_.draws.of_row(row);
+    const int64_t winners = std::min(positives, job_.draws.count);
+    if (winners > 0) {
+      write_winners(winners, 2 * winners < positives ? guess(winners) : kAnyArrival, indices);
+    }
+    int64_t index = 0;
+    for (int64_t column = winners; column < job_.draws.count; ++column) {
+      while (marks_[index] != kNoArrival) {
+        ++index;
+      }
+      indices[column] = job_.on_shortfall == OnShortfall::kFill ? index++ : -1;
+    }
+    return true;
+  }
+
+ private:
+  static constexpr int kBatch = 96;
+
+  // Returns how many weights are positive, or -1 if one is invalid.
+  int64_t mark_row() {
+    const Parts parts(divide_up(length_, kTile), kTile * kWorkPerMark);
+    int64_t counts[Parts::kMax];
+    parts.run([&](int64_t part, int64_t begin, int64_t end) {
+      int64_t positives = 0;
+      for (int64_t tile = begin; tile < end && positives >= 0; ++tile) {
+        const int more = mark_tile(tile);
+        positives = more < 0 ? -1 : positives + more;
+      }
+      counts[part] = positives;
+    });
+    int64_t* end = counts + parts.count();
+    return *std::min_element(counts, end) < 0 ? -1 : std::accumulate(counts, end, int64_t{0});
+  }
+
+  int mark_tile(int64_t tile) {
+    constexpr int kBlocks = kTile / kCoarsePerBlock;
+    using Coarse = uint16_t __attribute__((may_alias));
+    static_assert(std::endian::native == std::endian::little);
+    const int size = tile_size(length_, tile);
+    alignas(64) Value buffer[kTile];
+    alignas(64) Block blocks[kBlocks + kBlocksAtOnce];
+    const Value* __restrict weights = read(row_, tile * kTile, size, buffer);
+    const int block_count = divide_up(size, kCoarsePerBlock);
+    fill_blocks(stream_, Purpose::kRaceCoarse, tile * kBlocks, 1, 0, block_count, blocks);
+    const Coarse* __restrict coarse = reinterpret_cast<const Coarse*>(blocks);
+    Mark* __restrict marks = &marks_[tile * kTile];
+    int positives = 0;
+    int valid = 0;
+    for (int index = 0; index < size; ++index) {
+      const Value weight = weights[index];
+      const Mark time = bit_cast<Mark>(earliest_time(coarse[index], weight));
+      marks[index] = weight > 0 ? (time & ~kCoarseMask) | coarse[index] : kNoArrival;
+      positives += weight > 0;
+      valid += is_valid_weight(weight);
+    }
+    return valid == size ? positives : -1;
+  }
+
+  // A bound that at least `winners` marks meet, and seldom many more. The least marks of some
+  // interleaved groups stand for the row, since the winners mostly fall in different groups.
+  Mark guess(int64_t winners) {
+    const Mark* marks = marks_.data();
+    int64_t count = length_;
+    const int64_t groups = round_up(4 * winners, 32);
+    if (2 * groups <= length_) {
+      Mark* __restrict minima = minima_.reserve(groups);
+      std::copy_n(marks, groups, minima);
+      for (int64_t start = groups; start < length_; start += groups) {
+        const int64_t size = std::min(groups, length_ - start);
+        for (int64_t group = 0; group < size; ++group) {
+          minima[group] = lesser(minima[group], marks[start + group]);
+        }
+      }
+      marks = minima;
+      count = groups;
+    }
+    // Bisects the time's leading bits, down to an eighth of an octave.
+    Mark bound = 0;
+    for (Mark step = 1 << 30; step >= 1 << 20; step /= 2) {
+      bound += count_up_to(marks, count, bound + step - 1) < winners ? step : 0;
+    }
+    // The step that reaches enough marks, and half a step for the bounds' own shortfall.
+    return std::min<int64_t>(int64_t{bound} + (3 << 19) - 1, kAnyArrival);
+  }
+
+  void write_winners(int64_t winners, Mark bound, int64_t* indices) {
+    int64_t count = enter_candidates(bound);
+    int64_t* sorted = sorter_.sort(entries_.data(), count);
+    const uint64_t last_key = uint64_t(sorted[winners - 1] | index_mask_) << 1 | 1;
+    const Mark sure_bound = bit_cast<Mark>(latest_time(last_key)) | kCoarseMask;
+    if (sure_bound > bound && count_up_to(marks_.data(), length_, sure_bound) > count) {
+      count = enter_candidates(sure_bound);
+      sorted = sorter_.sort(entries_.data(), count);
+    }
+    for (int64_t place = 0; place < winners;) {
+      int64_t end = place + 1;
+      while (end < count && (sorted[end] ^ sorted[place]) <= index_mask_) {
+        ++end;
+      }
+      if (end > place + 1) {
+        break_ties(sorted + place, end - place);
+      }
+      for (; place < std::min(end, winners); ++place) {
+        indices[place] = sorted[place] & index_mask_;
+      }
+    }
+  }
+
+  // An entry is a key's leading bits over the category's index. Returns how many were made.
+  int64_t enter_candidates(Mark bound) {
+    const Parts parts(length_, 0.5 + kWorkPerKey * job_.draws.count / length_);
+    int64_t starts[Parts::kMax + 1];
+    parts.run([&](int64_t part, int64_t begin, int64_t end) {
+      // A short row is not worth counting just to save room.
+      starts[part + 1] = length_ <= kTile && parts.count() == 1
+          ? length_
+          : count_up_to(&marks_[begin], end - begin, bound);
+    });
+    starts[0] = 0;
+    std::partial_sum(starts, starts + parts.count() + 1, starts);
+    int64_t* entries = entries_.reserve(starts[parts.count()] + SpreadSorter::kSpare);
+    int64_t total = 0;
+    parts.run([&](int64_t part, int64_t begin, int64_t end) {
+      int64_t* next = entries + starts[part];
+      for_each_match(
+          &marks_[begin],
+          end - begin,
+          [=](auto mark) { return mark <= bound; },
+          [&](int64_t index) { *next++ = begin + index; });
+      for (int64_t* batch = entries + starts[part]; batch < next; batch += kBatch) {
+        add_keys(batch, std::min<int64_t>(kBatch, next - batch));
+      }
+      if (end == length_) {
+        total = next - entries;
+      }
+    });
+    return total;
+  }
+
+  void add_keys(int64_t* entries, int count) const {
+    uint64_t indices[kBatch + kBlocksAtOnce];
+    uint64_t coarse[kBatch];
+    double weights[kBatch];
+    Block fine[kBatch + kBlocksAtOnce];
+    const int padded = round_up(count, kLanes<double>);
+    row_.visit<Value>([&](auto* stored) {
+      for (int entry = 0; entry < padded; ++entry) {
+        const int64_t index = entries[std::min(entry, count - 1)];
+        indices[entry] = index;
+        coarse[entry] = marks_[index] & kCoarseMask;
+        weights[entry] = Value(stored[index * row_.stride]);
+      }
+    });
+    std::fill_n(indices + padded, kBlocksAtOnce, 0);
+    gather_blocks(stream_, Purpose::kRaceFine, indices, padded, fine);
+    for (int entry = 0; entry < padded; ++entry) {
+      const uint64_t key = arrival_key(coarse[entry], fine[entry].low, weights[entry]);
+      indices[entry] |= key >> 1 & ~index_mask_;
+    }
+    std::copy_n(indices, count, entries);
+  }
+
+  // Orders entries whose leading bits are equal by their whole keys.
+  void break_ties(int64_t* entries, int64_t count) {
+    std::pair<uint64_t, int64_t>* tied = tied_.reserve(count);
+    for (int64_t entry = 0; entry < count; ++entry) {
+      const int64_t index = entries[entry] & index_mask_;
+      const uint64_t fine = stream_.block(Purpose::kRaceFine, index).low;
+      tied[entry] = {arrival_key(marks_[index] & kCoarseMask, fine, row_.at<Value>(index)), index};
+    }
+    std::sort(tied, tied + count);
+    for (int64_t entry = 0; entry < count; ++entry) {
+      entries[entry] = tied[entry].second;
+    }
+  }
+
+  const MultinomialJob& job_;
+  RowStreams streams_;
+  int64_t length_;
+  int64_t index_mask_;
+  Row row_;
+  Stream stream_;
+  Buffer<Mark> marks_;
+  Buffer<Mark> minima_;
+  Buffer<int64_t> entries_;
+  Buffer<std::pair<uint64_t, int64_t>> tied_;
+  SpreadSorter sorter_;
+};
+
+} // namespace
+
+Fault draw_by_race(const MultinomialJob& job) {
+  const double work = job.length() * kWorkPerMark + job.draws.count * 2 * kWorkPerKey;
+  return job.rows.first.dtype == Dtype::kFloat64
+      ? serve_rows<RaceWorker<double>>(job, job.rows.count, work)
+      : serve_rows<RaceWorker<float>>(job, job.rows.count, work);
+}
+
+} // namespace mylib::cpu::MYLIB_ISA

@@ -1,0 +1,79 @@
+import os
+
+import pytest
+import torch
+from targets import TARGETS, Target
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-cuda",
+        action="store_true",
+        help="fail, instead of skipping, where a test needs a GPU and there is none",
+    )
+    parser.addoption("--huge", action="store_true", help="also run tests that need about 12 GB")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("huge") and not item.config.getoption("--huge"):
+        pytest.skip("needs --huge")
+
+
+def enter(request, name):
+    if name == "cuda" and not torch.cuda.is_available():
+        if request.config.getoption("--require-cuda"):
+            pytest.fail("--require-cuda was given, but there is no GPU")
+        pytest.skip("needs a GPU")
+    with Target(name) as target:
+        yield target
+
+
+@pytest.fixture(params=TARGETS)
+def target(request):
+    """Every set of kernels: the CPU's, the CUDA ones under the emulator, and those on a GPU."""
+    yield from enter(request, request.param)
+
+
+@pytest.fixture(params=["emulated", "cuda"])
+def gpu(request):
+    """The CUDA kernels, emulated and real."""
+    yield from enter(request, request.param)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """Real devices, for tests that are too large to emulate or are about torch's side."""
+    for target in enter(request, request.param):
+        yield target.device
+
+
+@pytest.fixture
+def cuda(request):
+    for target in enter(request, "cuda"):
+        yield target.device
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def threads():
+    """Sets torch's thread count for one test."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="session")
+def language_model():
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    name = os.environ.get("TORCH_MULTINOMIAL_MODEL", "distilbert/distilgpt2")
+    try:
+        return AutoModelForCausalLM.from_pretrained(name).eval(), AutoTokenizer.from_pretrained(name)
+    except OSError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"cannot download {name}: {error}")

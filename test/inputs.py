@@ -1,0 +1,59 @@
+"""Seeded inputs of the kinds that users have, and of those that break samplers."""
+
+import torch
+
+KINDS = ["softmax", "flat", "zipf", "sparse", "ascending", "descending", "ties", "wide"]
+
+
+def weights(kind, rows, length, dtype=torch.float32, seed=0):
+    """Every row has a positive weight."""
+    generator = torch.Generator().manual_seed(seed)
+    normal = torch.randn(rows, length, generator=generator, dtype=torch.float64)
+    uniform = torch.rand(rows, length, generator=generator, dtype=torch.float64)
+    if kind == "softmax":
+        values = (3 * normal).softmax(-1)
+    elif kind == "flat":
+        values = torch.ones_like(normal)
+    elif kind == "zipf":
+        values = 1000 / (1 + normal.argsort(-1)).double()
+    elif kind == "sparse":
+        values = uniform * (normal > 1.5)
+    elif kind == "ties":
+        values = (4 * uniform).floor()
+    elif kind == "wide":
+        limit = {torch.float16: 15, torch.float64: 800}.get(dtype, 127)
+        values = 2 ** (limit * (2.2 * uniform - 1.2))
+    else:
+        values = (2 * normal).clamp(max=10).exp().sort(descending=kind == "descending").values
+    values = values.to(dtype)
+    values[:, length // 2] += (values == 0).all(-1)
+    return values
+
+
+def logits(kind, rows, length, dtype=torch.float32, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    normal = torch.randn(rows, length, generator=generator, dtype=torch.float64)
+    values = {
+        "peaked": lambda: 3 * normal,
+        "flat": lambda: normal / 10,
+        "narrow": lambda: 5 + normal / 10_000,
+        "equal": lambda: normal * 0,
+        "ties": lambda: (2 * normal).round(),
+        "sorted": lambda: (3 * normal).sort().values,
+        "masked": lambda: normal.masked_fill(normal < normal.amax(-1, True) - 1.5, -torch.inf),
+        "lowest": lambda: normal.masked_fill(normal < 0, torch.finfo(dtype).min),
+    }[kind]()
+    return values.to(dtype)
+
+
+LOGIT_KINDS = ["peaked", "flat", "narrow", "equal", "ties", "sorted", "masked", "lowest"]
+
+
+def layouts(tensor):
+    """The same 2-d values, laid out as users may have them."""
+    rows, length = tensor.shape
+    yield "transposed", tensor.t().contiguous().t()
+    yield "every other", torch.stack([tensor, tensor * torch.nan], -1).flatten(1)[:, ::2]
+    wider = tensor.new_full((rows, length + 3), torch.nan)
+    wider[:, 1 : length + 1] = tensor
+    yield "unaligned slice", wider[:, 1 : length + 1]

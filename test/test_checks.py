@@ -1,0 +1,168 @@
+"""Bad arguments and bad rows: the messages, and the ways of carrying on."""
+
+import math
+
+import inputs
+import pytest
+import torch
+from expecttest import assert_expected_inline
+from targets import DTYPES, assert_same, error_of
+
+import torch_multinomial as tm
+
+MODES = [(1, False), (1, True), (2, False), (2, True)]
+
+
+def raised(weights, count, replacement=False, **options):
+    return error_of(tm.multinomial, weights, count, replacement, on_invalid="raise", **options)
+
+
+def test_bad_arguments(target):
+    weights = target.tensor([[1, 2, 3], [4, 5, 6]])
+    seeds = target.tensor([1, 2], torch.int64)
+    messages = [
+        raised(weights[0, 0], 1),
+        raised(weights[None], 1),
+        raised(seeds, 1),
+        raised(weights.to(torch.float8_e5m2), 1),
+        raised(weights, 0),
+        raised(weights, -3, True),
+        raised(weights, 4),
+        raised(weights, 1.5),
+        raised(weights, 2**64, True),
+        raised(weights[:, :0], 1, True),
+        raised(weights[0, :1].expand(2**40 + 1), 1),
+        raised(weights, 1, dim=2),
+        raised(weights, 1, out=seeds.int()),
+        raised(weights, 2, out=seeds.expand(2, 2)),
+        raised(weights, 2, out=seeds.repeat(2).as_strided((2, 2), (1, 1))),
+        raised(weights, 1, on_shortfall="skip"),
+        error_of(tm.multinomial, weights, 1, on_invalid="ignore"),
+        raised(weights, 1, seed=1, generator=torch.Generator(target.device)),
+        raised(weights, 1, offset=2),
+        raised(weights, 1, offset=seeds),
+        raised(weights, 1, seed=0.5),
+        raised(weights, 1, seed=seeds.int()),
+        raised(weights, 1, seed=seeds[:1]),
+        raised(weights, 1, seed=1, offset=seeds[:, None]),
+    ]
+    assert_expected_inline("\n".join(messages), """\
+RuntimeError: prob_dist must be 1 or 2 dim, but got shape []; dim= names the category axis of any other rank
+RuntimeError: prob_dist must be 1 or 2 dim, but got shape [1, 2, 3]; dim= names the category axis of any other rank
+RuntimeError: multinomial only supports floating-point dtypes for input (float16, bfloat16, float32 and float64), but got Long
+RuntimeError: multinomial only supports floating-point dtypes for input (float16, bfloat16, float32 and float64), but got Float8_e5m2
+RuntimeError: cannot sample n_sample <= 0 samples, but got num_samples=0
+RuntimeError: cannot sample n_sample <= 0 samples, but got num_samples=-3
+RuntimeError: cannot sample n_sample > prob_dist.size(-1) samples without replacement, but got num_samples=4 for 3 categories
+TypeError: num_samples must be an integer, but got 1.5
+RuntimeError: num_samples must fit in 64 bits, but got 18446744073709551616
+RuntimeError: a row needs at least one category, but got 0
+RuntimeError: a row may have at most 1099511627776 categories, but got 1099511627777
+IndexError: Dimension out of range (expected to be in range of [-2, 1], but got 2)
+RuntimeError: multinomial expects Long tensor out, but got Int
+RuntimeError: the elements of out must not overlap or interleave, but it has shape [2, 2] and strides [0, 1]
+RuntimeError: the elements of out must not overlap or interleave, but it has shape [2, 2] and strides [1, 1]
+RuntimeError: on_shortfall must be "error", "pad" or "fill", but got "skip"
+RuntimeError: on_invalid must be "assert", "raise" or "mask", but got "ignore"
+RuntimeError: pass seed or generator, not both
+RuntimeError: offset needs a seed, but got offset=2 and no seed
+RuntimeError: offset needs a seed, but got a tensor and no seed
+TypeError: seed must be an integer, but got 0.5
+RuntimeError: a tensor seed must be int64, but got Int
+RuntimeError: seed must have no axes, or one entry a row (shape [2]), but has shape [1]
+RuntimeError: offset must have no axes, or one entry a row (shape [2]), but has shape [2, 1]""")
+
+
+def test_arguments_on_another_device(target):
+    weights = target.tensor([[1, 2, 3]])
+    elsewhere = torch.zeros(1, dtype=torch.int64, device="cpu" if target.name == "cuda" else "meta")
+    assert "multinomial arguments must have the same device" in raised(weights, 1, out=elsewhere)
+    assert "seed must be on the input's device" in raised(weights, 1, seed=elsewhere)
+
+
+def test_size_that_cannot_be_allocated(device):
+    weights = torch.ones(3, device=device)
+    assert "allocate" in raised(weights, 2**45, True)
+    assert "overflow" in raised(weights, 2**62, True)
+    assert "allocate" in raised(weights[:1].expand(2**40), 2**20)
+
+
+def test_messages_for_bad_weights(target):
+    rows = [[1, -0.1, 1], [1, math.inf, 1], [1, -math.inf, 1], [1, 1, math.nan], [0, -0.0, 0]]
+    messages = []
+    for row in rows:
+        found = {raised(target.tensor(row), *mode) for mode in MODES}
+        assert len(found) == 1
+        messages += found
+    messages.append(raised(target.tensor([0, 1, 0, 0]), 3))
+    messages.append(raised(target.tensor([1.7e308, -5e-324], torch.float64), 1))
+    assert_expected_inline("\n".join(messages), """\
+RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -0.1; probability tensor contains either `inf`, `nan` or element < 0
+RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 0, index 1 holds inf; probability tensor contains either `inf`, `nan` or element < 0
+RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 0, index 1 holds -inf; probability tensor contains either `inf`, `nan` or element < 0
+RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 0, index 2 holds nan; probability tensor contains either `inf`, `nan` or element < 0
+RuntimeError: invalid multinomial distribution (sum of probabilities <= 0): every weight in row 0 is 0
+RuntimeError: invalid multinomial distribution (with replacement=False, not enough non-negative category to sample): row 0 has 1 positive weight(s) for 3 samples; on_shortfall="pad" or "fill" accepts such rows
+RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -5e-324; probability tensor contains either `inf`, `nan` or element < 0""")
+
+
+@pytest.mark.parametrize("bad", [-1, -(2**-24), math.inf, -math.inf, math.nan])
+@pytest.mark.parametrize(("length", "dtype"), list(zip([20, 70, 1024, 4500], DTYPES, strict=True)))
+@pytest.mark.parametrize(("count", "replacement"), [(1, False), (19, True), (5, False)])
+def test_bad_weight_in_every_shape(target, bad, length, dtype, count, replacement):
+    weights = inputs.weights("zipf", 5, length, dtype).to(target.device)
+    expected = tm.multinomial(weights, count, replacement, seed=0)
+    weights[1, length - 1] = bad
+    weights[3, [0, length // 2]] = bad
+    weights[4] = 0
+    expected[[1, 3, 4]] = -1
+    for shape in target.shapes(is_race=count == 5):
+        masked = tm.multinomial(weights, count, replacement, seed=0, on_invalid="mask")
+        assert_same(masked, expected, shape)
+        assert f"row 1, index {length - 1} holds" in raised(weights, count, replacement)
+        assert "row 1, index 0 holds" in raised(weights[2:], count, replacement)
+
+
+def test_first_bad_row_at_any_thread_count(threads):
+    weights = torch.ones(64, 20_000)
+    weights[30:, 5] = torch.nan
+    weights[29] = 0
+    for count in (1, 4):
+        threads(count)
+        assert "every weight in row 29 is 0" in raised(weights, 1)
+
+
+@pytest.mark.parametrize(("length", "count"), [(9, 4), (1500, 700), (5000, 40), (5000, 5000)])
+def test_shortfall(target, length, count):
+    weights = torch.zeros(3, length, device=target.device)
+    weights[0] = 1
+    weights[1, [1, length - 2]] = 1
+    zeros = [index for index in range(length) if index not in (1, length - 2)]
+
+    def sample(**options):
+        return tm.multinomial(weights, count, seed=0, on_invalid="mask", **options).tolist()
+
+    for shape in target.shapes(is_race=True):
+        full, short, empty = sample(on_shortfall="pad")
+        assert len(set(full)) == count, shape
+        assert (sorted(short[:2]), short[2:]) == ([1, length - 2], [-1] * (count - 2)), shape
+        assert empty == [-1] * count
+        assert sample() == [full, empty, empty]
+        assert sample(on_shortfall="fill") == [full, short[:2] + zeros[: count - 2], empty]
+        assert f"row 1 has 2 positive weight(s) for {count} samples" in raised(weights, count)
+        assert "every weight in row 2 is 0" in raised(weights, count, on_shortfall="fill")
+
+
+@pytest.mark.parametrize("length", [3, 100, 3000])
+def test_only_padding_accepts_an_all_zero_row(target, length):
+    weights = torch.zeros(length, device=target.device)
+    for count in (1, 2):
+        padded = tm.multinomial(weights, count, on_shortfall="pad", on_invalid="raise")
+        assert padded.tolist() == [-1] * count
+        assert "sum of probabilities <= 0" in raised(weights, count, True, on_shortfall="pad")
+
+
+def test_failed_call_leaves_out_as_it_was(target):
+    out = target.tensor([7, 8, 9], torch.int64)
+    raised(target.tensor([1, -1]), 1, out=out)
+    assert out.tolist() == [7, 8, 9]

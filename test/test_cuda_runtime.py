@@ -1,0 +1,113 @@
+"""Streams, graphs, launches and synchronisation."""
+
+import inputs
+import pytest
+import torch
+from targets import Target, assert_same, emulator, error_of
+
+import torch_multinomial as tm
+
+CALLS = {
+    "one": lambda weights, **options: tm.multinomial(weights, 1, **options),
+    "many": lambda weights, **options: tm.multinomial(weights, 900, True, **options),
+    "screened": lambda weights, **options: tm.multinomial(weights, 8, **options),
+    "binned": lambda weights, **options: tm.multinomial(weights, 900, **options),
+    "alias": lambda weights, **options: tm.alias_draw(*tm.alias_setup(weights)[::-1], 5, **options),
+    "logits": lambda weights, **options: tm.sample_logits(weights, top_p=0.9, **options),
+}
+
+
+@pytest.fixture(params=CALLS)
+def call(request):
+    return CALLS[request.param]
+
+
+@pytest.mark.parametrize("length", [18, 1000, 32_000, 128_256])
+@pytest.mark.parametrize("function", [CALLS["one"], tm.sample_logits])
+def test_one_draw_takes_at_most_two_launches(length, function):
+    with Target("emulated"):
+        before = emulator().emulator_launches()
+        function(torch.ones(2, length))
+        assert 1 <= emulator().emulator_launches() - before <= 2
+
+
+def test_only_raise_waits_for_the_emulated_device(call):
+    with Target("emulated"):
+        before = emulator().emulator_synchronizations()
+        call(torch.ones(2, 5000))
+        assert emulator().emulator_synchronizations() == before
+        call(torch.ones(2, 5000), on_invalid="raise")
+        assert emulator().emulator_synchronizations() == before + 1
+
+
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+def test_only_raise_synchronises(cuda, call):
+    weights = torch.ones(8, 50_000, device=cuda)
+    seeds = torch.arange(8, device=cuda)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        call(weights)
+        call(weights, seed=seeds, offset=seeds)
+        assert "synchronizing" in error_of(call, weights, on_invalid="raise")
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_current_stream(cuda, call):
+    source = inputs.weights("softmax", 8, 50_000)
+    weights = torch.zeros_like(source, device=cuda)
+    on_device = source.to(cuda)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        # On any other stream the call would overtake this wait, and see zeros.
+        torch.cuda._sleep(100_000_000)
+        weights.copy_(on_device)
+        assert_same(call(weights, seed=1).cpu(), call(source, seed=1))
+
+
+def test_input_on_another_gpu(cuda, call):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    weights = inputs.weights("softmax", 8, 50_000)
+    samples = call(weights.to("cuda:1"), seed=1)
+    assert (samples.device.index, torch.cuda.current_device()) == (1, 0)
+    assert_same(samples, call(weights, seed=1))
+
+
+def test_graph_replays_draw_afresh(cuda, call):
+    weights = torch.ones(8, 50_000, device=cuda)
+    offsets = torch.zeros(8, dtype=torch.int64, device=cuda)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        drawn = call(weights), call(weights), call(weights, seed=3, offset=offsets)
+    torch.manual_seed(1)
+    replays = []
+    for step in range(3):
+        offsets.fill_(step)
+        graph.replay()
+        replays.append(tuple(samples.clone() for samples in drawn))
+    torch.manual_seed(1)
+    for step, replay in enumerate(replays):
+        assert_same(replay, (call(weights), call(weights), call(weights, seed=3, offset=step)))
+    assert len({str(samples.tolist()) for replay in replays for samples in replay}) == 9
+
+
+def test_raise_cannot_be_captured(cuda):
+    weights = torch.ones(5, device=cuda)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        message = error_of(tm.multinomial, weights * 2, 1, on_invalid="raise")
+    assert "a CUDA graph cannot capture" in message
+
+
+def test_generator_of_another_device(cuda):
+    message = error_of(tm.multinomial, torch.ones(5, device=cuda), 1, generator=torch.Generator())
+    assert "Expected a 'cuda' device type for generator but found 'cpu'" in message
+
+
+def test_one_draw_needs_under_one_percent_of_a_long_row(cuda):
+    weights = torch.ones(10**8, dtype=torch.bfloat16, device=cuda)
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    tm.multinomial(weights, 1)
+    assert torch.cuda.max_memory_allocated() - before < weights.nbytes / 100

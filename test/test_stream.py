@@ -1,0 +1,210 @@
+"""What decides the samples, and what must not."""
+
+import concurrent.futures
+import hashlib
+
+import inputs
+import numpy as np
+import oracle
+import pytest
+import torch
+from expecttest import assert_expected_inline
+from targets import DTYPES, assert_same, output_of
+
+import torch_multinomial as tm
+
+MODES = [(1, False), (40, True), (7, False)]
+
+
+def test_philox_known_answers():
+    """From Random123. test_oracle.py ties the kernels to this implementation."""
+    assert oracle.philox(0, 0, 0) == (0xE169C58D_6627E8D5, 0x9B00DBD8_BC57AC4C)
+    ones = 2**64 - 1
+    assert oracle.philox(ones, ones, ones) == (0x41C83B0E_408F276D, 0x6D5451FD_A20BC7C6)
+
+
+def digests(device):
+    """Inputs are made from integers, so that only the stream can change these."""
+    results = {name: [] for name in ("one", "with", "without", "alias", "logits", "logprobs")}
+    for rows, length in [(50, 18), (3, 1000), (2, 5001)]:
+        counts = (torch.arange(rows * length).view(rows, length) ** 2 % 1009).to(device)
+        for dtype in DTYPES:
+            weights = (counts % 251 / 64).to(dtype)
+            options = {"seed": 2026, "offset": 3}
+            results["one"].append(tm.multinomial(weights, 1, **options))
+            results["with"].append(tm.multinomial(weights, 150, True, **options))
+            results["without"].append(tm.multinomial(weights, length // 10 + 3, **options))
+            results["alias"].append(tm.AliasTable(weights).sample(50, **options))
+            for settings in ({}, {"temperature": 0.7, "top_p": 0.9}, {"top_k": 9, "min_p": 0.5}):
+                tokens, logprobs = tm.sample_logits(weights, return_logprobs=True, **settings, **options)
+                results["logits"].append(tokens)
+                results["logprobs"].append(logprobs + 0.0)
+    return "\n".join(
+        f"{name} {hashlib.sha256(str([part.tolist() for part in parts]).encode()).hexdigest()[:16]}"
+        for name, parts in results.items()
+    )
+
+
+def assert_pinned(text):
+    # A change here changes users' samples: docs/algorithms.md says what a release must then do.
+    assert_expected_inline(text, """\
+one 25685c1c3f42c2b6
+with ed6d439a09a3537f
+without ca80b245bac2ef89
+alias dbd13ddd13314481
+logits 4aa1f67f382f7ac5
+logprobs 1ae86f29b4326328""")
+
+
+def test_stream_is_pinned(target):
+    assert_pinned(digests(target.device))
+
+
+@pytest.mark.parametrize(("capability", "name"), [("default", "portable"), ("avx2", "avx2")])
+def test_lower_instruction_sets(capability, name):
+    if capability == "avx2" and tm.build_config()["cpu kernels"] != "avx512":
+        pytest.skip("AVX2 is not below this processor's own instruction set")
+    script = "import test_stream as t; print(t.tm.build_config()['cpu kernels']); print(t.digests('cpu'))"
+    chosen, text = output_of("-c", script, ATEN_CPU_CAPABILITY=capability).strip().split("\n", 1)
+    assert chosen == name
+    assert_pinned(text)
+
+
+@pytest.mark.parametrize(("count", "replacement"), MODES)
+@pytest.mark.parametrize("length", [18, 2100])
+def test_dtype_and_layout_change_nothing(target, count, replacement, length):
+    weights = (inputs.weights("ties", 3, length) + 0.5).to(target.device)
+    expected = tm.multinomial(weights, count, replacement, seed=1)
+    for dtype in DTYPES:
+        for name, layout in inputs.layouts(weights.to(dtype)):
+            assert_same(tm.multinomial(layout, count, replacement, seed=1), expected, (dtype, name))
+    for expanded in (weights[:1].expand(3, -1), weights[:, :1].expand(-1, length)):
+        assert_same(
+            tm.multinomial(expanded, count, replacement, seed=1),
+            tm.multinomial(expanded.contiguous(), count, replacement, seed=1),
+        )
+
+
+def test_misaligned_and_negated_views():
+    weights = inputs.weights("zipf", 1, 3000)[0]
+    expected = tm.multinomial(weights, 50, seed=1)
+    memory = bytearray(b"\0" + weights.numpy().tobytes())
+    misaligned = torch.frombuffer(memory, dtype=torch.float32, offset=1)
+    lazily_negated = torch.complex(weights, -weights).conj().imag
+    assert_same(tm.multinomial(misaligned, 50, seed=1), expected)
+    assert_same(tm.multinomial(lazily_negated, 50, seed=1), expected)
+
+
+@pytest.mark.parametrize(("rows", "length"), [(1, 1_200_000), (3, 400_000), (20_000, 18), (500, 999)])
+def test_thread_count_changes_nothing(threads, rows, length):
+    weights = inputs.weights("softmax", rows, length)
+
+    def samples():
+        return (
+            tm.multinomial(weights, 1, seed=1),
+            tm.multinomial(weights, length // 4, True, seed=1),
+            tm.multinomial(weights, 5, seed=1),
+            tm.multinomial(weights, length // 4, seed=1),
+            *tm.sample_logits(weights.log(), top_p=0.9, return_logprobs=True, seed=1),
+        )
+
+    threads(1)
+    expected = samples()
+    for count in (2, 5):
+        threads(count)
+        assert_same(samples(), expected, count)
+
+
+@pytest.mark.parametrize(("scale", "dtype"), [(2**-149, torch.float32), (2**-1074, torch.float64)])
+def test_flushing_denormals_changes_nothing(scale, dtype):
+    weights = (inputs.weights("ties", 4, 200_000, torch.float64) * scale).to(dtype)
+
+    def samples():
+        drawn = [tm.multinomial(weights, *mode, seed=1) for mode in MODES]
+        return *drawn, *tm.alias_setup(weights), tm.multinomial(weights[:, :30], 1, seed=1)
+
+    expected = samples()
+    assert torch.set_flush_denormal(True)
+    try:
+        flushed = samples()
+        assert (weights[0, :8] * 1).sum() == 0, "the caller's mode must be restored"
+    finally:
+        torch.set_flush_denormal(False)
+    assert_same(flushed, expected)
+
+
+@pytest.mark.parametrize("length", [18, 700, 5000])
+def test_a_draw_does_not_depend_on_how_many_follow(target, length):
+    weights = inputs.weights("softmax", 2, length).to(target.device)
+    many = tm.multinomial(weights, 1500, True, seed=1)
+    for count in (1, 2, 12, 40):
+        assert_same(tm.multinomial(weights, count, True, seed=1), many[:, :count], count)
+
+
+@pytest.mark.parametrize(("count", "replacement"), MODES)
+@pytest.mark.parametrize("length", [18, 2100])
+def test_a_row_with_its_own_seed_ignores_its_batch(target, count, replacement, length):
+    weights = inputs.weights("softmax", 4, length).to(target.device)
+    seeds = target.tensor([7, 0, -1, 0, 2**62, 0, 7, 0], torch.int64)[::2]
+    offsets = target.tensor([0, 5, 5, 1], torch.int64)
+
+    def sample(weights, **options):
+        return tm.multinomial(weights, count, replacement, **options)
+
+    for offset in (offsets, 9):
+        batch = sample(weights, seed=seeds, offset=offset)
+        for row in range(4):
+            own = offsets[row].item() if offset is offsets else offset
+            assert_same(batch[row], sample(weights[row], seed=seeds[row].item(), offset=own))
+    # With one seed for the call, a row keeps its number.
+    batch = sample(weights, seed=3, offset=offsets)
+    assert_same(batch[2], sample(weights, seed=3, offset=5)[2])
+
+
+def test_forms_of_one_seed(target):
+    weights = inputs.weights("softmax", 3, 50).to(target.device)
+    expected = tm.multinomial(weights, 9, seed=-2, offset=4)
+    state = torch.get_rng_state()
+    for seed in (2**64 - 2, 2**80 - 2, np.uint64(2**64 - 2), np.int8(-2), torch.tensor(-2)):
+        assert_same(tm.multinomial(weights, 9, seed=seed, offset=np.int64(4)), expected)
+    on_device = {"seed": target.tensor(-2, torch.int64), "offset": target.tensor(4, torch.int64)}
+    assert_same(tm.multinomial(weights, 9, **on_device), expected)
+    assert_same(torch.get_rng_state(), state)
+
+
+@pytest.fixture(params=["multinomial", "race", "alias", "logits"])
+def draw(request, device):
+    weights = inputs.weights("flat", 2, 500).to(device)
+    table = tm.AliasTable(weights)
+    return {
+        "multinomial": lambda **options: tm.multinomial(weights, 20, True, **options),
+        "race": lambda **options: tm.multinomial(weights, 20, **options),
+        "alias": lambda **options: table.sample(20, **options),
+        "logits": lambda **options: tm.sample_logits(weights, num_samples=20, **options),
+    }[request.param]
+
+
+def test_generators_reproduce_and_advance(device, draw):
+    torch.manual_seed(5)
+    first, second = draw(), draw()
+    assert not torch.equal(first, second)
+    generator = torch.Generator(device).manual_seed(5)
+    assert_same(draw(generator=generator), first)
+    state = generator.get_state()
+    assert_same(draw(generator=generator), second)
+    after = generator.get_state()
+    generator.set_state(state)
+    assert_same(draw(generator=generator), second)
+    assert not torch.equal(draw(seed=5), first)
+
+    generator.set_state(state)
+    tm.multinomial(torch.ones(9, 9000, device=device), 700, generator=generator)
+    assert_same(generator.get_state(), after, "every call advances by the same amount")
+
+
+def test_threads_share_a_generator(device, draw):
+    generator = torch.Generator(device).manual_seed(1)
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        shared = list(pool.map(lambda _: draw(generator=generator).tolist(), range(400)))
+    generator.manual_seed(1)
+    assert sorted(shared) == sorted(draw(generator=generator).tolist() for _ in range(400))

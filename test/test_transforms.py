@@ -1,0 +1,221 @@
+"""Tracing, compiling, exporting, vmap and checkpointing."""
+
+import inputs
+import pytest
+import torch
+from targets import TEST_DIR, assert_same, error_of, output_of
+from torch.utils.checkpoint import checkpoint
+
+import torch_multinomial as tm
+
+ops = torch.ops.mylib
+
+DRAWS = {
+    "with": lambda weights, **options: tm.multinomial(weights, 12, True, **options),
+    "without": lambda weights, **options: tm.multinomial(weights, 12, **options),
+    "alias": lambda weights, **options: tm.alias_draw(*tm.alias_setup(weights)[::-1], 12, **options),
+    "logits": lambda weights, **options: tm.sample_logits(weights, top_p=0.9, num_samples=12, **options),
+}
+
+
+@pytest.fixture(params=DRAWS)
+def draw(request):
+    return DRAWS[request.param]
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def test_opcheck(device):
+    weights = torch.rand(3, 40, device=device, requires_grad=True)
+    seeds = torch.arange(3, device=device)
+    J, q = tm.alias_setup(weights)
+    for operator, arguments, options in [
+        (ops.multinomial, (weights, 4), {}),
+        (ops.multinomial, (weights, 2, True), {"seed": 1, "dim": 0}),
+        (ops.multinomial, (weights, 4), {"seed_tensor": seeds, "offset_tensor": seeds}),
+        (ops.alias_setup, (weights,), {}),
+        (ops.alias_draw, (q, J, 5), {"seed": 1}),
+        (ops.sample_logits, (weights,), {"top_k_tensor": seeds, "return_logprobs": True}),
+        (ops.sample_logits, (weights,), {"num_samples": 3, "top_p": 0.5, "seed": 2}),
+    ]:
+        assert set(torch.library.opcheck(operator.default, arguments, options).values()) == {"SUCCESS"}
+
+
+def test_meta_tensors_get_shapes_and_checks(draw):
+    samples = draw(torch.empty(3, 40, device="meta"))
+    assert (samples.shape, samples.dtype, samples.is_meta) == ((3, 12), torch.int64, True)
+    assert "without replacement" in error_of(tm.multinomial, torch.empty(3, device="meta"), 4)
+
+
+def test_compiles_once_for_all_shapes_seeds_and_offsets(device, draw):
+    compiled = torch.compile(draw, backend="aot_eager", fullgraph=True, dynamic=True)
+    for step, (rows, length) in enumerate([(3, 40), (5, 2000), (9, 13)]):
+        weights = torch.rand(rows, length, device=device)
+        options = {
+            "seed": torch.randint(100, (rows,), device=device),
+            "offset": torch.tensor(step, device=device),
+        }
+        with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
+            assert_same(compiled(weights, **options), draw(weights, **options))
+
+
+def test_changing_python_numbers_stop_recompiling():
+    def step(weights, count, seed, offset):
+        return tm.multinomial(weights, count, True, seed=seed, offset=offset)
+
+    compiled = torch.compile(step, backend="aot_eager", fullgraph=True)
+    weights = torch.rand(2, 30)
+    for number in range(2, 9):
+        arguments = weights, number, 7 * number, number
+        with torch.compiler.set_stance("fail_on_recompile" if number > 3 else "default"):
+            assert_same(compiled(*arguments), step(*arguments))
+
+
+def test_inductor_draws_afresh_for_equal_calls_in_training(device):
+    def loss(weights):
+        # The draws stay inside the graph: as outputs they would never be merged.
+        gaps = [(draw(weights) != draw(weights)).sum() for draw in DRAWS.values()]
+        return torch.stack(gaps) * weights.mean()
+
+    weights = torch.ones(4, 500, device=device, requires_grad=True)
+    torch.manual_seed(1)
+    compiled = torch.compile(loss, fullgraph=True)(weights)
+    compiled.sum().backward()
+    assert (compiled > 40).all()
+    torch.testing.assert_close(weights.grad.sum(), compiled.detach().sum())
+
+
+def test_inductor_equals_eager(device):
+    def step(logits, seeds, top_p):
+        out = torch.empty(len(logits), 3, dtype=torch.int64, device=logits.device)
+        tm.multinomial(logits[:, -1].abs(), 3, seed=2**64 - 5, out=out)
+        tokens, logprobs = tm.sample_logits(logits[:, -1], top_p=top_p, seed=seeds, return_logprobs=True)
+        return out, tokens, logprobs, table.sample((2, 3), seed=1), tm.multinomial(logits.abs(), 2, dim=1)
+
+    table = tm.AliasTable(torch.rand(50, device=device))
+    compiled = torch.compile(step, fullgraph=True, dynamic=True)
+    for rows in (4, 7):
+        arguments = torch.randn(rows, 5, 300), torch.arange(rows), torch.rand(rows)
+        arguments = [argument.to(device) for argument in arguments]
+        torch.manual_seed(rows)
+        expected = step(*arguments)
+        torch.manual_seed(rows)
+        assert_same(compiled(*arguments), expected)
+
+
+class Everything(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = tm.AliasTable([1, 2, 7, 0, 3])
+
+    def forward(self, weights, seeds):
+        seeded = [draw(weights, seed=seeds) for draw in DRAWS.values()]
+        return *seeded, self.table.sample(6, seed=3), tm.multinomial(weights, 2)
+
+
+def export_everything(path):
+    rows, length = torch.export.Dim("rows"), torch.export.Dim("length", min=12)
+    example = torch.rand(3, 40), torch.arange(3)
+    shapes = {0: rows, 1: length}, {0: rows}
+    program = torch.export.export(Everything(), example, dynamic_shapes=shapes)
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)
+    torch.export.save(program, path)
+
+
+LOAD_AND_RUN = """
+import sys, torch, torch_multinomial, inputs
+program = torch.export.load(sys.argv[1]).module()
+torch.manual_seed(1)
+print([part.tolist() for part in program(inputs.weights("zipf", 5, 1500), torch.arange(5))])
+"""
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_exported_program_runs_in_a_new_process(tmp_path, is_stored):
+    """Never regenerate the stored one: it stands for what users have exported."""
+    path = TEST_DIR / "fixtures/exported_v1.pt2" if is_stored else tmp_path / "program.pt2"
+    if not is_stored:
+        export_everything(path)
+    torch.manual_seed(1)
+    expected = Everything()(inputs.weights("zipf", 5, 1500), torch.arange(5))
+    assert output_of("-c", LOAD_AND_RUN, path).strip() == str([part.tolist() for part in expected])
+
+
+def distinct(samples):
+    return len(samples.flatten(1).unique(dim=0))
+
+
+@pytest.mark.parametrize("is_batched", [True, False])
+@pytest.mark.parametrize("shape", [(500,), (2, 500)])
+def test_vmap_randomness(device, draw, is_batched, shape):
+    weights = torch.ones(shape, device=device)
+
+    def mapped(randomness):
+        function = torch.vmap(lambda own: draw(own if is_batched else weights), randomness=randomness)
+        torch.manual_seed(0)
+        return function(weights.expand(6, *shape))
+
+    assert "randomness error mode" in error_of(mapped, "error")
+    different = mapped("different")
+    assert different.shape == (6, *shape[:-1], 12)
+    assert distinct(different.view(-1, 12)) == different.numel() // 12
+    torch.manual_seed(0)
+    alone = draw(weights)
+    assert_same(mapped("same"), alone.expand(6, *alone.shape))
+
+
+@pytest.mark.parametrize("outer", ["same", "different"])
+@pytest.mark.parametrize("inner", ["same", "different"])
+def test_nested_vmap(draw, outer, inner):
+    samples = torch.vmap(torch.vmap(draw, randomness=inner), randomness=outer)(torch.ones(3, 4, 2, 500))
+    expected = (3 if outer == "different" else 1) * (4 if inner == "different" else 1) * 2
+    assert distinct(samples.view(-1, 12)) == expected
+    assert distinct(samples) == (3 if outer == "different" else 1)
+
+
+@pytest.mark.parametrize("randomness", ["error", "same", "different"])
+def test_seeded_vmap_equals_a_loop(device, draw, randomness):
+    weights = torch.rand(2, 5, 40, device=device)
+    seeds = torch.randint(100, (5, 2), device=device)
+    for function in (
+        lambda own, _: draw(own, seed=4),
+        lambda own, seeds: draw(own, seed=seeds, offset=seeds[0]),
+        lambda own, seeds: draw(own, seed=seeds[0], offset=seeds),
+        lambda _, seeds: draw(weights[0, 0], seed=seeds[:1]),
+        lambda own, seeds: tm.multinomial(own, 2, dim=0, seed=seeds[1]),
+        lambda own, seeds: tm.sample_logits(own, top_k=seeds, return_logprobs=True, seed=1)[1],
+    ):
+        mapped = torch.vmap(function, in_dims=(1, 0), randomness=randomness)(weights, seeds)
+        assert_same(mapped, torch.stack([function(weights[:, i], seeds[i]) for i in range(5)]))
+
+
+def test_vmap_of_grad_compiled():
+    def reward(logits):
+        return logits.log_softmax(-1).gather(0, tm.multinomial(logits.softmax(-1), 5, True)).sum()
+
+    function = torch.vmap(torch.func.grad(reward), randomness="different")
+    logits = torch.zeros(6, 100)
+    torch.manual_seed(0)
+    expected = function(logits)
+    torch.manual_seed(0)
+    torch.testing.assert_close(torch.compile(function, backend="aot_eager", fullgraph=True)(logits), expected)
+    assert distinct(expected) == 6
+
+
+@pytest.mark.parametrize("mode", ["eager", "reentrant", "compiled"])
+def test_checkpointing_redraws_the_same_samples(device, draw, mode):
+    def picked_squares(weights):
+        return weights.gather(1, draw(weights)).square().sum()
+
+    def loss(weights):
+        return checkpoint(picked_squares, weights, use_reentrant=mode == "reentrant")
+
+    weights = torch.rand(4, 500, device=device, dtype=torch.float64, requires_grad=True)
+    value = (torch.compile(loss, backend="aot_eager", fullgraph=True) if mode == "compiled" else loss)(weights)
+    value.backward()
+    # Euler's identity holds only if the backward pass saw the forward pass's samples.
+    torch.testing.assert_close((weights.grad * weights).sum(), 2 * value)

@@ -1,0 +1,1 @@
+"""Times torch_multinomial beside its peers: python -m tools.benchmark --help"""

@@ -1,0 +1,58 @@
+"""Times torch_multinomial beside its peers, and writes JSON, a table and a plot."""
+
+import argparse
+import json
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from . import report
+from .case import Setup, Unavailable
+from .measure import measure
+from .suites import SUITES
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tools.benchmark", description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--suites", nargs="+", choices=list(SUITES), default=list(SUITES))
+    parser.add_argument("--match", default="", help="run only the cases with this in their label")
+    parser.add_argument("--seconds", type=float, default=0.02, help="the length of a timed round")
+    parser.add_argument("--model", default="distilbert/distilgpt2", help="a name or a folder")
+    parser.add_argument("--output", type=Path, default=Path("benchmark-results"))
+    arguments = parser.parse_args()
+    if arguments.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device cuda needs a GPU, and torch sees none")
+
+    setup = Setup(torch.device(arguments.device), arguments.model, arguments.output)
+    cases = [
+        (name, case)
+        for name in arguments.suites
+        for case in SUITES[name](setup)
+        if arguments.match in case.label
+    ]
+    if not cases:
+        parser.error(f"no case in {arguments.suites} matches {arguments.match!r} on this device")
+    setup.folder.mkdir(parents=True, exist_ok=True)
+    machine = report.describe_machine(setup)
+    suites: dict[str, list[report.Result]] = {}
+    stem = setup.folder / arguments.device
+    for name, case in (progress := tqdm(cases, unit="case", disable=None)):
+        progress.set_description(f"{name}: {case.label}")
+        try:
+            result = measure(setup, case, arguments.seconds)
+        except Unavailable as reason:
+            result = {"label": case.label, "skipped": str(reason)}
+        suites.setdefault(name, []).append(result)
+        # After every case, so that an interrupted run keeps what it measured.
+        stem.with_suffix(".json").write_text(json.dumps({"machine": machine, "suites": suites}, indent=1))
+    text = report.document(machine, suites)
+    stem.with_suffix(".md").write_text(text, encoding="utf-8")
+    report.plot(machine, next(iter(suites.values())), stem.with_suffix(".png"))
+    print(text)
+    print(f"Wrote {stem}.json, .md and .png")
+
+
+if __name__ == "__main__":
+    main()

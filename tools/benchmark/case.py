@@ -1,0 +1,42 @@
+"""What one line of the benchmark is."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+Contender = Callable[[Any], object]
+
+OURS = "ours"
+# Reads the input once. It is no peer, since it samples nothing.
+FLOOR = "floor"
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    device: torch.device
+    model: str
+    folder: Path
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+
+@dataclasses.dataclass
+class Case:
+    label: str
+    make_input: Callable[[], Any]
+    contenders: dict[str, Contender]
+    # How many times faster than a peer ours should be.
+    targets: dict[str, float] = dataclasses.field(default_factory=dict)
+    threads: int = 1
+    # False where a call waits for the device, which a CUDA graph cannot capture.
+    replays: bool = True
+    measures_memory: bool = False
+
+
+class Unavailable(Exception):
+    """A case cannot run here. The report says why."""

@@ -1,0 +1,69 @@
+"""The other ways to draw the same samples."""
+
+import functools
+import importlib.util
+from typing import Any
+
+import numpy as np
+import torch
+
+from .case import Contender, Setup
+
+
+def cumsum_search(weights: torch.Tensor, count: int) -> torch.Tensor:
+    ends = weights.cumsum(-1, dtype=torch.float32)
+    points = torch.rand(len(weights), count, device=weights.device).mul_(ends[:, -1:])
+    return torch.searchsorted(ends, points)
+
+
+def numpy_choice(count: int, replacement: bool) -> Contender:
+    """It takes one row at a time, and normalised."""
+    generator = np.random.default_rng(0)
+    return lambda weights: [
+        generator.choice(len(row), count, replacement, row / row.sum()) for row in weights.numpy()
+    ]
+
+
+def compiled_multinomial(count: int, replacement: bool) -> Contender:
+    @functools.cache
+    def compiled() -> Contender:
+        torch.compiler.reset()
+        return torch.compile(lambda weights: torch.multinomial(weights, count, replacement))
+
+    return lambda weights: compiled()(weights)
+
+
+def torch_recipe(logits: torch.Tensor, top_k: int = 0, top_p: float = 1.0) -> torch.Tensor:
+    """The usual last step of a language model, in the order of transformers' processors."""
+    if top_k:
+        logits = logits.masked_fill(logits < logits.topk(top_k).values[:, -1:], -torch.inf)
+    if top_p == 1:
+        return torch.multinomial(logits.softmax(-1, dtype=torch.float32), 1)
+    ordered, order = logits.sort(descending=True)
+    probabilities = ordered.softmax(-1, dtype=torch.float32)
+    probabilities.masked_fill_(probabilities.cumsum(-1) - probabilities >= top_p, 0)
+    return order.gather(-1, torch.multinomial(probabilities, 1))
+
+
+def flashinfer(setup: Setup, from_logits: bool, top_k: int = 0, top_p: float = 1.0) -> dict[str, Contender]:
+    """FlashInfer's matching call, if it is installed."""
+    if not setup.is_cuda or importlib.util.find_spec("flashinfer") is None:
+        return {}
+    import flashinfer.sampling as sampling
+
+    # Tensors spare it the generator, and let a graph capture it.
+    one = torch.ones(1, dtype=torch.int64, device=setup.device)
+    state = {"seed": one, "offset": one}
+
+    def call(input: torch.Tensor) -> Any:
+        if not from_logits:
+            return sampling.sampling_from_probs(input, **state)
+        if top_k and top_p < 1:
+            return sampling.top_k_top_p_sampling_from_logits(input, top_k, top_p, **state)
+        if top_k:
+            return sampling.top_k_sampling_from_probs(sampling.softmax(input), top_k, **state)
+        if top_p < 1:
+            return sampling.top_p_sampling_from_probs(sampling.softmax(input), top_p, **state)
+        return sampling.sampling_from_logits(input, **state)
+
+    return {"flashinfer": call}

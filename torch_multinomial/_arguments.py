@@ -1,0 +1,70 @@
+"""Turns arguments as users have them into those of the operators' schemas."""
+
+import operator
+from typing import Any, SupportsIndex
+
+import torch
+
+Integer = SupportsIndex | torch.SymInt
+IntegerOrTensor = Integer | torch.Tensor
+
+
+def as_integer(name: str, value: Integer) -> Any:
+    """An int, or a symbolic one while tracing."""
+    if isinstance(value, (int, torch.SymInt)):
+        return value
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, but got {value!r}") from None
+
+
+def as_size(name: str, value: Integer) -> Any:
+    size = as_integer(name, value)
+    if isinstance(size, int) and not torch.compiler.is_compiling() and abs(size) >= 2**63:
+        raise RuntimeError(f"{name} must fit in 64 bits, but got {size}")
+    return size
+
+
+def as_int64(name: str, value: Integer) -> Any:
+    """The signed 64-bit integer that equals `value` modulo 2**64."""
+    integer = as_integer(name, value)
+    if isinstance(integer, torch.SymInt) or -(2**63) <= integer < 2**63:
+        return integer
+    return (integer + 2**63) % 2**64 - 2**63
+
+
+def seed_options(
+    generator: torch.Generator | None,
+    seed: IntegerOrTensor | None,
+    offset: IntegerOrTensor,
+    on_invalid: str,
+) -> dict[str, Any]:
+    """The keyword arguments that all drawing operators share. Each costs time, so none is idle."""
+    options: dict[str, Any] = {}
+    if generator is not None:
+        options["generator"] = generator
+    if isinstance(seed, torch.Tensor):
+        options["seed_tensor"] = seed
+    elif seed is not None:
+        options["seed"] = as_int64("seed", seed)
+    if isinstance(offset, torch.Tensor):
+        options["offset_tensor"] = offset
+    elif seed is not None or offset != 0:
+        options["offset"] = as_int64("offset", offset)
+    if on_invalid != "assert":
+        options["on_invalid"] = on_invalid
+    return options
+
+
+def as_weights(weights: Any) -> torch.Tensor:
+    """A tensor as it is, and anything else as a tensor that loses no precision."""
+    if isinstance(weights, torch.Tensor):
+        return weights
+    if hasattr(weights, "__array__"):
+        # torch takes no array that is reversed or of the other byte order.
+        array = weights.__array__()
+        if not array.dtype.isnative or min(array.strides, default=0) < 0 or not array.flags.writeable:
+            array = array.astype(array.dtype.newbyteorder("="), order="C")
+        return torch.as_tensor(array)
+    return torch.as_tensor(weights, dtype=torch.float64)

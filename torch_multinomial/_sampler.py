@@ -1,0 +1,251 @@
+"""A weighted sampler for datasets that shards across ranks and resumes in mid-epoch."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ._arguments import Integer, as_int64, as_integer, as_weights
+from ._formats import check_format
+from ._library import ops
+from ._multinomial import multinomial
+
+FORMAT_VERSION = 1
+
+_MAX_SAMPLES = 2**61
+# Each chunk of draws reads all the weights, so chunks grow with them to keep that cost small.
+_SMALLEST_CHUNK = 2**16
+_WEIGHTS_PER_DRAW = 32
+_LIST_LENGTH = 2**12
+
+
+@dataclasses.dataclass
+class _Place:
+    """A point in a pass. `seed` is None until an unseeded pass has taken one."""
+
+    epoch: int
+    seed: int | None
+    position: int = 0
+    has_ended: bool = False
+
+
+class WeightedRandomSampler(torch.utils.data.Sampler[int]):
+    """Yields indices in proportion to `weights`, like torch's sampler of the same name.
+
+    Args:
+        weights: A list, NumPy array or tensor of non-negative weights or counts.
+        num_samples: Draws a pass, over all ranks together.
+        replacement: Whether an index may be drawn again within a pass.
+        generator: Gives each pass a seed, if there is no `seed`.
+        seed: Makes pass e `multinomial(weights, num_samples, replacement, seed=seed, offset=e)`.
+        rank, num_replicas: This process takes every `num_replicas`-th draw from `rank` on. Left
+            out, they come from `torch.distributed`, and all ranks must then build the sampler
+            together. `num_replicas=1` turns sharding off.
+    """
+
+    def __init__(
+        self,
+        weights: Any,
+        num_samples: Integer,
+        replacement: bool = True,
+        generator: torch.Generator | None = None,
+        *,
+        seed: Integer | None = None,
+        rank: Integer | None = None,
+        num_replicas: Integer | None = None,
+    ) -> None:
+        self.weights = as_weights(weights).detach()
+        if not self.weights.is_floating_point() and not self.weights.is_complex():
+            self.weights = self.weights.double()
+        self.num_samples: int = as_integer("num_samples", num_samples)
+        self.replacement = replacement
+        self.generator = generator
+        self.seed: int | None = None if seed is None else as_int64("seed", seed)
+        if isinstance(num_samples, bool) or not 0 < self.num_samples <= _MAX_SAMPLES:
+            raise ValueError(
+                "num_samples should be a positive integer value of at most 2**61, "
+                f"but got num_samples={num_samples}"
+            )
+        if not isinstance(replacement, bool):
+            raise ValueError(
+                f"replacement should be a boolean value, but got replacement={replacement!r}"
+            )
+        if self.weights.ndim != 1:
+            raise ValueError(
+                "weights should be a 1d sequence but given weights have shape "
+                f"{tuple(self.weights.shape)}"
+            )
+        if seed is not None and generator is not None:
+            raise ValueError("pass seed or generator, not both")
+        self._shard(rank, num_replicas)
+        self._check_weights()
+        self._next = _Place(0, self.seed)
+        # The pass that is under way, if it is what `_next` follows.
+        self._current: _Place | None = None
+
+    def _shard(self, rank: Integer | None, num_replicas: Integer | None) -> None:
+        is_distributed = dist.is_available() and dist.is_initialized()
+        world_size = dist.get_world_size() if is_distributed else 1
+        self.num_replicas: int = (
+            world_size if num_replicas is None else as_integer("num_replicas", num_replicas)
+        )
+        if not 0 < self.num_replicas <= self.num_samples:
+            raise ValueError(
+                f"num_replicas must lie in [1, num_samples={self.num_samples}], "
+                f"but got {self.num_replicas}"
+            )
+        if rank is None and self.num_replicas not in (1, world_size):
+            raise ValueError(
+                f"num_replicas={self.num_replicas} needs a rank, since torch.distributed has "
+                f"{world_size} process(es)"
+            )
+        if rank is None:
+            self.rank: int = dist.get_rank() if self.num_replicas > 1 else 0
+        else:
+            self.rank = as_integer("rank", rank)
+        if not 0 <= self.rank < self.num_replicas:
+            raise ValueError(f"rank must lie in [0, {self.num_replicas}), but got {self.rank}")
+        if self.num_replicas > 1 and rank is None:
+            self._agree_with_other_ranks()
+        elif self.num_replicas > 1 and self.seed is None:
+            raise ValueError("with an explicit rank, pass the same seed= on every rank")
+
+    def _agree_with_other_ranks(self) -> None:
+        """Checks that the ranks' arguments match. Without a seed, all adopt one from rank 0."""
+        own = {
+            "seed": self.seed,
+            "num_samples": self.num_samples,
+            "replacement": self.replacement,
+            "len(weights)": len(self.weights),
+        }
+        gathered: list[Any] = [None] * self.num_replicas
+        dist.all_gather_object(gathered, (own, self._take_seed() if self.seed is None else self.seed))
+        for name in own:
+            values = [arguments[name] for arguments, _ in gathered]
+            if len(set(values)) > 1:
+                raise ValueError(f"every rank must have the same {name}, but they have {values}")
+        self.seed = gathered[0][1]
+
+    def _check_weights(self) -> None:
+        """Fails here, and not in the middle of training."""
+        multinomial(self.weights, 1, seed=0, on_invalid="raise")
+        if not self.replacement and torch.count_nonzero(self.weights) < self.num_samples:
+            multinomial(self.weights, self.num_samples, seed=0, on_invalid="raise")
+
+    def _take_seed(self) -> int:
+        device = "cpu" if self.generator is None else self.generator.device
+        return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=self.generator))
+
+    def __len__(self) -> int:
+        return self.num_samples // self.num_replicas
+
+    def __iter__(self) -> "_Pass":
+        return _Pass(self)
+
+    def set_epoch(self, epoch: Integer) -> None:
+        """Chooses the next pass. A pass that was loaded in mid-epoch keeps its position."""
+        number = as_integer("epoch", epoch)
+        if number != self._next.epoch:
+            self._next = _Place(number, self.seed)
+        self._current = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the sampler is. A DataLoader's workers run ahead of it: see docs/datasets.md."""
+        is_under_way = self._current is not None and not self._current.has_ended
+        return self._state_at(self._current if self._current and is_under_way else self._next)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass yield exactly the indices that were left."""
+        self._next = self._place_in(state)
+        self.seed = state["seed"]
+        self._current = None
+
+    def _layout(self) -> dict[str, Any]:
+        # The rank is left out, so one rank's state serves all: they move in step.
+        return {
+            "num_weights": len(self.weights),
+            "num_samples": self.num_samples,
+            "replacement": self.replacement,
+            "num_replicas": self.num_replicas,
+        }
+
+    def _state_at(self, place: _Place) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            **self._layout(),
+            "seed": self.seed,
+            "epoch": place.epoch,
+            "pass_seed": place.seed,
+            "position": place.position,
+        }
+
+    def _place_in(self, state: Mapping[str, Any]) -> _Place:
+        check_format("sampler state", state.get("format_version"), FORMAT_VERSION)
+        if missing := self._state_at(self._next).keys() - state.keys():
+            raise RuntimeError(f"the sampler state lacks {sorted(missing)}")
+        for name, own in self._layout().items():
+            if state[name] != own:
+                raise RuntimeError(f"the state has {name}={state[name]}, but this sampler has {own}")
+        if not 0 <= state["position"] <= len(self):
+            raise RuntimeError(
+                f"the state's position must lie in [0, {len(self)}], but is {state['position']}"
+            )
+        return _Place(state["epoch"], state["pass_seed"], state["position"])
+
+    def _begin(self, place: _Place) -> Iterator[int]:
+        if place.seed is None:
+            place.seed = self._take_seed()
+        self._current = place
+        self._next = _Place(place.epoch + 1, self.seed)
+        # Without a seed of its own the sampler follows torch's generator alone, as torch's does.
+        offset = 0 if self.seed is None else as_int64("epoch", place.epoch)
+        for chunk in self._chunks(place.seed, offset, place.position):
+            for start in range(0, len(chunk), _LIST_LENGTH):
+                yield from chunk[start : start + _LIST_LENGTH].tolist()
+
+    def _chunks(self, seed: int, offset: int, position: int) -> Iterator[torch.Tensor]:
+        step = self.num_replicas
+        if not self.replacement:
+            order = multinomial(
+                self.weights, self.num_samples, seed=seed, offset=offset, on_invalid="raise"
+            )
+            yield order[self.rank :: step][position : len(self)]
+            return
+        size = max(_SMALLEST_CHUNK, len(self.weights) // _WEIGHTS_PER_DRAW)
+        for start in range(position, len(self), size):
+            count = min(size, len(self) - start)
+            yield ops._draw_slice(self.weights, count, self.rank + start * step, step, seed, offset)
+
+
+class _Pass(Iterator[int]):
+    """One pass. It begins at its first index, because loaders make iterators that they never use.
+
+    It has a state of its own for StatefulDataLoader, whose last, short batch ends the pass before
+    that batch is handed over: the sampler has then moved on, and this has not.
+    """
+
+    def __init__(self, sampler: WeightedRandomSampler) -> None:
+        self._sampler = sampler
+        self._place: _Place | None = None
+        self._indices: Iterator[int] | None = None
+
+    def __next__(self) -> int:
+        if self._place is None:
+            self._place = self._sampler._next
+        if self._indices is None:
+            self._indices = self._sampler._begin(self._place)
+        index = next(self._indices, None)
+        if index is None:
+            self._place.has_ended = True
+            raise StopIteration
+        self._place.position += 1
+        return index
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._sampler._state_at(self._place or self._sampler._next)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._place = self._sampler._place_in(state)
+        self._indices = None

@@ -1,0 +1,128 @@
+"""How the operators behave under vmap and torch.compile.
+
+The rules sit on vmap's mode key, because torch.library.register_vmap never sees unbatched input,
+where randomness="different" must still give different draws. Each turns the mapped axis into rows
+of one native call, and `row_ids` gives those rows the streams that they should have.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ._library import ops
+from ._torch_private import VMAP_MODE_KEY, VmapLevel, never_merge_equal_calls, outside_vmap_mode
+
+Options = dict[str, Any]
+
+_library = torch.library.Library("mylib", "IMPL")
+
+
+def _is_seeded(options: Options) -> bool:
+    return options.get("seed") is not None or options.get("seed_tensor") is not None
+
+
+def _per_row(level: VmapLevel, tensor: torch.Tensor, batch: Sequence[int]) -> torch.Tensor:
+    """One entry for each row of every mapped call."""
+    if tensor.ndim == 0 and not level.is_batched(tensor):
+        return tensor
+    whole = level.unwrap(tensor.expand(batch) if tensor.ndim == 0 else tensor)
+    return whole.flatten() if tensor.ndim <= 1 else whole
+
+
+def _mapped_options(
+    level: VmapLevel, options: Options, batch: Sequence[int], device: torch.device
+) -> Options:
+    mapped = {
+        name: _per_row(level, value, batch) if isinstance(value, torch.Tensor) else value
+        for name, value in options.items()
+    }
+    seeds = options.get("seed_tensor")
+    row_ids = options.get("row_ids")
+    rows = math.prod(batch)
+    differs = level.randomness == "different" and not _is_seeded(options)
+    if row_ids is None:
+        if differs or (seeds is not None and seeds.ndim > 0):
+            return mapped
+        row_ids = torch.arange(rows, device=device)
+    row_ids = level.unwrap(row_ids.flatten().expand(rows))
+    if differs:
+        row_ids = row_ids * level.size + torch.arange(level.size, device=device)[:, None]
+    return mapped | {"row_ids": row_ids.flatten()}
+
+
+def _vmap_rule(name: str) -> Callable[[Callable[..., Any]], None]:
+    operator = getattr(ops, name)
+    never_merge_equal_calls(operator)
+
+    def register(rule: Callable[..., Any]) -> None:
+        @functools.wraps(rule)
+        def kernel(*arguments: Any, **options: Any) -> Any:
+            level = VmapLevel()
+            is_random = not _is_seeded(options)
+            if is_random and level.randomness == "error":
+                raise RuntimeError(
+                    f"vmap: called random operation {name} while in randomness error mode. "
+                    "Pass randomness='same' or 'different' to vmap, or pass seed=."
+                )
+            given = [*arguments, *options.values()]
+            is_batched = any(isinstance(one, torch.Tensor) and level.is_batched(one) for one in given)
+            with outside_vmap_mode():
+                if is_batched or (is_random and level.randomness == "different"):
+                    return rule(level, options, *arguments)
+                return operator.default(*arguments, **options)
+
+        _library.impl(name, kernel, VMAP_MODE_KEY)
+
+    return register
+
+
+@_vmap_rule("multinomial")
+def _multinomial(level: VmapLevel, options: Options, input: torch.Tensor, *rest: Any) -> torch.Tensor:
+    dim = options.get("dim")
+    if dim is None and input.ndim not in (1, 2):
+        raise RuntimeError(f"prob_dist must be 1 or 2 dim, but got shape {list(input.shape)}")
+    axis = -1 if dim is None else dim
+    input.size(axis)  # Raises if the axis is out of range.
+    axis %= input.ndim
+    batch = [size for other, size in enumerate(input.shape) if other != axis]
+    options = _mapped_options(level, options, batch, input.device) | {"dim": axis + 1}
+    return level.wrap(ops.multinomial.default(level.unwrap(input), *rest, **options))
+
+
+@_vmap_rule("sample_logits")
+def _sample_logits(level: VmapLevel, options: Options, logits: torch.Tensor) -> Any:
+    logits.size(-1)  # Raises if there is no vocabulary axis.
+    options = _mapped_options(level, options, logits.shape[:-1], logits.device)
+    tokens, logprobs = ops.sample_logits.default(level.unwrap(logits), **options)
+    return level.wrap(tokens), level.wrap(logprobs) if options.get("return_logprobs") else logprobs
+
+
+def _stacked_tables(level: VmapLevel, table: torch.Tensor) -> torch.Tensor:
+    if table.ndim not in (1, 2):
+        raise RuntimeError(f"prob_dist must be 1 or 2 dim, but got shape {list(table.shape)}")
+    return level.unwrap(table).flatten(0, -2)
+
+
+@_vmap_rule("alias_draw")
+def _alias_draw(
+    level: VmapLevel, options: Options, q: torch.Tensor, J: torch.Tensor, num_samples: int
+) -> torch.Tensor:
+    options = _mapped_options(level, options, q.shape[:-1], q.device)
+    tables = _stacked_tables(level, q), _stacked_tables(level, J)
+    samples = ops.alias_draw.default(*tables, num_samples, **options)
+    return level.wrap(samples.view(level.size, *q.shape[:-1], num_samples))
+
+
+def _alias_setup(weights: torch.Tensor, **options: Any) -> Any:
+    level = VmapLevel()
+    with outside_vmap_mode():
+        if not level.is_batched(weights):
+            return ops.alias_setup.default(weights, **options)
+        tables = ops.alias_setup.default(_stacked_tables(level, weights), **options)
+        return tuple(level.wrap(table.view(level.size, *weights.shape)) for table in tables)
+
+
+_library.impl("alias_setup", _alias_setup, VMAP_MODE_KEY)
