@@ -22,7 +22,7 @@ list(TRANSFORM CPU_SOURCES PREPEND csrc/cpu/)
 list(TRANSFORM CUDA_SOURCES PREPEND csrc/cuda/)
 
 # find_package(Torch) needs a full toolkit with a CUDA torch, even for a CPU build. So ask torch.
-find_package(Python REQUIRED COMPONENTS Interpreter)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c [[
 import torch
@@ -84,6 +84,9 @@ add_library(torch_multinomial SHARED ${OPERATOR_SOURCES} csrc/cpu/bind.cpp)
 target_link_libraries(torch_multinomial PRIVATE torch_api)
 target_link_options(torch_multinomial PRIVATE LINKER:--no-undefined)
 
+Python_add_library(_plain_call MODULE WITH_SOABI csrc/ops/plain_call.cpp)
+target_link_libraries(_plain_call PRIVATE torch_api torch_python)
+
 if(WITH_CUDA)
   if(TORCH_MULTINOMIAL_ARCHITECTURES)
     set(ARCHITECTURES ${TORCH_MULTINOMIAL_ARCHITECTURES})
@@ -118,7 +121,7 @@ function(add_cpu_kernels name)
 endfunction()
 add_cpu_kernels(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(AVX2_FLAGS -mavx2 -mfma -mf16c -mbmi -mbmi2)
+  set(AVX2_FLAGS -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt -mlzcnt)
   add_cpu_kernels(avx2 ${AVX2_FLAGS})
   add_cpu_kernels(avx512 ${AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
 endif()
@@ -130,7 +133,7 @@ file(CONFIGURE OUTPUT build.json CONTENT [[
   "cuda": "@CUDA_SUMMARY@"
 }
 ]] @ONLY)
-install(TARGETS torch_multinomial LIBRARY DESTINATION .)
+install(TARGETS torch_multinomial _plain_call LIBRARY DESTINATION .)
 install(FILES "${PROJECT_BINARY_DIR}/build.json" DESTINATION .)
 
 if(TORCH_MULTINOMIAL_EMULATOR)

@@ -33,11 +33,21 @@ class BuildWithCMake(build_ext):
         # An environment that is not activated still has its cmake and ninja beside its Python.
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         for arguments in (
-            ["-S", ROOT, "-B", folder, "-GNinja", f"-DPython_EXECUTABLE={sys.executable}", *options],
+            [
+                "-S",
+                ROOT,
+                "-B",
+                folder,
+                "-GNinja",
+                f"-DPython_EXECUTABLE={sys.executable}",
+                *options,
+            ],
             ["--build", folder],
             ["--install", folder, "--prefix", package, "--strip"],
         ):
-            subprocess.run(["cmake", *map(str, arguments)], env=os.environ | {"PATH": path}, check=True)
+            subprocess.run(
+                ["cmake", *map(str, arguments)], env=os.environ | {"PATH": path}, check=True
+            )
 
     def get_outputs(self) -> list[str]:
         return []

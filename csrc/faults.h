@@ -84,8 +84,8 @@ enum class Entry { kBad, kUndrawable, kDrawable };
 
 // Looks at entries first, first + step, ... below end.
 template <class Job>
-MYLIB_INLINE void
-take_census(const Job& job, int64_t row, int64_t first, int64_t end, int step, Census& census) {
+MYLIB_INLINE void take_census(
+    const Job& job, int64_t row, int64_t first, int64_t end, int step, Census& census) {
   for (int64_t index = first; index < end; index += step) {
     const Entry entry = job.classify(row, index);
     census.first_bad = lesser(census.first_bad, entry == Entry::kBad ? index : kNowhere);

@@ -210,7 +210,8 @@ struct LogitsJob {
   // These two say what some row may need, without reading a tensor.
   bool may_filter() const {
     const Settings worst = {
-        temperature.constant_or(1), top_k.constant_or(1), top_p.constant_or(0), min_p.constant_or(1)};
+        temperature.constant_or(1), top_k.constant_or(1), top_p.constant_or(0),
+        min_p.constant_or(1)};
     return worst.has_filter(length());
   }
 

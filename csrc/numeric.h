@@ -76,6 +76,22 @@ MYLIB_INLINE double small_to_double(uint64_t value) {
   return bit_cast<double>(value | 0x4330000000000000) - 0x1p52;
 }
 
+// Unsigned integers in the order of the floats that they stand for.
+template <class Value>
+struct Ordered {
+  using Bits = std::conditional_t<sizeof(Value) == 4, unsigned, unsigned long long>;
+  static constexpr Bits kSign = Bits{1} << (8 * sizeof(Bits) - 1);
+
+  static MYLIB_INLINE Bits of(Value value) {
+    const Bits bits = bit_cast<Bits>(value == 0 ? Value{0} : value);
+    return bits & kSign ? ~bits : bits | kSign;
+  }
+
+  static MYLIB_INLINE Value value(Bits ordered) {
+    return bit_cast<Value>(ordered & kSign ? ordered & ~kSign : ~ordered);
+  }
+};
+
 // A quotient within 2^-21 of the true one, for bounds that carry their own slack.
 MYLIB_INLINE float rough_divide(float dividend, float divisor) {
 #ifdef __CUDA_ARCH__

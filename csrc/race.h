@@ -1,10 +1,10 @@
 // The arithmetic of sampling without replacement that both devices share.
 //
 // Note [Race]
-// Category i arrives at E_i / w_i, with E_i = -ln(1 - U_i). The sample is the first k arrivals, ties
-// by index. U_i has 53 bits: 16 coarse ones, eight categories to a Philox block, over 37 fine ones.
-// The coarse bits alone bound the time, so that most categories never need the rest. Bounds only
-// screen; arrival keys alone decide, and so each device may select as it likes.
+// Category i arrives at E_i / w_i, with E_i = -ln(1 - U_i). The sample is the first k arrivals,
+// ties by index. U_i has 53 bits: 16 coarse ones, eight categories to a Philox block, over 37 fine
+// ones. The coarse bits alone bound the time, so that most categories never need the rest. Bounds
+// only screen; arrival keys alone decide, and so each device may select as it likes.
 #pragma once
 
 #include "philox.h"
@@ -63,8 +63,8 @@ MYLIB_INLINE float latest_time(uint64_t key) {
 }
 
 // Note [Keys spread evenly]
-// A key is close to linear in the logarithm of the time, and that logarithm has a density of at most
-// 1/e whatever the weight. So equal steps between the least and greatest key make bins of bounded
-// expected size for any input, and a distribution sort takes linear time.
+// A key is close to linear in the logarithm of the time, and that logarithm has a density of at
+// most 1/e whatever the weight. So equal steps between the least and greatest key make bins of
+// bounded expected size for any input, and a distribution sort takes linear time.
 
 } // namespace mylib

@@ -3,9 +3,11 @@
 // Note [Tiles]
 // A tile is 1,024 weights. Strand s of a tile is its elements s, s + 32, ..., summed left to right
 // in double: a warp's coalesced loads, and 32 vertical accumulators on a CPU.
-//  - A tile's buckets run strand after strand. A bucket ends at the left-to-right sum of the strands
+//  - A tile's buckets run strand after strand. A bucket ends at the left-to-right sum of the
+//  strands
 //    before it, plus its own strand's prefix. Ends never decrease, and a zero weight has no width.
-//  - A tile's node holds its strands' sum, folded by halves. Nodes are the weights of the level above.
+//  - A tile's node holds its strands' sum, folded by halves. Nodes are the weights of the level
+//  above.
 // A draw descends from the one tile at the top, with a fresh uniform at each level.
 #pragma once
 
@@ -83,10 +85,10 @@ MYLIB_INLINE double uniform_of_level(Block block, int level) {
 }
 
 // Note [Last bucket set to 1]
-// Torch7 kept its cumulative distribution in double and set the last bucket to 1, so that no uniform
-// fell off the end. This is that fix without the divisions: the last bucket of positive weight ends
-// at `total` exactly, and the point returned is always below it. A draw takes the first bucket that
-// ends above the point, so u = 0 also passes over leading zero weights.
+// Torch7 kept its cumulative distribution in double and set the last bucket to 1, so that no
+// uniform fell off the end. This is that fix without the divisions: the last bucket of positive
+// weight ends at `total` exactly, and the point returned is always below it. A draw takes the first
+// bucket that ends above the point, so u = 0 also passes over leading zero weights.
 MYLIB_INLINE double point_in_buckets(double uniform, double total) {
   if (total >= 0x1p-900) {
     // Rounds to less than total even for the largest uniform, 1 - 2^-53.

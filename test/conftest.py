@@ -72,7 +72,9 @@ def language_model():
 
     name = os.environ.get("TORCH_MULTINOMIAL_MODEL", "distilbert/distilgpt2")
     try:
-        return AutoModelForCausalLM.from_pretrained(name).eval(), AutoTokenizer.from_pretrained(name)
+        return AutoModelForCausalLM.from_pretrained(name).eval(), AutoTokenizer.from_pretrained(
+            name
+        )
     except OSError as error:
         if os.environ.get("CI"):
             raise

@@ -22,7 +22,9 @@ def check_sampler(rank):
     for replacement in (True, False):
         for seed in (5, None):
             sampler = tm.WeightedRandomSampler(weights, 50, replacement, seed=seed)
-            alone = tm.WeightedRandomSampler(weights, 50, replacement, seed=sampler.seed, num_replicas=1)
+            alone = tm.WeightedRandomSampler(
+                weights, 50, replacement, seed=sampler.seed, num_replicas=1
+            )
             assert len(set(gathered(sampler.seed))) == 1
             assert seed is None or sampler.seed == seed
             for _ in range(2):
@@ -42,13 +44,19 @@ def check_dtensor():
         weights = inputs.weights("softmax", rows, 300)
         seeds = torch.arange(rows) * 11
         sharded = distribute_tensor(weights, mesh, [Shard(0)])
-        for seed, whole_seed in ((3, 3), (seeds, seeds), (distribute_tensor(seeds, mesh, [Shard(0)]), seeds)):
+        for seed, whole_seed in (
+            (3, 3),
+            (seeds, seeds),
+            (distribute_tensor(seeds, mesh, [Shard(0)]), seeds),
+        ):
             with CommDebugMode() as communication:
                 samples = tm.multinomial(sharded, 5, seed=seed, offset=seeds)
                 tokens = tm.sample_logits(sharded, top_k=seeds, seed=seed, return_logprobs=True)
             assert communication.get_total_counts() == 0
             assert samples.placements == (Shard(0),)
-            assert_same(samples.full_tensor(), tm.multinomial(weights, 5, seed=whole_seed, offset=seeds))
+            assert_same(
+                samples.full_tensor(), tm.multinomial(weights, 5, seed=whole_seed, offset=seeds)
+            )
             assert_same(
                 tuple(part.full_tensor() for part in tokens),
                 tm.sample_logits(weights, top_k=seeds, seed=whole_seed, return_logprobs=True),
@@ -63,8 +71,13 @@ def check_dtensor():
     torch.manual_seed(0)
     unseeded = tm.multinomial(distribute_tensor(flat, mesh, [Shard(0)]), 9).full_tensor()
     assert len(unseeded.unique(dim=0)) == 6
-    assert "needs seed=" in error_of(tm.multinomial, distribute_tensor(flat, mesh, [Replicate()]), 1)
-    for bad in (distribute_tensor(flat, mesh, [Shard(1)]), DTensor.from_local(flat, mesh, [Partial()])):
+    assert "needs seed=" in error_of(
+        tm.multinomial, distribute_tensor(flat, mesh, [Replicate()]), 1
+    )
+    for bad in (
+        distribute_tensor(flat, mesh, [Shard(1)]),
+        DTensor.from_local(flat, mesh, [Partial()]),
+    ):
         assert "must hold whole rows" in error_of(tm.multinomial, bad, 1, seed=0)
 
 

@@ -14,7 +14,8 @@ LOW_LEVELS, HIGH_LEVELS, RACE_COARSE, RACE_FINE, ALIAS = range(5)
 
 def round_keys(key):
     return [
-        ((key + n * KEY_STEPS[0]) & WORD, ((key >> 32) + n * KEY_STEPS[1]) & WORD) for n in range(10)
+        ((key + n * KEY_STEPS[0]) & WORD, ((key >> 32) + n * KEY_STEPS[1]) & WORD)
+        for n in range(10)
     ]
 
 
@@ -23,7 +24,12 @@ def philox(key, low, high):
     a, b, c, d = low & WORD, low >> 32, high & WORD, high >> 32
     for key0, key1 in round_keys(key):
         first, second = a * MULTIPLIERS[0], c * MULTIPLIERS[1]
-        a, b, c, d = (second >> 32) ^ b ^ key0, second & WORD, (first >> 32) ^ d ^ key1, first & WORD
+        a, b, c, d = (
+            (second >> 32) ^ b ^ key0,
+            second & WORD,
+            (first >> 32) ^ d ^ key1,
+            first & WORD,
+        )
     return b << 32 | a, d << 32 | c
 
 

@@ -70,7 +70,9 @@ class Target:
         if self.name == "cpu":
             yield
             return
-        library = emulator() if self.name == "emulated" else ctypes.CDLL(tm.build_config()["library"])
+        library = (
+            emulator() if self.name == "emulated" else ctypes.CDLL(tm.build_config()["library"])
+        )
         library.mylib_force_launch(SHAPES.index(shape), max_blocks)
         try:
             yield
@@ -87,7 +89,9 @@ class Target:
 
 def run_python(*arguments, timeout=300, cwd=None, **environment):
     """Runs a fresh Python that can import the tests' helpers."""
-    path = os.pathsep.join(filter(None, [str(TEST_DIR), PACKAGE_PARENT, os.environ.get("PYTHONPATH")]))
+    path = os.pathsep.join(
+        filter(None, [str(TEST_DIR), PACKAGE_PARENT, os.environ.get("PYTHONPATH")])
+    )
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         env=os.environ | {"PYTHONPATH": path} | environment,

@@ -127,7 +127,9 @@ def test_bad_tables(target):
         error_of(tm.alias_setup, q[:1].expand(2**30 + 1)),
         error_of(tm.alias_setup, q, on_invalid="mask"),
     ]
-    assert_expected_inline("\n".join(messages), """\
+    assert_expected_inline(
+        "\n".join(messages),
+        """\
 RuntimeError: q must be float64, but got Long; alias_setup returns (J, q), and alias_draw takes (q, J)
 RuntimeError: q and J must have the same shape, but got [2] and [3]
 RuntimeError: a row needs at least one category, but got 0
@@ -137,7 +139,8 @@ RuntimeError: invalid alias table (an alias is out of range): row 0, index 2 hol
 RuntimeError: invalid alias table (an entry of q is outside [0, 1]): row 0, index 1 holds nan
 RuntimeError: prob_dist must be 1 or 2 dim, but got shape [1, 1, 3]
 RuntimeError: a row may have at most 1073741824 categories, but got 1073741825
-RuntimeError: on_invalid must be "assert" or "raise", but got "mask\"""")
+RuntimeError: on_invalid must be "assert" or "raise", but got "mask\"""",
+    )
 
 
 def test_large_table_is_checked_where_it_is_drawn(target):
@@ -150,7 +153,13 @@ def test_large_table_is_checked_where_it_is_drawn(target):
 def test_sample_shapes(device):
     single = tm.AliasTable(torch.rand(5, device=device))
     batch = tm.AliasTable(torch.rand(3, 5, device=device))
-    for shape, sizes in [(4, (4,)), (np.int64(4), (4,)), ((2, 6), (2, 6)), ((), ()), ([0, 2], (0, 2))]:
+    for shape, sizes in [
+        (4, (4,)),
+        (np.int64(4), (4,)),
+        ((2, 6), (2, 6)),
+        ((), ()),
+        ([0, 2], (0, 2)),
+    ]:
         assert single.sample(shape).shape == sizes
         assert batch(shape).shape == (3, *sizes)
     assert_same(batch.sample((2, 6), seed=1).flatten(1), batch.sample(12, seed=1))
@@ -185,12 +194,15 @@ def test_bad_state_is_refused_before_anything_is_copied():
             {"q_bits": other["q_bits"].half()},
         )
     ]
-    assert_expected_inline("\n".join(messages), """\
+    assert_expected_inline(
+        "\n".join(messages),
+        """\
 RuntimeError: this AliasTable has format version 2, but this release reads versions up to 1; upgrade torch_multinomial
 RuntimeError: this is not a saved AliasTable: its format_version is None
 RuntimeError: invalid alias table: index [1] holds alias 3 and q 0.6000000000000001, in a table of 3 categories
 RuntimeError: q and J must have the same shape, but got [3] and [2]
-RuntimeError: the saved AliasTable's q_bits must be int64, but is torch.float16""")
+RuntimeError: the saved AliasTable's q_bits must be int64, but is torch.float16""",
+    )
     assert_same(table.state_dict(), before)
     table.format_version += 1
     assert "format version 2" in error_of(pickle.loads, pickle.dumps(table))
@@ -205,4 +217,7 @@ def test_tables_saved_in_format_1_still_open():
     for table in (loaded, tm.AliasTable.from_state_dict(state), pickled):
         for row, weights in enumerate([[1, 2, 7, 0, 3], [5, 0, 0, 1, 1]]):
             assert_table_is_exact(torch.tensor(weights), table.J[row], table.q[row])
-        assert_expected_inline(str(table.sample(8, seed=1).tolist()), """[[4, 2, 1, 4, 2, 4, 1, 1], [3, 4, 0, 4, 3, 3, 4, 4]]""")
+        assert_expected_inline(
+            str(table.sample(8, seed=1).tolist()),
+            """[[4, 2, 1, 4, 2, 4, 1, 1], [3, 4, 0, 4, 3, 3, 4, 4]]""",
+        )

@@ -34,7 +34,11 @@ CASES = [
         "index 1 holds 5",
     ),
     ("tm.sample_logits(tensor([0, nan]))", "a logit is NaN or +inf", "index 1 holds nan"),
-    ("tm.sample_logits(tensor([[0]]), top_p=tensor([2]))", "top_p must lie in [0, 1]", "row 0 has 2"),
+    (
+        "tm.sample_logits(tensor([[0]]), top_p=tensor([2]))",
+        "top_p must lie in [0, 1]",
+        "row 0 has 2",
+    ),
 ]
 
 

@@ -46,7 +46,9 @@ def test_bad_arguments(target):
         raised(weights, 1, seed=seeds[:1]),
         raised(weights, 1, seed=1, offset=seeds[:, None]),
     ]
-    assert_expected_inline("\n".join(messages), """\
+    assert_expected_inline(
+        "\n".join(messages),
+        """\
 RuntimeError: prob_dist must be 1 or 2 dim, but got shape []; dim= names the category axis of any other rank
 RuntimeError: prob_dist must be 1 or 2 dim, but got shape [1, 2, 3]; dim= names the category axis of any other rank
 RuntimeError: multinomial only supports floating-point dtypes for input (float16, bfloat16, float32 and float64), but got Long
@@ -70,7 +72,8 @@ RuntimeError: offset needs a seed, but got a tensor and no seed
 TypeError: seed must be an integer, but got 0.5
 RuntimeError: a tensor seed must be int64, but got Int
 RuntimeError: seed must have no axes, or one entry a row (shape [2]), but has shape [1]
-RuntimeError: offset must have no axes, or one entry a row (shape [2]), but has shape [2, 1]""")
+RuntimeError: offset must have no axes, or one entry a row (shape [2]), but has shape [2, 1]""",
+    )
 
 
 def test_arguments_on_another_device(target):
@@ -96,14 +99,17 @@ def test_messages_for_bad_weights(target):
         messages += found
     messages.append(raised(target.tensor([0, 1, 0, 0]), 3))
     messages.append(raised(target.tensor([1.7e308, -5e-324], torch.float64), 1))
-    assert_expected_inline("\n".join(messages), """\
+    assert_expected_inline(
+        "\n".join(messages),
+        """\
 RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -0.1; probability tensor contains either `inf`, `nan` or element < 0
 RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 0, index 1 holds inf; probability tensor contains either `inf`, `nan` or element < 0
 RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 0, index 1 holds -inf; probability tensor contains either `inf`, `nan` or element < 0
 RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 0, index 2 holds nan; probability tensor contains either `inf`, `nan` or element < 0
 RuntimeError: invalid multinomial distribution (sum of probabilities <= 0): every weight in row 0 is 0
 RuntimeError: invalid multinomial distribution (with replacement=False, not enough non-negative category to sample): row 0 has 1 positive weight(s) for 3 samples; on_shortfall="pad" or "fill" accepts such rows
-RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -5e-324; probability tensor contains either `inf`, `nan` or element < 0""")
+RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -5e-324; probability tensor contains either `inf`, `nan` or element < 0""",
+    )
 
 
 @pytest.mark.parametrize("bad", [-1, -(2**-24), math.inf, -math.inf, math.nan])

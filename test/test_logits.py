@@ -59,7 +59,9 @@ def test_random_call_against_oracle_and_cpu(target, case):
         assert_same(sample(logits, num_samples=count, **settings), expected, shape)
 
 
-@pytest.mark.parametrize("settings", [{}, {"temperature": 0}, {"top_k": 9}, {"top_p": 0.5}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{}, {"temperature": 0}, {"top_k": 9}, {"top_p": 0.5}], ids=str
+)
 def test_three_levels(target, settings):
     logits = inputs.logits("peaked", 1, 2**20 + 77).to(target.device)
     tokens, logprobs = sample(logits, num_samples=4, **settings)
@@ -201,7 +203,9 @@ def test_shapes_dtypes_and_layouts(target):
     assert not sample(logits.requires_grad_())[1].requires_grad
 
 
-@pytest.mark.parametrize("settings", [{}, {"temperature": 0}, {"top_k": 2}, {"top_p": 0.5}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{}, {"temperature": 0}, {"top_k": 2}, {"top_p": 0.5}], ids=str
+)
 @pytest.mark.parametrize("length", [4, 9000])
 @pytest.mark.parametrize("count", [1, 40])
 def test_bad_rows(target, settings, length, count):
@@ -249,7 +253,9 @@ def test_bad_settings(target):
         error_of(sample, logits[0, 0]),
         error_of(sample, logits[:, :0]),
     ]
-    assert_expected_inline("\n".join(messages), """\
+    assert_expected_inline(
+        "\n".join(messages),
+        """\
 RuntimeError: temperature must be finite and at least 0, but got -0.1
 RuntimeError: temperature must be finite and at least 0: row 1 has -0.1
 RuntimeError: temperature must be finite and at least 0, but got inf
@@ -269,4 +275,5 @@ RuntimeError: top_p must have no axes, or one entry a row (shape [3]), but has s
 RuntimeError: cannot sample n_sample <= 0 samples, but got num_samples=0
 RuntimeError: logits must be float16, bfloat16, float32 or float64, but got Long
 RuntimeError: logits need a last axis for the vocabulary, but have no axes
-RuntimeError: a row needs at least one category, but got 0""")
+RuntimeError: a row needs at least one category, but got 0""",
+    )

@@ -34,7 +34,9 @@ assert draw() != before
 
 def test_reaches_torchs_callers(device):
     def with_out(weights, count):
-        return torch.multinomial(weights, count, out=torch.empty(0, dtype=torch.int64, device=device))
+        return torch.multinomial(
+            weights, count, out=torch.empty(0, dtype=torch.int64, device=device)
+        )
 
     weights = torch.rand(3, 50, device=device)
     categorical = torch.distributions.Categorical(weights)
@@ -50,7 +52,9 @@ def test_reaches_torchs_callers(device):
     assert not is_rerouted(device=device)
     torch.manual_seed(1)
     assert_same(actions, tm.multinomial(categorical.probs, 7, True).t())
-    assert indices == tm.multinomial(weights[0], 9, True, generator=generator.manual_seed(2)).tolist()
+    assert (
+        indices == tm.multinomial(weights[0], 9, True, generator=generator.manual_seed(2)).tolist()
+    )
 
 
 def test_nests_and_restores():
@@ -81,14 +85,18 @@ def test_compiled_code_follows_the_override_at_run_time(device, backend):
     assert not is_rerouted(compiled, device)
 
 
-@pytest.mark.parametrize("options", [{}, {"num_beams": 4, "top_p": 0.5, "temperature": 0.3}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"num_beams": 4, "top_p": 0.5, "temperature": 0.3}], ids=str
+)
 def test_generate(language_model, options):
     model, tokenizer = language_model
     prompt = tokenizer("The United States of", return_tensors="pt")
 
     def generate():
         torch.manual_seed(0)
-        return model.generate(**prompt, do_sample=True, max_new_tokens=16, pad_token_id=0, **options)
+        return model.generate(
+            **prompt, do_sample=True, max_new_tokens=16, pad_token_id=0, **options
+        )
 
     with tm.override():
         assert_same(generate(), generate())

@@ -27,7 +27,9 @@ def passes(sampler, count):
 @pytest.mark.parametrize(("count", "replacement"), [(150, False), (150, True), (140_000, True)])
 def test_a_pass_is_multinomial_at_that_offset(device, count, replacement):
     sampler = WeightedRandomSampler(WEIGHTS.to(device), count, replacement, seed=3)
-    expected = [tm.multinomial(WEIGHTS, count, replacement, seed=3, offset=e).tolist() for e in range(3)]
+    expected = [
+        tm.multinomial(WEIGHTS, count, replacement, seed=3, offset=e).tolist() for e in range(3)
+    ]
     assert passes(sampler, 2) == expected[:2]
     sampler.set_epoch(1)
     assert passes(sampler, 2) == expected[1:]
@@ -38,9 +40,17 @@ def test_weights_as_users_have_them():
     counts = [3, 0, 1, 2**30 + 1, 2**30]
     expected = list(WeightedRandomSampler(counts, 50, seed=0))
     array = np.array(counts)
-    for form in (tuple(counts), array, array.astype(np.uint32), array[::-1].copy()[::-1], torch.tensor(counts)):
+    for form in (
+        tuple(counts),
+        array,
+        array.astype(np.uint32),
+        array[::-1].copy()[::-1],
+        torch.tensor(counts),
+    ):
         assert list(WeightedRandomSampler(form, np.int64(50), seed=np.int32(0))) == expected
-    assert_follows(torch.tensor(list(WeightedRandomSampler([1e-60, 0, 3e-60], 600_000))), [1, 0, 3], 0.05)
+    assert_follows(
+        torch.tensor(list(WeightedRandomSampler([1e-60, 0, 3e-60], 600_000))), [1, 0, 3], 0.05
+    )
 
 
 def test_without_a_seed_it_follows_the_generator():
@@ -132,14 +142,23 @@ def test_stateful_data_loader(workers, batch_size, stop):
 def test_shards_add_up(count, replacement):
     whole = list(WeightedRandomSampler(WEIGHTS, count, replacement, seed=2))
     for rank in range(3):
-        shard = WeightedRandomSampler(WEIGHTS, count, replacement, seed=2, rank=rank, num_replicas=3)
+        shard = WeightedRandomSampler(
+            WEIGHTS, count, replacement, seed=2, rank=rank, num_replicas=3
+        )
         assert list(shard) == whole[rank : count // 3 * 3 : 3]
         assert len(shard) == count // 3
 
 
 def test_real_processes_under_torchrun():
     script = TEST_DIR / "distributed_checks.py"
-    output = output_of("-m", "torch.distributed.run", "--nproc-per-node=3", "--standalone", "--local-addr=127.0.0.1", script)
+    output = output_of(
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=3",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        script,
+    )
     assert output.count("all checks passed") == 3
 
 
@@ -163,7 +182,9 @@ def test_bad_arguments_and_states():
         error_of(sampler.load_state_dict, state | {"num_replicas": 4}),
         error_of(sampler.load_state_dict, state | {"position": 6}),
     ]
-    assert_expected_inline("\n".join(messages), """\
+    assert_expected_inline(
+        "\n".join(messages),
+        """\
 ValueError: num_samples should be a positive integer value of at most 2**61, but got num_samples=0
 TypeError: num_samples must be an integer, but got 2.5
 ValueError: replacement should be a boolean value, but got replacement='yes'
@@ -178,7 +199,8 @@ ValueError: num_replicas must lie in [1, num_samples=4], but got 5
 RuntimeError: this sampler state has format version 2, but this release reads versions up to 1; upgrade torch_multinomial
 RuntimeError: the sampler state lacks ['epoch', 'num_replicas', 'num_samples', 'num_weights', 'pass_seed', 'position', 'replacement', 'seed']
 RuntimeError: the state has num_replicas=4, but this sampler has 1
-RuntimeError: the state's position must lie in [0, 5], but is 6""")
+RuntimeError: the state's position must lie in [0, 5], but is 6""",
+    )
     assert sampler.state_dict() == state
 
 

@@ -36,7 +36,9 @@ def digests(device):
             results["without"].append(tm.multinomial(weights, length // 10 + 3, **options))
             results["alias"].append(tm.AliasTable(weights).sample(50, **options))
             for settings in ({}, {"temperature": 0.7, "top_p": 0.9}, {"top_k": 9, "min_p": 0.5}):
-                tokens, logprobs = tm.sample_logits(weights, return_logprobs=True, **settings, **options)
+                tokens, logprobs = tm.sample_logits(
+                    weights, return_logprobs=True, **settings, **options
+                )
                 results["logits"].append(tokens)
                 results["logprobs"].append(logprobs + 0.0)
     return "\n".join(
@@ -47,13 +49,16 @@ def digests(device):
 
 def assert_pinned(text):
     # A change here changes users' samples: docs/algorithms.md says what a release must then do.
-    assert_expected_inline(text, """\
+    assert_expected_inline(
+        text,
+        """\
 one 25685c1c3f42c2b6
 with ed6d439a09a3537f
 without ca80b245bac2ef89
 alias dbd13ddd13314481
 logits 4aa1f67f382f7ac5
-logprobs 1ae86f29b4326328""")
+logprobs 1ae86f29b4326328""",
+    )
 
 
 def test_stream_is_pinned(target):
@@ -95,7 +100,9 @@ def test_misaligned_and_negated_views():
     assert_same(tm.multinomial(lazily_negated, 50, seed=1), expected)
 
 
-@pytest.mark.parametrize(("rows", "length"), [(1, 1_200_000), (3, 400_000), (20_000, 18), (500, 999)])
+@pytest.mark.parametrize(
+    ("rows", "length"), [(1, 1_200_000), (3, 400_000), (20_000, 18), (500, 999)]
+)
 def test_thread_count_changes_nothing(threads, rows, length):
     weights = inputs.weights("softmax", rows, length)
 

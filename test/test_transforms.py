@@ -13,8 +13,12 @@ ops = torch.ops.mylib
 DRAWS = {
     "with": lambda weights, **options: tm.multinomial(weights, 12, True, **options),
     "without": lambda weights, **options: tm.multinomial(weights, 12, **options),
-    "alias": lambda weights, **options: tm.alias_draw(*tm.alias_setup(weights)[::-1], 12, **options),
-    "logits": lambda weights, **options: tm.sample_logits(weights, top_p=0.9, num_samples=12, **options),
+    "alias": lambda weights, **options: tm.alias_draw(
+        *tm.alias_setup(weights)[::-1], 12, **options
+    ),
+    "logits": lambda weights, **options: tm.sample_logits(
+        weights, top_p=0.9, num_samples=12, **options
+    ),
 }
 
 
@@ -41,7 +45,9 @@ def test_opcheck(device):
         (ops.sample_logits, (weights,), {"top_k_tensor": seeds, "return_logprobs": True}),
         (ops.sample_logits, (weights,), {"num_samples": 3, "top_p": 0.5, "seed": 2}),
     ]:
-        assert set(torch.library.opcheck(operator.default, arguments, options).values()) == {"SUCCESS"}
+        assert set(torch.library.opcheck(operator.default, arguments, options).values()) == {
+            "SUCCESS"
+        }
 
 
 def test_meta_tensors_get_shapes_and_checks(draw):
@@ -92,8 +98,16 @@ def test_inductor_equals_eager(device):
     def step(logits, seeds, top_p):
         out = torch.empty(len(logits), 3, dtype=torch.int64, device=logits.device)
         tm.multinomial(logits[:, -1].abs(), 3, seed=2**64 - 5, out=out)
-        tokens, logprobs = tm.sample_logits(logits[:, -1], top_p=top_p, seed=seeds, return_logprobs=True)
-        return out, tokens, logprobs, table.sample((2, 3), seed=1), tm.multinomial(logits.abs(), 2, dim=1)
+        tokens, logprobs = tm.sample_logits(
+            logits[:, -1], top_p=top_p, seed=seeds, return_logprobs=True
+        )
+        return (
+            out,
+            tokens,
+            logprobs,
+            table.sample((2, 3), seed=1),
+            tm.multinomial(logits.abs(), 2, dim=1),
+        )
 
     table = tm.AliasTable(torch.rand(50, device=device))
     compiled = torch.compile(step, fullgraph=True, dynamic=True)
@@ -155,7 +169,9 @@ def test_vmap_randomness(device, draw, is_batched, shape):
     weights = torch.ones(shape, device=device)
 
     def mapped(randomness):
-        function = torch.vmap(lambda own: draw(own if is_batched else weights), randomness=randomness)
+        function = torch.vmap(
+            lambda own: draw(own if is_batched else weights), randomness=randomness
+        )
         torch.manual_seed(0)
         return function(weights.expand(6, *shape))
 
@@ -171,7 +187,9 @@ def test_vmap_randomness(device, draw, is_batched, shape):
 @pytest.mark.parametrize("outer", ["same", "different"])
 @pytest.mark.parametrize("inner", ["same", "different"])
 def test_nested_vmap(draw, outer, inner):
-    samples = torch.vmap(torch.vmap(draw, randomness=inner), randomness=outer)(torch.ones(3, 4, 2, 500))
+    samples = torch.vmap(torch.vmap(draw, randomness=inner), randomness=outer)(
+        torch.ones(3, 4, 2, 500)
+    )
     expected = (3 if outer == "different" else 1) * (4 if inner == "different" else 1) * 2
     assert distinct(samples.view(-1, 12)) == expected
     assert distinct(samples) == (3 if outer == "different" else 1)
@@ -202,7 +220,9 @@ def test_vmap_of_grad_compiled():
     torch.manual_seed(0)
     expected = function(logits)
     torch.manual_seed(0)
-    torch.testing.assert_close(torch.compile(function, backend="aot_eager", fullgraph=True)(logits), expected)
+    torch.testing.assert_close(
+        torch.compile(function, backend="aot_eager", fullgraph=True)(logits), expected
+    )
     assert distinct(expected) == 6
 
 
@@ -215,7 +235,9 @@ def test_checkpointing_redraws_the_same_samples(device, draw, mode):
         return checkpoint(picked_squares, weights, use_reentrant=mode == "reentrant")
 
     weights = torch.rand(4, 500, device=device, dtype=torch.float64, requires_grad=True)
-    value = (torch.compile(loss, backend="aot_eager", fullgraph=True) if mode == "compiled" else loss)(weights)
+    value = (
+        torch.compile(loss, backend="aot_eager", fullgraph=True) if mode == "compiled" else loss
+    )(weights)
     value.backward()
     # Euler's identity holds only if the backward pass saw the forward pass's samples.
     torch.testing.assert_close((weights.grad * weights).sum(), 2 * value)

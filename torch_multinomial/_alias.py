@@ -16,7 +16,9 @@ OnInvalid = Literal["assert", "raise"]
 _alias_draw = ops.alias_draw.default
 
 
-def alias_setup(weights: Any, *, on_invalid: OnInvalid = "assert") -> tuple[torch.Tensor, torch.Tensor]:
+def alias_setup(
+    weights: Any, *, on_invalid: OnInvalid = "assert"
+) -> tuple[torch.Tensor, torch.Tensor]:
     """Builds the table `(J, q)` for one row of weights or counts, or for each row of a batch.
 
     Column c keeps its own index with probability `q[c]` (float64), or else gives `J[c]` (int64).
@@ -79,7 +81,7 @@ class AliasTable(torch.nn.Module):
         offset: IntegerOrTensor = 0,
     ) -> torch.Tensor:
         """Draws with replacement. The result has the table's rows first, and then `shape`."""
-        given = shape if isinstance(shape, (tuple, list)) else [shape]
+        given: Any = shape if isinstance(shape, (tuple, list)) else [shape]
         sizes = [as_size("shape", size) for size in given]
         count = 1
         for size in sizes:
@@ -135,7 +137,7 @@ def _check_state(state: Mapping[str, torch.Tensor], prefix: str) -> None:
         )
     if not _has_values(J):
         return
-    is_bad = (J < 0) | (J >= J.size(-1)) | ~((q >= 0) & (q <= 1))
+    is_bad = (J < 0) | (J.size(-1) <= J) | ~((q >= 0) & (q <= 1))
     if is_bad.any():
         place = tuple(is_bad.nonzero()[0].tolist())
         raise RuntimeError(

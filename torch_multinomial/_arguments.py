@@ -64,7 +64,11 @@ def as_weights(weights: Any) -> torch.Tensor:
     if hasattr(weights, "__array__"):
         # torch takes no array that is reversed or of the other byte order.
         array = weights.__array__()
-        if not array.dtype.isnative or min(array.strides, default=0) < 0 or not array.flags.writeable:
+        if (
+            not array.dtype.isnative
+            or min(array.strides, default=0) < 0
+            or not array.flags.writeable
+        ):
             array = array.astype(array.dtype.newbyteorder("="), order="C")
         return torch.as_tensor(array)
     return torch.as_tensor(weights, dtype=torch.float64)

@@ -51,7 +51,7 @@ def sample_shards(
         for placement in input.placements
     ]
 
-    def own_rows(name: str, tensor: torch.Tensor) -> torch.Tensor:
+    def own_rows(name: str, tensor: Any) -> torch.Tensor:
         if tensor.ndim == 0:
             return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
         if list(tensor.shape) not in (batch, [math.prod(batch)]):
@@ -60,7 +60,8 @@ def sample_shards(
                 f"whole DTensor (shape {batch}), but has shape {list(tensor.shape)}"
             )
         if isinstance(tensor, DTensor):
-            return tensor.reshape(batch).redistribute(mesh, row_placements).to_local()
+            shaped: Any = tensor.reshape(batch)
+            return shaped.redistribute(mesh, row_placements).to_local()
         whole = tensor.detach().reshape(batch)
         return distribute_tensor(whole, mesh, row_placements, src_data_rank=None).to_local()
 

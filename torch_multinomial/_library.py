@@ -1,5 +1,6 @@
 """Loads the native library, once it is known to match the running torch."""
 
+import importlib
 import json
 from pathlib import Path
 
@@ -25,6 +26,7 @@ if _BUILD["torch"] != str(torch.__version__):
 
 torch.ops.load_library(str(LIBRARY))
 ops = torch.ops.mylib
+plain_multinomial = importlib.import_module("._plain_call", __package__).multinomial
 
 
 def build_config() -> dict[str, str]:

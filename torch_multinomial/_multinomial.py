@@ -6,7 +6,7 @@ import torch
 
 from ._arguments import Integer, IntegerOrTensor, as_integer, as_size, seed_options
 from ._dtensor import is_dtensor, sample_shards
-from ._library import ops
+from ._library import ops, plain_multinomial
 
 _multinomial = ops.multinomial.default
 
@@ -46,6 +46,10 @@ def multinomial(
         options["dim"] = as_integer("dim", dim)
     if on_shortfall != "error":
         options["on_shortfall"] = on_shortfall
+    if not options and out is None and not torch.compiler.is_compiling():
+        samples = plain_multinomial(input, num_samples, replacement)
+        if samples is not None:
+            return samples
     num_samples = as_size("num_samples", num_samples)
     if is_dtensor(input):
         if out is not None:

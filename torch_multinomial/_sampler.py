@@ -121,7 +121,9 @@ class WeightedRandomSampler(torch.utils.data.Sampler[int]):
             "len(weights)": len(self.weights),
         }
         gathered: list[Any] = [None] * self.num_replicas
-        dist.all_gather_object(gathered, (own, self._take_seed() if self.seed is None else self.seed))
+        dist.all_gather_object(
+            gathered, (own, self._take_seed() if self.seed is None else self.seed)
+        )
         for name in own:
             values = [arguments[name] for arguments, _ in gathered]
             if len(set(values)) > 1:
@@ -136,7 +138,9 @@ class WeightedRandomSampler(torch.utils.data.Sampler[int]):
 
     def _take_seed(self) -> int:
         device = "cpu" if self.generator is None else self.generator.device
-        return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=self.generator))
+        return int(
+            torch.empty((), dtype=torch.int64, device=device).random_(generator=self.generator)
+        )
 
     def __len__(self) -> int:
         return self.num_samples // self.num_replicas
@@ -187,7 +191,9 @@ class WeightedRandomSampler(torch.utils.data.Sampler[int]):
             raise RuntimeError(f"the sampler state lacks {sorted(missing)}")
         for name, own in self._layout().items():
             if state[name] != own:
-                raise RuntimeError(f"the state has {name}={state[name]}, but this sampler has {own}")
+                raise RuntimeError(
+                    f"the state has {name}={state[name]}, but this sampler has {own}"
+                )
         if not 0 <= state["position"] <= len(self):
             raise RuntimeError(
                 f"the state's position must lie in [0, {len(self)}], but is {state['position']}"

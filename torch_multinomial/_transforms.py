@@ -68,7 +68,9 @@ def _vmap_rule(name: str) -> Callable[[Callable[..., Any]], None]:
                     "Pass randomness='same' or 'different' to vmap, or pass seed=."
                 )
             given = [*arguments, *options.values()]
-            is_batched = any(isinstance(one, torch.Tensor) and level.is_batched(one) for one in given)
+            is_batched = any(
+                isinstance(one, torch.Tensor) and level.is_batched(one) for one in given
+            )
             with outside_vmap_mode():
                 if is_batched or (is_random and level.randomness == "different"):
                     return rule(level, options, *arguments)
@@ -80,7 +82,9 @@ def _vmap_rule(name: str) -> Callable[[Callable[..., Any]], None]:
 
 
 @_vmap_rule("multinomial")
-def _multinomial(level: VmapLevel, options: Options, input: torch.Tensor, *rest: Any) -> torch.Tensor:
+def _multinomial(
+    level: VmapLevel, options: Options, input: torch.Tensor, *rest: Any
+) -> torch.Tensor:
     dim = options.get("dim")
     if dim is None and input.ndim not in (1, 2):
         raise RuntimeError(f"prob_dist must be 1 or 2 dim, but got shape {list(input.shape)}")

@@ -10,12 +10,45 @@ namespace mylib::cpu::MYLIB_ISA {
 namespace {
 
 constexpr double kWorkPerCategory = 20;
+constexpr int kWordBits = 64;
 
+// Walks the set bits of a bitmap. The caller knows that there is a next one.
+class BitWalk {
+ public:
+  BitWalk(const uint64_t* words, int64_t from)
+      : words_(words),
+        word_(from / kWordBits),
+        bits_(words[word_] & ~uint64_t{0} << from % kWordBits) {}
+
+  int64_t next() {
+    while (bits_ == 0) {
+      bits_ = words_[++word_];
+    }
+    const int64_t index = word_ * kWordBits + __builtin_ctzll(bits_);
+    bits_ &= bits_ - 1;
+    return index;
+  }
+
+ private:
+  const uint64_t* words_;
+  int64_t word_;
+  uint64_t bits_;
+};
+
+// Until the sweep replaces it, a category's alias holds its Quota and then its mass.
 template <class Value>
 class AliasBuilder {
  public:
   explicit AliasBuilder(const AliasSetupJob& job)
-      : job_(job), length_(job.length()), size_(length_), parts_(length_, kWorkPerCategory) {}
+      : job_(job),
+        length_(job.length()),
+        tiles_(divide_up(length_, kTile)),
+        size_(length_),
+        parts_(tiles_, kTile * kWorkPerCategory) {
+    totals_.reserve(tiles_ + 1);
+    lights_.reserve(divide_up(length_, kWordBits));
+    heavies_.reserve(divide_up(length_, kWordBits));
+  }
 
   bool serve(int64_t row) {
     row_ = job_.rows[row];
@@ -25,210 +58,223 @@ class AliasBuilder {
     if (!is_valid_total(heaviest)) {
       return false;
     }
-    apportion(heaviest);
-    settle_masses();
-    list_categories();
+    settle_masses(apportion(Magnitudes(heaviest)));
     sweep();
     return true;
   }
 
  private:
-  // Totals over the categories before some point.
-  struct Tally {
-    int64_t lights = 0;
-    int64_t heavies = 0;
-    uint64_t deficit = 0;
-    uint64_t surplus = 0;
-
-    void add(const Tally& other) {
-      lights += other.lights;
-      heavies += other.heavies;
-      deficit += other.deficit;
-      surplus += other.surplus;
-    }
+  struct TileTotals {
+    double heaviest;
+    FixedPointSum weight;
+    // These become the totals of the tiles before.
+    int64_t wholes;
+    int64_t rounded_down;
+    int64_t deficit;
+    int64_t surplus;
   };
 
+  // Where the sweep stands: the heavy category that is giving, and what it has left.
+  struct Giver {
+    int64_t index;
+    int64_t left;
+  };
+
+  // Calls use(tile's totals, first index, size) for each tile, in parallel.
   template <class Use>
-  void for_each_tile(int64_t begin, int64_t end, Use use) const {
-    alignas(64) Value buffer[kTile];
-    for (int64_t start = begin; start < end; start += kTile) {
-      const int size = std::min<int64_t>(kTile, end - start);
-      use(start, read(row_, start, size, buffer), size);
-    }
-  }
-
-  // NaN if a weight is invalid.
-  double find_heaviest() const {
-    double tops[Parts::kMax];
-    parts_.run([&](int64_t part, int64_t begin, int64_t end) {
-      double top = 0;
-      for_each_tile(begin, end, [&](int64_t, const Value* weights, int size) {
-        int valid = 0;
-        for (int index = 0; index < size; ++index) {
-          valid += is_valid_weight(weights[index]);
-        }
-        top = valid == size ? greater<double>(top, largest(weights, size)) : kNan;
-      });
-      tops[part] = top;
-    });
-    double top = 0;
-    for (int64_t part = 0; part < parts_.count(); ++part) {
-      top = std::isnan(tops[part]) ? kNan : greater(top, tops[part]);
-    }
-    return top;
-  }
-
-  // Leaves each category's Quota in its alias's place.
-  void apportion(double heaviest) {
-    const int top_exponent = Magnitude(heaviest).exponent;
-    uint128_t sums[Parts::kMax];
-    int64_t firsts[Parts::kMax];
-    parts_.run([&](int64_t part, int64_t begin, int64_t end) {
-      uint128_t sum = 0;
-      int64_t first = kNowhere;
-      for_each_tile(begin, end, [&](int64_t start, const Value* weights, int size) {
-        for (int index = 0; index < size; ++index) {
-          sum += fixed_point(weights[index], top_exponent);
-        }
-        if (first == kNowhere && largest(weights, size) == heaviest) {
-          first = start + (std::find(weights, weights + size, heaviest) - weights);
-        }
-      });
-      sums[part] = sum;
-      firsts[part] = first;
-    });
-    heaviest_index_ = *std::min_element(firsts, firsts + parts_.count());
-    uint128_t total = 0;
-    for (int64_t part = 0; part < parts_.count(); ++part) {
-      total += sums[part];
-    }
-
-    const Apportioner apportioner(total, top_exponent, size_);
-    uint64_t wholes[Parts::kMax];
-    parts_.run([&](int64_t part, int64_t begin, int64_t end) {
-      const Apportioner own = apportioner;
-      int64_t* __restrict quotas = aliases_;
-      uint64_t whole = 0;
-      int64_t rounded_down = 0;
-      for_each_tile(begin, end, [&](int64_t start, const Value* weights, int size) {
-        for (int index = 0; index < size; ++index) {
-          const Quota quota = own.quota(weights[index]);
-          quotas[start + index] = quota.packed;
-          whole += quota.whole();
-          rounded_down += quota.was_rounded_down();
-        }
-      });
-      wholes[part] = whole;
-      rounded_down_before_[part] = rounded_down;
-    });
-    leftover_ = size_.quanta;
-    int64_t rounded_down = 0;
-    for (int64_t part = 0; part < parts_.count(); ++part) {
-      leftover_ -= wholes[part];
-      rounded_down += std::exchange(rounded_down_before_[part], rounded_down);
-    }
-  }
-
-  // Turns the quotas into masses, in the same place.
-  void settle_masses() {
-    Tally tallies[Parts::kMax];
-    parts_.run([&](int64_t part, int64_t begin, int64_t end) {
-      const TableSize size = size_;
-      const int64_t leftover = leftover_;
-      const int64_t heaviest_index = heaviest_index_;
-      int64_t* __restrict masses = aliases_;
-      int64_t earlier = rounded_down_before_[part];
-      for (int64_t index = begin; index < end; ++index) {
-        const Quota quota{uint64_t(masses[index])};
-        masses[index] = quota.mass(leftover, earlier, index == heaviest_index);
-        earlier += quota.was_rounded_down();
-      }
-      Tally tally;
-      for (int64_t index = begin; index < end; ++index) {
-        const uint64_t mass = masses[index];
-        tally.add({mass < size.capacity, mass > size.capacity, size.deficit(mass), size.surplus(mass)});
-      }
-      tallies[part] = tally;
-    });
-    total_ = {};
-    for (int64_t part = 0; part < parts_.count(); ++part) {
-      before_[part] = total_;
-      total_.add(tallies[part]);
-    }
-  }
-
-  // The lists are the lights, each at its deficit's start, then one entry for the end of them all,
-  // then the heavies, each at its surplus's end, then a spare entry for each part.
-  void list_categories() {
-    const int64_t first_heavy = total_.lights + 1;
-    const int64_t first_spare = first_heavy + total_.heavies;
-    const int64_t room = length_ + 1 + parts_.count();
-    uint64_t* __restrict points = points_.reserve(room);
-    int32_t* __restrict owners = owners_.reserve(room);
-    parts_.run([&](int64_t part, int64_t begin, int64_t end) {
-      const TableSize size = size_;
-      int64_t* __restrict aliases = aliases_;
-      double* __restrict shares = shares_;
-      int64_t light = before_[part].lights;
-      int64_t heavy = first_heavy + before_[part].heavies;
-      uint64_t deficit = before_[part].deficit;
-      uint64_t surplus = before_[part].surplus;
-      for (int64_t index = begin; index < end; ++index) {
-        const uint64_t mass = aliases[index];
-        const uint64_t if_light = -uint64_t(mass < size.capacity);
-        const uint64_t excess = mass - size.capacity;
-        const int64_t not_light = excess != 0 ? heavy : first_spare + part;
-        const int64_t place = (light & if_light) | (not_light & ~if_light);
-        surplus += excess & ~if_light;
-        points[place] = (deficit & if_light) | (surplus & ~if_light);
-        owners[place] = index;
-        deficit -= excess & if_light;
-        light -= if_light;
-        heavy += mass > size.capacity;
-        aliases[index] = index;
-        shares[index] = size.share(size.capacity + (excess & if_light));
+  void for_each_tile(Use use) {
+    parts_.run([&](int64_t, int64_t begin, int64_t end) {
+      for (int64_t tile = begin; tile < end; ++tile) {
+        use(totals_[tile], tile * kTile, tile_size(length_, tile));
       }
     });
-    points[total_.lights] = total_.deficit;
   }
 
-  // Merges the two lists. The last heavy ends with the last deficit, and keeps its whole column.
+  template <class Use>
+  void for_each_tile_of_weights(Use use) {
+    for_each_tile([&](TileTotals& totals, int64_t first, int size) {
+      alignas(64) Value buffer[kTile];
+      use(totals, first, read(row_, first, size, buffer), size);
+    });
+  }
+
+  void accumulate(int64_t TileTotals::* field) {
+    int64_t sum = 0;
+    for (int64_t tile = 0; tile < tiles_; ++tile) {
+      sum += std::exchange(totals_[tile].*field, sum);
+    }
+    totals_[tiles_].*field = sum;
+  }
+
+  // Infinite if a weight is invalid.
+  double find_heaviest() {
+    for_each_tile_of_weights([](TileTotals& totals, int64_t, const Value* weights, int size) {
+      std::conditional_t<sizeof(Value) == 4, int32_t, int64_t> valid = 0;
+      for (int index = 0; index < size; ++index) {
+        valid += is_valid_weight(weights[index]);
+      }
+      totals.heaviest = valid == size ? largest(weights, size) : kInfinity<double>;
+    });
+    int64_t tile = 0;
+    for (int64_t other = 1; other < tiles_; ++other) {
+      tile = totals_[other].heaviest > totals_[tile].heaviest ? other : tile;
+    }
+    heaviest_index_ = tile * kTile;
+    const int64_t last = heaviest_index_ + tile_size(length_, tile) - 1;
+    while (heaviest_index_ < last && row_.at<Value>(heaviest_index_) != totals_[tile].heaviest) {
+      ++heaviest_index_;
+    }
+    return totals_[tile].heaviest;
+  }
+
+  // Returns the quanta that are left over.
+  int64_t apportion(Magnitudes magnitudes) {
+    for_each_tile_of_weights([=](TileTotals& totals, int64_t, const Value* weights, int size) {
+      FixedPointSum sum = {};
+      for (int index = 0; index < size; ++index) {
+        sum.add(magnitudes, weights[index]);
+      }
+      totals.weight = sum;
+    });
+    FixedPointSum weight = {};
+    for (int64_t tile = 0; tile < tiles_; ++tile) {
+      weight = weight + totals_[tile].weight;
+    }
+    const Apportioner shared(magnitudes, weight.total(), size_);
+    for_each_tile_of_weights(
+        [&](TileTotals& totals, int64_t first, const Value* weights, int size) {
+          const Apportioner apportioner = shared;
+          int64_t* __restrict quotas = aliases_ + first;
+#pragma GCC unroll 4
+          for (int index = 0; index < size; ++index) {
+            quotas[index] = apportioner.product(weights[index]);
+          }
+          int64_t wholes = 0;
+          int64_t rounded_down = 0;
+          for (int index = 0; index < size; ++index) {
+            const Quota quota = apportioner.quota(weights[index], quotas[index]);
+            quotas[index] = quota.packed;
+            wholes += quota.whole();
+            rounded_down += quota.was_rounded_down();
+          }
+          totals.wholes = wholes;
+          totals.rounded_down = rounded_down;
+        });
+    accumulate(&TileTotals::wholes);
+    accumulate(&TileTotals::rounded_down);
+    return size_.quanta - totals_[tiles_].wholes;
+  }
+
+  void settle_masses(int64_t leftover) {
+    for_each_tile([&](TileTotals& totals, int64_t first, int size) {
+      const TableSize table = size_;
+      int64_t* __restrict masses = aliases_ + first;
+      double* __restrict shares = shares_ + first;
+      int64_t earlier = totals.rounded_down;
+      const bool runs_out_here = earlier < leftover && (&totals + 1)->rounded_down > leftover;
+      if (runs_out_here || first == heaviest_index_ / kTile * kTile) {
+        for (int index = 0; index < size; ++index) {
+          const Quota quota{uint64_t(masses[index])};
+          masses[index] = quota.mass(leftover, earlier, first + index == heaviest_index_);
+          earlier += quota.was_rounded_down();
+        }
+      } else {
+        for (int index = 0; index < size; ++index) {
+          masses[index] = Quota{uint64_t(masses[index])}.mass(leftover, earlier, false);
+        }
+      }
+      int64_t deficit = 0;
+      int64_t surplus = 0;
+      for (int index = 0; index < size; ++index) {
+        shares[index] = table.share(masses[index]);
+        deficit += table.deficit(masses[index]);
+        surplus += table.surplus(masses[index]);
+      }
+      totals.deficit = deficit;
+      totals.surplus = surplus;
+      for (int start = 0; start < size; start += kWordBits) {
+        const int count = std::min(kWordBits, size - start);
+        const int64_t word = (first + start) / kWordBits;
+        lights_[word] =
+            match_bits(masses + start, count, [=](auto mass) { return mass < table.capacity; });
+        heavies_[word] =
+            match_bits(masses + start, count, [=](auto mass) { return mass > table.capacity; });
+        const uint64_t all = ~uint64_t{0} >> (kWordBits - count);
+        for (uint64_t full = all & ~lights_[word] & ~heavies_[word]; full != 0; full &= full - 1) {
+          const int index = start + __builtin_ctzll(full);
+          masses[index] = first + index;
+        }
+      }
+    });
+    accumulate(&TileTotals::deficit);
+    accumulate(&TileTotals::surplus);
+  }
+
+  // The heavy category whose surplus covers a point, or else the last one.
+  Giver giver_at(int64_t point) const {
+    const int64_t inside = std::min(point, totals_[tiles_].surplus - 1);
+    const auto is_before = [&](const TileTotals& totals) { return totals.surplus <= inside; };
+    const int64_t tile =
+        std::partition_point(&totals_[0], &totals_[tiles_], is_before) - &totals_[1];
+    BitWalk heavies(heavies_.data(), tile * kTile);
+    int64_t index;
+    int64_t end = totals_[tile].surplus;
+    do {
+      index = heavies.next();
+      end += aliases_[index] - size_.capacity;
+    } while (end <= inside);
+    return {index, end - point};
+  }
+
+  // Each part serves its own lights. It stops at the next part's giver, whose mass it never reads.
   void sweep() {
-    if (total_.heavies == 0) {
+    if (totals_[tiles_].surplus == 0) {
       return;
     }
-    const uint64_t* starts = points_.data();
-    const uint64_t* ends = starts + total_.lights + 1;
-    const int32_t* lights = owners_.data();
-    const int32_t* heavies = lights + total_.lights + 1;
-    parallel_for(total_.lights, kWorkPerCategory, [&](int64_t begin, int64_t end) {
-      const TableSize size = size_;
-      const int64_t last_heavy = total_.heavies - 1;
-      int64_t heavy = std::upper_bound(ends, ends + last_heavy, starts[begin]) - ends;
-      for (int64_t light = begin; light < end; ++light) {
-        aliases_[lights[light]] = heavies[heavy];
-        for (; heavy < last_heavy && ends[heavy] <= starts[light + 1]; ++heavy) {
-          shares_[heavies[heavy]] = size.share(size.capacity - (starts[light + 1] - ends[heavy]));
-          aliases_[heavies[heavy]] = heavies[heavy + 1];
+    Giver givers[Parts::kMax + 1];
+    parts_.run([&](int64_t part, int64_t begin, int64_t) {
+      givers[part] = giver_at(totals_[begin].deficit);
+    });
+    givers[parts_.count()] = giver_at(totals_[tiles_].deficit);
+    parts_.run([&](int64_t part, int64_t begin, int64_t end) {
+      const TableSize table = size_;
+      int64_t* __restrict aliases = aliases_;
+      double* __restrict shares = shares_;
+      const int64_t last = givers[part + 1].index;
+      auto [giver, left] = givers[part];
+      left = giver == last ? kNowhere : left;
+      BitWalk heavies(heavies_.data(), giver);
+      heavies.next();
+      const int64_t end_word = divide_up(std::min(length_, end * kTile), kWordBits);
+      for (int64_t word = begin * kTile / kWordBits; word < end_word; ++word) {
+        for (uint64_t bits = lights_[word]; bits != 0; bits &= bits - 1) {
+          const int64_t light = word * kWordBits + __builtin_ctzll(bits);
+          left -= table.capacity - std::exchange(aliases[light], giver);
+          while (left <= 0) {
+            shares[giver] = table.share(table.capacity + left);
+            const int64_t next = heavies.next();
+            aliases[std::exchange(giver, next)] = next;
+            left = next == last ? kNowhere : left + aliases[next] - table.capacity;
+          }
         }
       }
     });
+    // The last heavy category ends with the last deficit, and keeps its whole column.
+    aliases_[givers[parts_.count()].index] = givers[parts_.count()].index;
   }
 
   const AliasSetupJob& job_;
   int64_t length_;
+  int64_t tiles_;
   TableSize size_;
   Parts parts_;
   Row row_;
   int64_t* aliases_;
   double* shares_;
   int64_t heaviest_index_;
-  int64_t leftover_;
-  int64_t rounded_down_before_[Parts::kMax];
-  Tally before_[Parts::kMax];
-  Tally total_;
-  Buffer<uint64_t> points_;
-  Buffer<int32_t> owners_;
+  Buffer<TileTotals> totals_;
+  Buffer<uint64_t> lights_;
+  Buffer<uint64_t> heavies_;
 };
 
 } // namespace

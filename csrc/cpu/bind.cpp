@@ -110,7 +110,8 @@ TORCH_LIBRARY_IMPL(mylib, CPU, library) {
 }
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  library.def("_instruction_set() -> str", [] { return std::string(choose_instruction_set().name); });
+  library.def(
+      "_instruction_set() -> str", [] { return std::string(choose_instruction_set().name); });
 }
 
 } // namespace mylib::cpu

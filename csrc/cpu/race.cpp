@@ -1,7 +1,7 @@
 // multinomial without replacement. See Note [Race].
 //
-// One pass gives each category a mark. A guess at the k-th arrival picks the candidates, whose exact
-// keys are sorted. If the k-th of them came later than the guess, it bounds one more round.
+// One pass gives each category a mark. A guess at the k-th arrival picks the candidates, whose
+// exact keys are sorted. If the k-th of them came later than the guess, it bounds one more round.
 #include "../race.h"
 
 #include <bit>
@@ -24,17 +24,29 @@ constexpr Mark kNoArrival = 0x7fffffff;
 constexpr double kWorkPerMark = 4;
 constexpr double kWorkPerKey = 40;
 
-int64_t count_up_to(const Mark* marks, int64_t count, Mark bound) {
-  int64_t total = 0;
-  for (int64_t start = 0; start < count; start += kTile) {
-    const int size = std::min<int64_t>(kTile, count - start);
-    int matches = 0;
-    for (int index = 0; index < size; ++index) {
-      matches += marks[start + index] <= bound;
-    }
-    total += matches;
+// For `count` below 2^31.
+int count_up_to(const Mark* marks, int64_t count, Mark bound) {
+  int matches = 0;
+  for (int64_t index = 0; index < count; ++index) {
+    matches += marks[index] <= bound;
   }
-  return total;
+  return matches;
+}
+
+// A bound that at least `wanted` of the marks meet, and seldom many more.
+Mark bound_for(const Mark* marks, int64_t count, int64_t wanted) {
+  // Bisects the time's leading bits, down to an eighth of an octave.
+  Mark bound = 0;
+  for (Mark step = 1 << 30; step >= 1 << 20; step /= 2) {
+    int64_t matches = 0;
+    for (int64_t start = 0; start < count; start += 1 << 30) {
+      matches +=
+          count_up_to(marks + start, std::min<int64_t>(1 << 30, count - start), bound + step - 1);
+    }
+    bound += matches < wanted ? step : 0;
+  }
+  // The step that reaches enough marks, and half a step for the lower bounds' own shortfall.
+  return std::min<int64_t>(int64_t{bound} + (3 << 19) - 1, kAnyArrival);
 }
 
 template <class Value>
@@ -44,8 +56,10 @@ class RaceWorker {
       : job_(job),
         streams_(job.seeding),
         length_(job.length()),
+        tiles_(divide_up(length_, kTile)),
         index_mask_((int64_t{1} << bit_width(length_ - 1)) - 1) {
     marks_.reserve(length_);
+    tile_minima_.reserve(tiles_);
   }
 
   bool serve(int64_t row) {
@@ -75,7 +89,7 @@ class RaceWorker {
 
   // Returns how many weights are positive, or -1 if one is invalid.
   int64_t mark_row() {
-    const Parts parts(divide_up(length_, kTile), kTile * kWorkPerMark);
+    const Parts parts(tiles_, kTile * kWorkPerMark);
     int64_t counts[Parts::kMax];
     parts.run([&](int64_t part, int64_t begin, int64_t end) {
       int64_t positives = 0;
@@ -97,8 +111,13 @@ class RaceWorker {
     alignas(64) Value buffer[kTile];
     alignas(64) Block blocks[kBlocks + kBlocksAtOnce];
     const Value* __restrict weights = read(row_, tile * kTile, size, buffer);
-    const int block_count = divide_up(size, kCoarsePerBlock);
-    fill_blocks(stream_, Purpose::kRaceCoarse, tile * kBlocks, 1, 0, block_count, blocks);
+    // The next tile arrives while the random bits are made.
+    for (int start = 0; start * kCoarsePerBlock < size; start += kBlocksAtOnce) {
+      prefetch_ahead(
+          weights + start * kCoarsePerBlock, kBlocksAtOnce * kCoarsePerBlock * sizeof(Value));
+      const uint64_t first = tile * kBlocks + start;
+      fill_blocks(stream_, Purpose::kRaceCoarse, first, 1, 0, kBlocksAtOnce, blocks + start);
+    }
     const Coarse* __restrict coarse = reinterpret_cast<const Coarse*>(blocks);
     Mark* __restrict marks = &marks_[tile * kTile];
     int positives = 0;
@@ -110,34 +129,53 @@ class RaceWorker {
       positives += weight > 0;
       valid += is_valid_weight(weight);
     }
+    Mark least = kNoArrival;
+    for (int index = 0; index < size; ++index) {
+      least = lesser(least, marks[index]);
+    }
+    tile_minima_[tile] = least;
     return valid == size ? positives : -1;
   }
 
-  // A bound that at least `winners` marks meet, and seldom many more. The least marks of some
-  // interleaved groups stand for the row, since the winners mostly fall in different groups.
+  // Calls use(first index, size) for those of some tiles that have a mark within the bound.
+  template <class Use>
+  void for_each_tile(int64_t begin, int64_t end, Mark bound, Use use) const {
+    for (int64_t tile = begin; tile < end; ++tile) {
+      if (tile_minima_[tile] <= bound) {
+        use(tile * kTile, tile_size(length_, tile));
+      }
+    }
+  }
+
+  int64_t count_candidates(int64_t begin, int64_t end, Mark bound) const {
+    int64_t count = 0;
+    for_each_tile(begin, end, bound, [&](int64_t first, int size) {
+      count += count_up_to(&marks_[first], size, bound);
+    });
+    return count;
+  }
+
+  // The least marks of interleaved groups stand for the row: winners mostly fall in different ones.
   Mark guess(int64_t winners) {
-    const Mark* marks = marks_.data();
-    int64_t count = length_;
-    const int64_t groups = round_up(4 * winners, 32);
-    if (2 * groups <= length_) {
-      Mark* __restrict minima = minima_.reserve(groups);
-      std::copy_n(marks, groups, minima);
-      for (int64_t start = groups; start < length_; start += groups) {
-        const int64_t size = std::min(groups, length_ - start);
-        for (int64_t group = 0; group < size; ++group) {
-          minima[group] = lesser(minima[group], marks[start + group]);
+    const int64_t groups = std::max<int64_t>(32, int64_t{1} << bit_width(3 * winners));
+    if (2 * groups > length_) {
+      return bound_for(marks_.data(), length_, winners);
+    }
+    const Mark loose =
+        winners < tiles_ ? bound_for(tile_minima_.data(), tiles_, winners) : kAnyArrival;
+    Mark* __restrict minima = minima_.reserve(groups);
+    std::fill_n(minima, groups, kNoArrival);
+    for_each_tile(0, tiles_, loose, [&](int64_t first, int size) {
+      for (int64_t start = first; start < first + size; start += groups) {
+        const Mark* __restrict marks = &marks_[start];
+        Mark* __restrict own = minima + (start & (groups - 1));
+        const int count = std::min(groups, first + size - start);
+        for (int index = 0; index < count; ++index) {
+          own[index] = lesser(own[index], marks[index]);
         }
       }
-      marks = minima;
-      count = groups;
-    }
-    // Bisects the time's leading bits, down to an eighth of an octave.
-    Mark bound = 0;
-    for (Mark step = 1 << 30; step >= 1 << 20; step /= 2) {
-      bound += count_up_to(marks, count, bound + step - 1) < winners ? step : 0;
-    }
-    // The step that reaches enough marks, and half a step for the bounds' own shortfall.
-    return std::min<int64_t>(int64_t{bound} + (3 << 19) - 1, kAnyArrival);
+    });
+    return std::min(loose, bound_for(minima, groups, winners));
   }
 
   void write_winners(int64_t winners, Mark bound, int64_t* indices) {
@@ -145,7 +183,7 @@ class RaceWorker {
     int64_t* sorted = sorter_.sort(entries_.data(), count);
     const uint64_t last_key = uint64_t(sorted[winners - 1] | index_mask_) << 1 | 1;
     const Mark sure_bound = bit_cast<Mark>(latest_time(last_key)) | kCoarseMask;
-    if (sure_bound > bound && count_up_to(marks_.data(), length_, sure_bound) > count) {
+    if (sure_bound > bound && count_candidates(0, tiles_, sure_bound) > count) {
       count = enter_candidates(sure_bound);
       sorted = sorter_.sort(entries_.data(), count);
     }
@@ -165,13 +203,11 @@ class RaceWorker {
 
   // An entry is a key's leading bits over the category's index. Returns how many were made.
   int64_t enter_candidates(Mark bound) {
-    const Parts parts(length_, 0.5 + kWorkPerKey * job_.draws.count / length_);
+    const Parts parts(tiles_, kWorkPerKey * job_.draws.count / tiles_);
     int64_t starts[Parts::kMax + 1];
     parts.run([&](int64_t part, int64_t begin, int64_t end) {
       // A short row is not worth counting just to save room.
-      starts[part + 1] = length_ <= kTile && parts.count() == 1
-          ? length_
-          : count_up_to(&marks_[begin], end - begin, bound);
+      starts[part + 1] = tiles_ == 1 ? length_ : count_candidates(begin, end, bound);
     });
     starts[0] = 0;
     std::partial_sum(starts, starts + parts.count() + 1, starts);
@@ -179,15 +215,15 @@ class RaceWorker {
     int64_t total = 0;
     parts.run([&](int64_t part, int64_t begin, int64_t end) {
       int64_t* next = entries + starts[part];
-      for_each_match(
-          &marks_[begin],
-          end - begin,
-          [=](auto mark) { return mark <= bound; },
-          [&](int64_t index) { *next++ = begin + index; });
+      for_each_tile(begin, end, bound, [&](int64_t first, int size) {
+        for_each_match(
+            &marks_[first], size, [=](auto mark) { return mark <= bound; },
+            [&](int64_t index) { *next++ = first + index; });
+      });
       for (int64_t* batch = entries + starts[part]; batch < next; batch += kBatch) {
         add_keys(batch, std::min<int64_t>(kBatch, next - batch));
       }
-      if (end == length_) {
+      if (end == tiles_) {
         total = next - entries;
       }
     });
@@ -234,10 +270,12 @@ class RaceWorker {
   const MultinomialJob& job_;
   RowStreams streams_;
   int64_t length_;
+  int64_t tiles_;
   int64_t index_mask_;
   Row row_;
   Stream stream_;
   Buffer<Mark> marks_;
+  Buffer<Mark> tile_minima_;
   Buffer<Mark> minima_;
   Buffer<int64_t> entries_;
   Buffer<std::pair<uint64_t, int64_t>> tied_;

@@ -63,7 +63,7 @@ MYLIB_INLINE void generate(uint64_t key, int count, Block* blocks, CountersAt co
 }
 
 // Block i has index first + i * step, in the stream whose row word is i * row_step further on.
-inline void fill_blocks(
+MYLIB_INLINE void fill_blocks(
     Stream stream,
     Purpose purpose,
     uint64_t first,
@@ -88,8 +88,8 @@ inline void fill_blocks(
 }
 
 // The blocks at any indices. `indices` needs the same room to spare as `blocks`.
-inline void
-gather_blocks(Stream stream, Purpose purpose, const uint64_t* indices, int count, Block* blocks) {
+inline void gather_blocks(
+    Stream stream, Purpose purpose, const uint64_t* indices, int count, Block* blocks) {
   generate(stream.key, count, blocks, [&](int index) {
     return Counters{load(indices + index) | position_of(purpose, 0), broadcast(stream.row_word)};
   });

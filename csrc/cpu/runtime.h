@@ -21,7 +21,8 @@ void release(void* memory);
 void prefer_huge_pages(void* memory, size_t bytes);
 // 1 inside a parallel loop.
 int64_t thread_count();
-void run_tasks(int64_t count, void (*task)(int64_t index, const void* context), const void* context);
+void run_tasks(
+    int64_t count, void (*task)(int64_t index, const void* context), const void* context);
 
 // Keeps subnormals for a scope, whatever torch.set_flush_denormal has done to this thread.
 class ExactArithmetic {

@@ -91,7 +91,8 @@ class LogitsWorker {
     }
     for (int64_t column = 0; job_.logprobs && column < job_.draws.count; ++column) {
       const Value logit = source.row.template at<Value>(job_.draws.of_row(row)[column]);
-      job_.logprobs[row * job_.draws.count + column] = source.tempering.log_probability(logit, root);
+      job_.logprobs[row * job_.draws.count + column] =
+          source.tempering.log_probability(logit, root);
     }
     return true;
   }

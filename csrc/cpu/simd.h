@@ -84,7 +84,9 @@ MYLIB_INLINE uint64_t lane_bits(Mask mask) {
 #if defined(__AVX512F__)
   return kIsNarrow ? _mm512_movepi32_mask(__m512i(mask)) : _mm512_movepi64_mask(__m512i(mask));
 #elif defined(__AVX2__)
-  return kIsNarrow ? _mm256_movemask_ps(__m256(mask)) : _mm256_movemask_pd(__m256d(mask));
+  return unsigned(kIsNarrow ? _mm256_movemask_ps(__m256(mask)) : _mm256_movemask_pd(__m256d(mask)));
+#elif defined(__x86_64__)
+  return unsigned(kIsNarrow ? _mm_movemask_ps(__m128(mask)) : _mm_movemask_pd(__m128d(mask)));
 #else
   uint64_t bits = 0;
   for (int lane = 0; lane < kVectorBytes / (kIsNarrow ? 4 : 8); ++lane) {
@@ -94,25 +96,51 @@ MYLIB_INLINE uint64_t lane_bits(Mask mask) {
 #endif
 }
 
-// Calls use(index), in order, wherever `test` holds. It is given vectors, and scalars at the end.
-template <class T, class Test, class Use>
-MYLIB_INLINE void for_each_match(const T* values, int64_t count, Test test, Use use) {
-  int64_t start = 0;
-  for (; start + 64 <= count; start += 64) {
-    uint64_t matches = 0;
+// How many of 32 values are at most `bound`.
+MYLIB_INLINE int count_32_up_to(const int32_t* values, int32_t bound) {
+#if defined(__AVX512F__)
+  const auto above = [&](int at) {
+    return _mm512_cmpgt_epi32_mask(__m512i(load(values + at)), _mm512_set1_epi32(bound));
+  };
+  return 32 - __builtin_popcount(_mm512_kunpackw(above(0), above(16)));
+#elif defined(__AVX2__)
+  const auto above = [&](int at) { return __m256i(load(values + at) > bound); };
+  const __m256i bytes = _mm256_packs_epi16(
+      _mm256_packs_epi32(above(0), above(8)), _mm256_packs_epi32(above(16), above(24)));
+  return 32 - __builtin_popcount(_mm256_movemask_epi8(bytes));
+#else
+  const auto above = [&](int at) {
+    return (load(values + at) > bound) + (load(values + at + 4) > bound);
+  };
+  const Vector<int32_t> sum = above(0) + above(8) + above(16) + above(24);
+  return 32 + sum[0] + sum[1] + sum[2] + sum[3];
+#endif
+}
+
+// A bit for each of up to 64 values, set where `test` holds. It is given vectors, or else scalars.
+template <class T, class Test>
+MYLIB_INLINE uint64_t match_bits(const T* values, int count, Test test) {
+  uint64_t matches = 0;
+  if (count == 64) {
     for (int lane = 0; lane < 64; lane += kLanes<T>) {
-      matches |= lane_bits(test(load(values + start + lane))) << lane;
+      matches |= lane_bits(test(load(values + lane))) << lane;
     }
+  } else {
+    for (int lane = 0; lane < count; ++lane) {
+      matches |= uint64_t(test(values[lane])) << lane;
+    }
+  }
+  return matches;
+}
+
+// Calls use(index), in order, wherever `test` holds.
+template <class T, class Test, class Use>
+MYLIB_INLINE void for_each_match(const T* values, int count, Test test, Use use) {
+  for (int start = 0; start < count; start += 64) {
+    uint64_t matches = match_bits(values + start, lesser(64, count - start), test);
     for (; matches != 0; matches &= matches - 1) {
       use(start + __builtin_ctzll(matches));
     }
-  }
-  uint64_t matches = 0;
-  for (int lane = 0; start + lane < count; ++lane) {
-    matches |= uint64_t(test(values[start + lane])) << lane;
-  }
-  for (; matches != 0; matches &= matches - 1) {
-    use(start + __builtin_ctzll(matches));
   }
 }
 

@@ -26,7 +26,8 @@ class SpreadSorter {
       least = lesser(least, values[index]);
       greatest = greater(greatest, values[index]);
     }
-    // Radix passes over the leading bits leave so few neighbours out of order that insertion ends it.
+    // Radix passes over the leading bits leave so few neighbours out of order that insertion ends
+    // it.
     const int range_bits = bit_width(greatest - least);
     const int bits = std::min(range_bits, bit_width(count) + 5);
     const int passes = divide_up(bits, kMaxDigitBits);
@@ -65,8 +66,8 @@ class SpreadSorter {
     }
   }
 
-  void
-  distribute(const int64_t* from, int64_t count, int64_t* to, int64_t least, int shift, int digits) {
+  void distribute(
+      const int64_t* from, int64_t count, int64_t* to, int64_t least, int shift, int digits) {
     const auto digit = [=](int64_t value) { return (value - least) >> shift & (digits - 1); };
     const Parts parts(count, 10);
     int64_t* places = places_.reserve(parts.count() * digits);

@@ -80,16 +80,21 @@ class ThresholdFinder {
       }
     } else if (settings.has_top_p()) {
       const double total = row_total();
-      const uint64_t needed = Masses::needed(settings.top_p, total * masses.unit);
-      const NucleusBins bins(row_.length, settings.top_p, total);
-      least = select_listed(list_crossing_bin(tempering, masses, bins, needed), least, mass_of);
+      uint64_t needed = Masses::needed(settings.top_p, total * masses.unit);
+      if (row_.length <= kMostToListWhole) {
+        list_within(kKeepAll, top_);
+      } else {
+        const NucleusBins bins(row_.length, settings.top_p, total);
+        needed = list_crossing_bin(tempering, masses, bins, needed);
+      }
+      least = select_listed(needed, least, mass_of);
     }
     return greater(least, settings.min_p_threshold<Value>(top_));
   }
 
  private:
   static constexpr Value kKeepAll = -kLargest<Value>;
-  using Bin = int32_t;
+  static constexpr int kMostToListWhole = 64;
 
   // A NaN makes the tile's top +inf, which is invalid too.
   void survey_tile(int64_t tile) {
@@ -145,85 +150,97 @@ class ThresholdFinder {
         listed_[group] = greater(listed_[group], strand_tops_[start + group]);
       }
     }
-    const Value bound = kth_listed(k);
-    listed_.clear();
-    for_each_tile(
-        [&](Value top) { return top >= bound; },
-        [&](const Value* logits, int size) {
-          for_each_match(
-              logits,
-              size,
-              [=](auto logit) { return logit >= bound; },
-              [&](int64_t index) { listed_.push_back(logits[index]); });
-        });
+    list_within(kth_listed(k), top_);
     return kth_listed(k);
   }
 
-  template <class IsWanted, class Use>
-  void for_each_tile(IsWanted is_wanted, Use use) const {
+  // Calls use(logits, size) for each tile with a logit of at least `least`.
+  template <class Use>
+  void for_each_tile(Value least, Use use) const {
     alignas(64) Value buffer[kTile];
     for (int64_t tile = 0; tile < tiles_; ++tile) {
-      if (is_wanted(tile_tops_[tile])) {
+      if (tile_tops_[tile] >= least) {
         const int size = tile_size(row_.length, tile);
         use(read(row_, tile * kTile, size, buffer), size);
       }
     }
   }
 
-  void write_exponents(Tempering tempering, const Value* logits, int size, float* to) const {
+  void list_within(Value low, Value high) {
+    listed_.clear();
+    for_each_tile(low, [&](const Value* logits, int size) {
+      for_each_match(
+          logits, size, [=](auto logit) { return (logit >= low) & (logit <= high); },
+          [&](int64_t index) { listed_.push_back(logits[index]); });
+    });
+  }
+
+  // The least finite logit whose bin is at most `bin`, as an Ordered integer.
+  auto start_of_bin(Tempering tempering, NucleusBins bins, int bin) const {
+    auto low = Ordered<Value>::of(kKeepAll);
+    auto high = Ordered<Value>::of(top_) + 1;
+    while (low < high) {
+      const auto middle = low + (high - low) / 2;
+      if (bins.of(tempering.exponent(Ordered<Value>::value(middle), top_)) <= bin) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
+    }
+    return low;
+  }
+
+  void weigh_tile(
+      Tempering tempering,
+      Masses masses,
+      NucleusBins bins,
+      const Value* logits,
+      int size,
+      uint64_t* bin_masses) const {
+    alignas(64) float scaled[kTile];
+    alignas(64) int32_t numbers[kTile];
     const Value top = top_;
+    int heavy = 0;
+    const auto write = [&](auto exponent_of) {
+      for (int index = 0; index < size; ++index) {
+        const float exponent = exponent_of(logits[index]);
+        scaled[index] = masses.unrounded(exponent);
+        numbers[index] = bins.of(exponent);
+        heavy += numbers[index] < NucleusBins::kLast;
+      }
+    };
     if (tempering.is_ordinary()) {
-      for (int index = 0; index < size; ++index) {
-        to[index] = tempering.ordinary_exponent(logits[index], top);
-      }
+      write([=](Value logit) { return tempering.ordinary_exponent(logit, top); });
     } else {
-      for (int index = 0; index < size; ++index) {
-        to[index] = tempering.exponent(logits[index], top);
-      }
+      write([=](Value logit) { return tempering.extreme_exponent(logit, top); });
+    }
+    const auto add = [&](int index) { bin_masses[numbers[index]] += int64_t(scaled[index]); };
+    // Additions to the last bin are wasted, and wait for each other, but skipping them costs too.
+    if (4 * heavy < 3 * size) {
+      return for_each_match(numbers, size, [](auto bin) { return bin < NucleusBins::kLast; }, add);
+    }
+#pragma GCC unroll 8
+    for (int index = 0; index < size; ++index) {
+      add(index);
     }
   }
 
   // Lists the logits of the bin where the mass reaches `needed`. Returns what that bin must add.
-  uint64_t list_crossing_bin(Tempering tempering, Masses masses, NucleusBins bins, uint64_t needed) {
-    alignas(64) float exponents[kTile];
-    alignas(64) float scaled[kTile];
-    alignas(64) Bin numbers[kTile];
-    const auto bin_of = [&](Value logit) { return bins.of(tempering.exponent(logit, top_)); };
-    const auto write_bins = [&](const Value* logits, int size) {
-      write_exponents(tempering, logits, size, exponents);
-      for (int index = 0; index < size; ++index) {
-        numbers[index] = bins.of(exponents[index]);
-      }
-    };
+  uint64_t list_crossing_bin(
+      Tempering tempering, Masses masses, NucleusBins bins, uint64_t needed) {
+    const auto start_of = [&](int bin) { return start_of_bin(tempering, bins, bin); };
     uint64_t bin_masses[NucleusBins::kCount] = {};
     for_each_tile(
-        [&](Value top) { return bin_of(top) < NucleusBins::kLast; },
-        [&](const Value* logits, int size) {
-          write_bins(logits, size);
-          for (int index = 0; index < size; ++index) {
-            scaled[index] = masses.unrounded(exponents[index]);
-          }
-          for_each_match(
-              numbers,
-              size,
-              [](auto bin) { return bin < NucleusBins::kLast; },
-              [&](int64_t index) { bin_masses[numbers[index]] += int64_t(scaled[index]); });
+        Ordered<Value>::value(start_of(NucleusBins::kLast - 1)), [&](auto* logits, int size) {
+          weigh_tile(tempering, masses, bins, logits, size, bin_masses);
         });
-    Bin crossing = 0;
+    int crossing = 0;
     for (; crossing < NucleusBins::kLast && bin_masses[crossing] < needed; ++crossing) {
       needed -= bin_masses[crossing];
     }
-    listed_.clear();
-    for_each_tile(
-        [&](Value top) { return bin_of(top) <= crossing; },
-        [&](const Value* logits, int size) {
-          write_bins(logits, size);
-          for_each_match(
-              numbers,
-              size,
-              [=](auto bin) { return bin == crossing; },
-              [&](int64_t index) { listed_.push_back(logits[index]); });
-        });
+    list_within(
+        Ordered<Value>::value(start_of(crossing)),
+        Ordered<Value>::value(start_of(crossing - 1) - 1));
     return needed;
   }
 

@@ -4,7 +4,7 @@
 #include "../jobs.h"
 #include "random.h"
 #include "runtime.h"
-#include "tile.h"
+#include "stored_tile.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 
@@ -15,19 +15,17 @@ namespace mylib::cpu::MYLIB_ISA {
 template <class Source>
 class Tree {
  public:
-  static constexpr double kWorkPerSearch = 60;
+  static constexpr double kWorkPerSearch = 50;
 
   Tree(int64_t length, int64_t draws) : levels_(length) {
     if (levels_.count > 1) {
       nodes_.reserve(levels_.all_tiles());
     }
     for (int level = 0; level < levels_.count; ++level) {
-      // Storing a tile costs about as much as summing it twice more.
-      if (draws > 2 * levels_.tiles(level)) {
-        Stored& stored = stored_[level];
-        stored.size = stored_size(levels_.lengths[level]);
-        stored.starts.reserve(levels_.tiles(level) * stored.size);
-        stored.totals.reserve(levels_.tiles(level));
+      // Storing a tile costs about as much as summing it twice more, or a dozen walks down it.
+      if (draws > std::max<int64_t>(12, 2 * levels_.tiles(level))) {
+        stored_[level].reserve(levels_.tiles(level));
+        is_guided_[level] = draws > kDrawsPerTileToGuide * levels_.tiles(level);
       }
     }
   }
@@ -40,8 +38,9 @@ class Tree {
           Node& node = nodes_[levels_.first_tiles[level] + tile];
           node.sum = 0;
           with_weights(source, level, tile, node.top, [&](auto* weights, int size) {
-            node.sum = stored_[level].size ? store(level, tile, weights, size).folded
-                                           : sum_tile(weights, size);
+            node.sum = is_stored(level)
+                ? stored_[level][tile].fill(weights, size, is_guided_[level]).folded
+                : sum_tile(weights, size);
           });
         }
       });
@@ -63,8 +62,8 @@ class Tree {
     int64_t* indices = draws.of_row(row);
     Node root = {};
     with_weights(source, top_level, 0, root.top, [&](auto* weights, int size) {
-      if (stored_[top_level].size) {
-        root.sum = store(top_level, 0, weights, size).total;
+      if (is_stored(top_level)) {
+        root.sum = stored_[top_level][0].fill(weights, size, is_guided_[top_level]).total;
         return;
       }
       const OpenTile top(weights, size);
@@ -80,8 +79,8 @@ class Tree {
         }
       }
     });
-    if (stored_[top_level].size && is_valid_total(root.sum)) {
-      const double work = stored_[0].size ? kWorkPerSearch : kTile * Source::kWork;
+    if (is_stored(top_level) && is_valid_total(root.sum)) {
+      const double work = is_stored(0) ? kWorkPerSearch : kTile * Source::kWork;
       parallel_for(draws.count, work, [&](int64_t begin, int64_t end) {
         for (int64_t column = begin; column < end; column += kBatch) {
           const int count = std::min<int64_t>(kBatch, end - column);
@@ -94,13 +93,12 @@ class Tree {
 
  private:
   static constexpr int kBatch = 144;
+  static constexpr int kDrawsPerTileToGuide = 200;
+  static constexpr int kTilesInCache = 64;
 
-  struct Stored {
-    // Doubles a tile, or 0 if this level's tiles are summed again for each draw.
-    int size = 0;
-    Buffer<double> starts;
-    Buffer<double> totals;
-  };
+  bool is_stored(int level) const {
+    return stored_[level].data() != nullptr;
+  }
 
   template <class Use>
   void with_weights(const Source& source, int level, int64_t tile, double& top, Use use) const {
@@ -124,15 +122,8 @@ class Tree {
     use(static_cast<const double*>(weights), size);
   }
 
-  template <class Weight>
-  StoredSums store(int level, int64_t tile, const Weight* weights, int size) {
-    Stored& stored = stored_[level];
-    const StoredSums sums = store_tile(weights, size, stored.size, &stored.starts[tile * stored.size]);
-    stored.totals[tile] = sums.total;
-    return sums;
-  }
-
-  int64_t pick(const Source& source, int level, int64_t tile, double uniform) const {
+  __attribute__((noinline)) int64_t
+  pick(const Source& source, int level, int64_t tile, double uniform) const {
     int index = 0;
     double top;
     with_weights(source, level, tile, top, [&](auto* weights, int size) {
@@ -149,39 +140,58 @@ class Tree {
       int count,
       int64_t* indices) const {
     Block blocks[kBatch + kBlocksAtOnce];
-    // The spare searches that round the batch up look for point 0 in tile 0.
-    const int searches = round_up(count, kSearchesAtOnce);
-    int64_t places[kBatch];
-    double points[kBatch];
-    std::fill_n(places, searches, 0);
+    int32_t fractions[kBatch];
+    unsigned guesses[kBatch];
+    std::fill_n(indices, count, 0);
     for (int level = levels_.count - 1; level >= 0; --level) {
       if (level == levels_.count - 1 || level % 2 == 1) {
         fill_blocks(stream, purpose_of_level(level), first, step, 0, count, blocks);
       }
-      const Stored& stored = stored_[level];
-      if (!stored.size) {
+      const StoredTile* tiles = stored_[level].data();
+      const auto pick_again = [&](int draw) {
+        return pick(source, level, indices[draw], uniform_of_level(blocks[draw], level));
+      };
+      if (!tiles) {
         for (int draw = 0; draw < count; ++draw) {
-          places[draw] = pick(source, level, places[draw], uniform_of_level(blocks[draw], level));
+          indices[draw] = pick_again(draw);
         }
         continue;
       }
+      const uint64_t Block::* bits = level % 2 == 0 ? &Block::low : &Block::high;
       for (int draw = 0; draw < count; ++draw) {
-        const double total = stored.totals[places[draw]];
-        points[draw] = point_in_buckets(uniform_of_level(blocks[draw], level), total);
-        places[draw] *= kTile;
+        fractions[draw] = StoredTile::fraction_of(blocks[draw].*bits);
       }
-      std::fill(places + count, places + searches, 0);
-      std::fill(points + count, points + searches, 0);
-      for (int draw = 0; draw < count; draw += kSearchesAtOnce) {
-        bisect(stored.starts.data(), stored.size, points + draw, places + draw);
+      const auto descend = [&](int draw, int index) {
+        if (index == StoredTile::kUnsure) [[unlikely]] {
+          indices[draw] = pick_again(draw);
+        } else {
+          indices[draw] = indices[draw] * kTile + index;
+        }
+      };
+      if (!is_guided_[level]) {
+        for (int draw = 0; draw < count; ++draw) {
+          descend(draw, tiles[indices[draw]].search(fractions[draw]));
+        }
+        continue;
+      }
+      // Each step is taken for the whole batch, so that the cache misses overlap.
+      for (int draw = 0; levels_.tiles(level) > kTilesInCache && draw < count; ++draw) {
+        tiles[indices[draw]].prefetch_guess(fractions[draw]);
+      }
+      for (int draw = 0; draw < count; ++draw) {
+        guesses[draw] = tiles[indices[draw]].guess(fractions[draw]);
+      }
+      for (int draw = 0; draw < count; ++draw) {
+        descend(draw, tiles[indices[draw]].search_from(guesses[draw], fractions[draw]));
       }
     }
-    std::copy_n(places, count, indices);
   }
 
   Levels levels_;
   Buffer<Node> nodes_;
-  Stored stored_[kMaxLevels];
+  // Empty for a level whose tiles are summed again for each draw.
+  Buffer<StoredTile> stored_[kMaxLevels];
+  bool is_guided_[kMaxLevels] = {};
 };
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -9,7 +9,8 @@ namespace {
 void refuse(const c10::OperatorHandle&, torch::jit::Stack*) {
   TORCH_CHECK(
       false,
-      "torch_multinomial was built without CUDA, but got a CUDA tensor. With nvcc on PATH and a CUDA "
+      "torch_multinomial was built without CUDA, but got a CUDA tensor. With nvcc on PATH and a "
+      "CUDA "
       "build of torch, rebuild it from its source: TORCH_MULTINOMIAL_CUDA=1 pip install "
       "--no-build-isolation --no-cache-dir --force-reinstall --no-deps .");
 }

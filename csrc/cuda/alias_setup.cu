@@ -8,8 +8,9 @@ namespace {
 
 // Starts as zeros.
 struct RowSums {
-  Atomic64 total_low;
-  Atomic64 total_high;
+  Atomic64 high;
+  Atomic64 middle;
+  Atomic64 low;
   Atomic64 inverted_heaviest_index;
   Atomic64 wholes;
 };
@@ -92,20 +93,20 @@ __global__ void __launch_bounds__(kThreads) sum_weights(const __grid_constant__ 
     }
     const double heaviest = task.surveys[row].heaviest();
     const Quartet quartet(task.job.rows[row], first);
-    uint128_t total = 0;
+    FixedPointSum total = {};
     int64_t heaviest_index = kNowhere;
 #pragma unroll
     for (int next = kPerThread - 1; next >= 0; --next) {
-      total += fixed_point(quartet.weights[next], Magnitude(heaviest).exponent);
+      total.add(Magnitudes(heaviest), quartet.weights[next]);
       heaviest_index = quartet.weights[next] == heaviest ? first + next : heaviest_index;
     }
-    total = block_reduce<uint128_t>(total, 0, Sum{});
+    total = block_reduce(total, FixedPointSum{}, Sum{});
     heaviest_index = block_reduce(heaviest_index, kNowhere, Least{});
     if (threadIdx.x == 0) {
       RowSums& sums = task.sums[row];
-      const Atomic64 low = total;
-      const bool carry = atomicAdd(&sums.total_low, low) + low < low;
-      atomicAdd(&sums.total_high, Atomic64(total >> 64) + carry);
+      atomicAdd(&sums.high, Atomic64{total.high});
+      atomicAdd(&sums.middle, Atomic64{total.middle});
+      atomicAdd(&sums.low, Atomic64{total.low});
       atomicMax(&sums.inverted_heaviest_index, ~Atomic64(heaviest_index));
     }
   });
@@ -120,15 +121,17 @@ __global__ void __launch_bounds__(kThreads) apportion(const __grid_constant__ Se
     }
     const Quartet quartet(task.job.rows[row], first);
     if (threadIdx.x == 0) {
-      const uint128_t total = uint128_t{task.sums[row].total_high} << 64 | task.sums[row].total_low;
-      apportioner = Apportioner(total, Magnitude(task.surveys[row].heaviest()).exponent, task.size);
+      const RowSums& sums = task.sums[row];
+      const uint128_t total = FixedPointSum{sums.high, sums.middle, sums.low}.total();
+      apportioner = Apportioner(Magnitudes(task.surveys[row].heaviest()), total, task.size);
     }
     __syncthreads();
     uint64_t wholes = 0;
     int rounded_down = 0;
 #pragma unroll
     for (int next = 0; next < kPerThread; ++next) {
-      const Quota quota = apportioner.quota(quartet.weights[next]);
+      const Quota quota =
+          apportioner.quota(quartet.weights[next], apportioner.product(quartet.weights[next]));
       wholes += quota.whole();
       rounded_down += quota.was_rounded_down();
       if (first + next < task.job.length()) {
@@ -157,7 +160,8 @@ __global__ void __launch_bounds__(kThreads) settle_masses(const __grid_constant_
 #pragma unroll
     for (int next = 0; next < kPerThread; ++next) {
       // Past the row's end, a full column adds to neither sum.
-      quotas[next] = {first + next < length ? stored[first + next] : task.size.capacity << 1};
+      quotas[next] = {
+          uint64_t(first + next < length ? stored[first + next] : task.size.capacity << 1)};
       rounded_down += quotas[next].was_rounded_down();
     }
     int64_t earlier = task.rounded_down_starts[row * (task.chunks.per_row + 1) + chunk] +
@@ -179,7 +183,8 @@ __global__ void __launch_bounds__(kThreads) settle_masses(const __grid_constant_
       uint64_t sum = 0;
 #pragma unroll
       for (int next = 0; next < kPerThread; ++next) {
-        sum += side == kDeficits ? task.size.deficit(masses[next]) : task.size.surplus(masses[next]);
+        sum +=
+            side == kDeficits ? task.size.deficit(masses[next]) : task.size.surplus(masses[next]);
         ends[next] = sum;
       }
       const Prefix<uint64_t> prefix = block_prefix(sum);
@@ -206,8 +211,9 @@ __global__ void __launch_bounds__(kThreads) sweep(const __grid_constant__ SetupT
     const RunningSum surpluses = task.running_sum(kSurpluses, row);
     const int64_t length = task.job.length();
     const int64_t end = lesser(length, (chunk + 1) * task.chunks.size());
-    for (int64_t index = chunk * task.chunks.size() + threadIdx.x; index < end; index += blockDim.x) {
-      const uint64_t mass = task.job.aliases[row * length + index];
+    for (int64_t index = chunk * task.chunks.size() + threadIdx.x; index < end;
+         index += blockDim.x) {
+      const int64_t mass = task.job.aliases[row * length + index];
       uint64_t deficit = task.size.deficit(mass);
       uint64_t point = surpluses.total();
       if (deficit > 0) {
@@ -228,10 +234,8 @@ void build_tables(const Checked<AliasSetupJob>& job) {
   SetupTask task{job, Chunks(rows, job.length()), TableSize(job.length())};
   const int64_t starts = rows * (task.chunks.per_row + 1);
   const Workspace workspace(
-      array_of(task.surveys, rows),
-      array_of(task.sums, rows),
-      array_of(task.rounded_down_starts, starts),
-      array_of(task.starts, 2 * starts),
+      array_of(task.surveys, rows), array_of(task.sums, rows),
+      array_of(task.rounded_down_starts, starts), array_of(task.starts, 2 * starts),
       array_of(task.ends, 2 * rows * job.length()));
   const Grid grid = task.chunks.grid();
   zero_between(task.surveys, task.ends);

@@ -35,7 +35,8 @@ void zero(void* memory, size_t bytes) {
 void check_can_synchronize() {
   TORCH_CHECK(
       c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None,
-      "on_invalid=\"raise\" waits for the device, which a CUDA graph cannot capture; use \"assert\" "
+      "on_invalid=\"raise\" waits for the device, which a CUDA graph cannot capture; use "
+      "\"assert\" "
       "or \"mask\"");
 }
 

@@ -147,7 +147,8 @@ __global__ void __launch_bounds__(kThreads)
     tree.plan.record(tree.plan.source(row), row, column, index, root);
     return true;
   };
-  for_each_draw(job, tree.rows(), draw, [&](int64_t row) { tree.plan.fail(row, root_of(row).sum); });
+  for_each_draw(
+      job, tree.rows(), draw, [&](int64_t row) { tree.plan.fail(row, root_of(row).sum); });
 }
 
 // For rows of one tile: a warp keeps the buckets in shared memory, for a share of the row's draws.
@@ -194,9 +195,7 @@ void draw_from_stored_buckets(const Plan& plan) {
   }
   const int64_t nodes = tree.rows() * tree.levels.all_tiles();
   const Workspace workspace(
-      array_of(tree.nodes, nodes),
-      array_of(tree.rulers, nodes),
-      array_of(tree.ends, nodes * kTile),
+      array_of(tree.nodes, nodes), array_of(tree.rulers, nodes), array_of(tree.ends, nodes * kTile),
       array_of(tree.guides, nodes * kTile));
   for (; tree.level < tree.levels.count; ++tree.level) {
     const int64_t tiles = tree.rows() * tree.levels.tiles(tree.level);

@@ -24,7 +24,8 @@ __global__ void survey_chunks(const __grid_constant__ SurveyTask task) {
       const auto bits = bit_cast<Atomic64>(is_valid_weight(weight) ? weight : kInfinity<double>);
       survey = weight == 0 ? survey : merge(survey, {bits, ~bits, 1});
     }
-    survey = block_reduce(survey, Survey{}, [](Survey one, Survey other) { return merge(one, other); });
+    survey =
+        block_reduce(survey, Survey{}, [](Survey one, Survey other) { return merge(one, other); });
     if (threadIdx.x == 0) {
       atomicMax(&task.surveys[row].heaviest_bits, survey.heaviest_bits);
       atomicMax(&task.surveys[row].inverted_lightest_bits, survey.inverted_lightest_bits);
@@ -45,7 +46,8 @@ __global__ void __launch_bounds__(1024) scan_counts(const ScanTask task) {
     uint64_t carried = 0;
     for (int64_t start = 0; start <= task.length; start += blockDim.x) {
       const int64_t index = start + threadIdx.x;
-      const Prefix<uint64_t> prefix = block_prefix<uint64_t>(index < task.length ? counts[index] : 0);
+      const Prefix<uint64_t> prefix =
+          block_prefix<uint64_t>(index < task.length ? counts[index] : 0);
       if (index <= task.length) {
         counts[index] = carried + prefix.before;
       }

@@ -49,8 +49,8 @@ struct WeightPlan {
     }
   }
 
-  __device__ void
-  record(const WeightSource<Value>&, int64_t row, int64_t column, int64_t index, Node) const {
+  __device__ void record(
+      const WeightSource<Value>&, int64_t row, int64_t column, int64_t index, Node) const {
     job.draws.of_row(row)[column] = index;
   }
 };

@@ -21,7 +21,8 @@ const Kernels kKernels = {multinomial, alias_setup, alias_draw, sample_logits};
 } // namespace mylib::cuda
 
 // For tests and tuning, through ctypes. See tuning.h.
-extern "C" __attribute__((visibility("default"))) void mylib_force_launch(int shape, int max_blocks) {
+extern "C" __attribute__((visibility("default"))) void mylib_force_launch(
+    int shape, int max_blocks) {
   mylib::cuda::forced_shape = mylib::cuda::Shape(shape);
   mylib::cuda::max_blocks = max_blocks;
 }

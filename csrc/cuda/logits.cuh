@@ -22,7 +22,8 @@ struct LogitSource {
     Strand<Value> logits;
     logits.load(row, tile, -kInfinity<Value>, is_wanted);
     if (strand_tops) {
-      logits.for_each([&](int, Value& logit) { logit = logit < threshold ? -kInfinity<Value> : logit; });
+      logits.for_each(
+          [&](int, Value& logit) { logit = logit < threshold ? -kInfinity<Value> : logit; });
     }
     return weigh(logits, logits.largest(), top);
   }
@@ -54,7 +55,8 @@ struct LogitSource {
     weights.for_each([](int, float& weight) { weight = shared_exp2(weight); });
     if (is_greedy) {
       // A product, so that NaN still poisons the sum.
-      weights.for_each([&](int depth, float& weight) { weight *= depth * kStrands + lane() == first; });
+      weights.for_each(
+          [&](int depth, float& weight) { weight *= depth * kStrands + lane() == first; });
     }
     return weights;
   }
@@ -86,9 +88,7 @@ struct LogitPlan {
       settings.temperature = kNan;
     }
     return {
-        job.rows[row],
-        Tempering(settings),
-        settings.is_greedy(),
+        job.rows[row], Tempering(settings), settings.is_greedy(),
         thresholds ? thresholds[row] : -kInfinity<Value>,
         thresholds ? strand_tops + row * strands() : nullptr};
   }

@@ -151,13 +151,9 @@ void race_in_bins(const Checked<MultinomialJob>& job) {
   BinsTask task{job, Chunks(batch, job.length())};
   const int64_t entries = batch * task.room();
   const Workspace workspace(
-      array_of(task.surveys, batch),
-      array_of(task.bins, entries),
-      array_of(task.chunk_starts, batch * (task.chunks.per_row + 1)),
-      array_of(task.keys, entries),
-      array_of(task.slots, entries),
-      array_of(task.arrivals, entries),
-      array_of(task.kept, batch));
+      array_of(task.surveys, batch), array_of(task.bins, entries),
+      array_of(task.chunk_starts, batch * (task.chunks.per_row + 1)), array_of(task.keys, entries),
+      array_of(task.slots, entries), array_of(task.arrivals, entries), array_of(task.kept, batch));
   for (; task.first_row < job.rows.count; task.first_row += batch) {
     task.chunks.rows = lesser(batch, job.rows.count - task.first_row);
     zero_between(task.surveys, task.chunk_starts);
@@ -166,7 +162,8 @@ void race_in_bins(const Checked<MultinomialJob>& job) {
     launch(scan_bins, task.chunks.grid(), task);
     scan_rows(task.chunk_starts, task.chunks.rows, task.chunks.per_row);
     launch(lay_out, task.chunks.grid(), task);
-    launch(rank_arrivals, {task.chunks.rows * divide_up(job.draws.count, kThreads), kThreads}, task);
+    launch(
+        rank_arrivals, {task.chunks.rows * divide_up(job.draws.count, kThreads), kThreads}, task);
   }
 }
 

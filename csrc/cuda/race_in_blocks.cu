@@ -1,8 +1,8 @@
 // multinomial without replacement, where one block can hold a row's candidates. See Note [Race].
 //
 // A short row's categories are all candidates. A long row is first screened by the whole device,
-// which bounds the earliest arrival of each group of 32; only groups that may hold a winner are read
-// again. Whenever the block's list fills, it is cut to the k best, which tightens the bound.
+// which bounds the earliest arrival of each group of 32; only groups that may hold a winner are
+// read again. Whenever the block's list fills, it is cut to the k best, which tightens the bound.
 #include "key_bins.cuh"
 #include "operators.cuh"
 #include "tile.cuh"
@@ -15,7 +15,8 @@ constexpr int kBinsPerThread = 2;
 constexpr int kGroupsAtOnce = 4096;
 constexpr int kOctetsPerGroup = kStrandLength / kCoarsePerBlock;
 
-// `earliest` is infinite for a group with no positive weight, and NaN for one with an invalid weight.
+// `earliest` is infinite for a group with no positive weight, and NaN for one with an invalid
+// weight.
 struct alignas(8) Bounds {
   float earliest;
   float latest;
@@ -40,7 +41,8 @@ __device__ void load_group(const Row& row, int64_t group, Value (&weights)[kStra
       Stored weights[kCoarsePerBlock];
     };
     const int64_t start = first_of_octet(group, 0);
-    const bool is_whole = first_of_octet(group, kOctetsPerGroup - 1) + kCoarsePerBlock <= row.length;
+    const bool is_whole =
+        first_of_octet(group, kOctetsPerGroup - 1) + kCoarsePerBlock <= row.length;
     if (is_whole && row.stride == 1 && uintptr_t(stored) % alignof(Octet) == 0) {
 #pragma unroll
       for (int octet = 0; octet < kOctetsPerGroup; ++octet) {
@@ -62,7 +64,8 @@ __device__ void load_group(const Row& row, int64_t group, Value (&weights)[kStra
 }
 
 template <class Value>
-__global__ void __launch_bounds__(kTileThreads) bound_groups(const __grid_constant__ RaceTask task) {
+__global__ void __launch_bounds__(kTileThreads)
+    bound_groups(const __grid_constant__ RaceTask task) {
   const int64_t tiles = task.groups / kWarp;
   for (int64_t item = warp_in_grid(); item < task.job.rows.count * tiles; item += warps_in_grid()) {
     const int64_t row = item / tiles;
@@ -285,7 +288,8 @@ class Contest {
     own_bins[1] = 0;
     range = block_reduce(range, kEmpty, widen);
     const int bin_count = blockDim.x * kBinsPerThread;
-    const KeyBins bins(uint64_t{range.least} << 32, uint64_t{range.greatest} << 32 | ~0u, bin_count);
+    const KeyBins bins(
+        uint64_t{range.least} << 32, uint64_t{range.greatest} << 32 | ~0u, bin_count);
     int bin[kHeldPerThread];
     int slot[kHeldPerThread];
 #pragma unroll
@@ -325,7 +329,8 @@ class Contest {
   Stream stream_;
   int wanted_;
   int capacity_;
-  // The list's length: `counter_` is shared and moves, `count_` is each thread's copy between rounds.
+  // The list's length: `counter_` is shared and moves, `count_` is each thread's copy between
+  // rounds.
   int& counter_;
   int count_ = 0;
   Arrival* held_;
@@ -336,7 +341,8 @@ class Contest {
 };
 
 template <class Value, bool kIsScreened>
-__global__ void __launch_bounds__(kMaxRaceThreads) run_contests(const __grid_constant__ RaceTask task) {
+__global__ void __launch_bounds__(kMaxRaceThreads)
+    run_contests(const __grid_constant__ RaceTask task) {
   __shared__ int counter;
   for (int64_t row = blockIdx.x; row < task.job.rows.count; row += gridDim.x) {
     Contest<Value> contest(task.job, row, counter);

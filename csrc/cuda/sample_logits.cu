@@ -12,7 +12,8 @@ Fault sample_logits(const LogitsJob& job) {
       Value* thresholds;
       Value* strand_tops;
       const Workspace workspace(
-          array_of(thresholds, filtered_rows), array_of(strand_tops, filtered_rows * plan.strands()));
+          array_of(thresholds, filtered_rows),
+          array_of(strand_tops, filtered_rows * plan.strands()));
       if (filtered_rows > 0) {
         find_thresholds(checked, thresholds, strand_tops);
         plan.thresholds = thresholds;

@@ -5,22 +5,6 @@
 
 namespace mylib::cuda {
 
-// Unsigned integers in the order of the floats that they stand for.
-template <class Value>
-struct Ordered {
-  using Bits = std::conditional_t<sizeof(Value) == 4, unsigned, Atomic64>;
-  static constexpr Bits kSign = Bits{1} << (8 * sizeof(Bits) - 1);
-
-  static __device__ Bits of(Value value) {
-    const Bits bits = bit_cast<Bits>(value == 0 ? Value{0} : value);
-    return bits & kSign ? ~bits : bits | kSign;
-  }
-
-  static __device__ Value value(Bits ordered) {
-    return bit_cast<Value>(ordered & kSign ? ordered & ~kSign : ~ordered);
-  }
-};
-
 template <class Value>
 struct Interval {
   Value low;
@@ -39,7 +23,8 @@ struct Interval {
   }
 
   __device__ Interval joined_across_block() const {
-    return block_reduce(*this, empty(), [](Interval one, Interval other) { return one.joined(other); });
+    return block_reduce(
+        *this, empty(), [](Interval one, Interval other) { return one.joined(other); });
   }
 };
 
@@ -111,15 +96,16 @@ __device__ void for_each_within(const Row& values, Interval<Value> interval, Use
 // Among the values in `interval`; `otherwise` if they have too little mass. Each round shrinks the
 // interval to its members, cuts it into bins, and keeps the bin where the mass gets to `needed`.
 template <class Value, class MassOf>
-__device__ Value
-select(const Row& values, Interval<Value> interval, uint64_t needed, Value otherwise, MassOf mass_of) {
+__device__ Value select(
+    const Row& values, Interval<Value> interval, uint64_t needed, Value otherwise, MassOf mass_of) {
   using Bits = typename Ordered<Value>::Bits;
   constexpr int kBinsPerThread = 2;
   __shared__ SharedSum bins[kThresholdThreads * kBinsPerThread];
   const int bin_count = blockDim.x * kBinsPerThread;
   for (bool is_first = true;; is_first = false) {
     Interval<Value> members = Interval<Value>::empty();
-    for_each_within(values, interval, [&](Value value) { members = members.joined({value, value}); });
+    for_each_within(
+        values, interval, [&](Value value) { members = members.joined({value, value}); });
     for (int bin = threadIdx.x; bin < bin_count; bin += blockDim.x) {
       bins[bin] = {0, 0};
     }

@@ -77,7 +77,8 @@ struct SurveyedRow {
 };
 
 template <class Value>
-__global__ void __launch_bounds__(kTileThreads) survey(const __grid_constant__ ThresholdTask<Value> task) {
+__global__ void __launch_bounds__(kTileThreads)
+    survey(const __grid_constant__ ThresholdTask<Value> task) {
   const int64_t tiles = task.levels.tiles(0);
   for (int64_t item = warp_in_grid(); item < task.rows() * tiles; item += warps_in_grid()) {
     const int64_t row = item / tiles;
@@ -106,7 +107,8 @@ __global__ void __launch_bounds__(kTileThreads) survey(const __grid_constant__ T
   }
 }
 
-// Calls use(row, surveyed row, bins, first tile) for this block's shares of the rows with top-p alone.
+// Calls use(row, surveyed row, bins, first tile) for this block's shares of the rows with top-p
+// alone.
 template <class Value, class Use>
 __device__ void for_each_share(const ThresholdTask<Value>& task, Use use) {
   const int64_t shares = divide_up(task.levels.tiles(0), task.tiles_per_block);
@@ -155,26 +157,28 @@ __device__ void for_each_binned(
 }
 
 template <class Value>
-__global__ void __launch_bounds__(kThreads) weigh_bins(const __grid_constant__ ThresholdTask<Value> task) {
+__global__ void __launch_bounds__(kThreads)
+    weigh_bins(const __grid_constant__ ThresholdTask<Value> task) {
   __shared__ SharedSum sums[NucleusBins::kCount];
-  for_each_share(task, [&](int64_t row, const auto& surveyed, NucleusBins bins, int64_t first_tile) {
-    for (int bin = threadIdx.x; bin < NucleusBins::kCount; bin += kThreads) {
-      sums[bin] = {0, 0};
-    }
-    __syncthreads();
-    const auto add = [&](Value, float exponent, int bin) {
-      if (bin < NucleusBins::kLast) {
-        sums[bin].add(surveyed.masses.of(exponent));
-      }
-    };
-    for_each_binned(task, surveyed, bins, first_tile, NucleusBins::kLast - 1, add);
-    __syncthreads();
-    for (int bin = threadIdx.x; bin < NucleusBins::kCount; bin += kThreads) {
-      if (sums[bin].total() != 0) {
-        atomicAdd(&task.nuclei[row].bin_masses[bin], Atomic64{sums[bin].total()});
-      }
-    }
-  });
+  for_each_share(
+      task, [&](int64_t row, const auto& surveyed, NucleusBins bins, int64_t first_tile) {
+        for (int bin = threadIdx.x; bin < NucleusBins::kCount; bin += kThreads) {
+          sums[bin] = {0, 0};
+        }
+        __syncthreads();
+        const auto add = [&](Value, float exponent, int bin) {
+          if (bin < NucleusBins::kLast) {
+            sums[bin].add(surveyed.masses.of(exponent));
+          }
+        };
+        for_each_binned(task, surveyed, bins, first_tile, NucleusBins::kLast - 1, add);
+        __syncthreads();
+        for (int bin = threadIdx.x; bin < NucleusBins::kCount; bin += kThreads) {
+          if (sums[bin].total() != 0) {
+            atomicAdd(&task.nuclei[row].bin_masses[bin], Atomic64{sums[bin].total()});
+          }
+        }
+      });
 }
 
 template <class Value>
@@ -184,38 +188,40 @@ __global__ void __launch_bounds__(kThreads)
   __shared__ Value list[kListRoom<Value>];
   __shared__ unsigned listed;
   __shared__ Atomic64 start;
-  for_each_share(task, [&](int64_t row, const auto& surveyed, NucleusBins bins, int64_t first_tile) {
-    Nucleus<Value>& nucleus = task.nuclei[row];
-    if (threadIdx.x == 0) {
-      listed = 0;
-    }
-    const Crossing crossing = find_crossing<NucleusBins::kCount / kThreads>(
-        surveyed.needed_of_whole_row(), [&](int bin) { return nucleus.bin_masses[bin]; });
-    const int wanted = lesser(crossing.bin, NucleusBins::kLast);
-    Interval<Value> members = Interval<Value>::empty();
-    for_each_binned(task, surveyed, bins, first_tile, wanted, [&](Value logit, float, int bin) {
-      if (bin == wanted && logit > -kInfinity<Value>) {
-        members = members.joined({logit, logit});
-        const unsigned place = atomicAdd(&listed, 1);
-        if (place < kListRoom<Value>) {
-          list[place] = logit;
+  for_each_share(
+      task, [&](int64_t row, const auto& surveyed, NucleusBins bins, int64_t first_tile) {
+        Nucleus<Value>& nucleus = task.nuclei[row];
+        if (threadIdx.x == 0) {
+          listed = 0;
         }
-      }
-    });
-    members = members.joined_across_block();
-    if (threadIdx.x == 0 && first_tile == 0) {
-      nucleus.needed = crossing.needed;
-    }
-    if (threadIdx.x == 0 && listed > 0) {
-      start = atomicAdd(&nucleus.members, Atomic64{listed});
-      atomicMax(&nucleus.highest, Ordered<Value>::of(members.high));
-      atomicMax(&nucleus.inverted_lowest, ~Ordered<Value>::of(members.low));
-    }
-    __syncthreads();
-    for (unsigned place = threadIdx.x; place < listed && start + place < kListRoom<Value>; place += kThreads) {
-      nucleus.list[start + place] = list[place];
-    }
-  });
+        const Crossing crossing = find_crossing<NucleusBins::kCount / kThreads>(
+            surveyed.needed_of_whole_row(), [&](int bin) { return nucleus.bin_masses[bin]; });
+        const int wanted = lesser(crossing.bin, NucleusBins::kLast);
+        Interval<Value> members = Interval<Value>::empty();
+        for_each_binned(task, surveyed, bins, first_tile, wanted, [&](Value logit, float, int bin) {
+          if (bin == wanted && logit > -kInfinity<Value>) {
+            members = members.joined({logit, logit});
+            const unsigned place = atomicAdd(&listed, 1);
+            if (place < kListRoom<Value>) {
+              list[place] = logit;
+            }
+          }
+        });
+        members = members.joined_across_block();
+        if (threadIdx.x == 0 && first_tile == 0) {
+          nucleus.needed = crossing.needed;
+        }
+        if (threadIdx.x == 0 && listed > 0) {
+          start = atomicAdd(&nucleus.members, Atomic64{listed});
+          atomicMax(&nucleus.highest, Ordered<Value>::of(members.high));
+          atomicMax(&nucleus.inverted_lowest, ~Ordered<Value>::of(members.low));
+        }
+        __syncthreads();
+        for (unsigned place = threadIdx.x; place < listed && start + place < kListRoom<Value>;
+             place += kThreads) {
+          nucleus.list[start + place] = list[place];
+        }
+      });
 }
 
 // One block's last steps for one row.
@@ -261,7 +267,8 @@ class Finisher {
       }
     }
     if (needed > 0 && interval.low < interval.high) {
-      least = select(candidates_, interval, needed, least, [&](Value logit) { return mass_of(logit); });
+      least =
+          select(candidates_, interval, needed, least, [&](Value logit) { return mass_of(logit); });
     }
     return greater(least, settings.min_p_threshold<Value>(top));
   }
@@ -271,7 +278,8 @@ class Finisher {
     return surveyed_.masses.of(surveyed_.exponent(logit));
   }
 
-  __device__ __noinline__ static Value kth_largest(Row values, Interval<Value> interval, int64_t k) {
+  __device__ __noinline__ static Value kth_largest(
+      Row values, Interval<Value> interval, int64_t k) {
     return select(values, interval, k, kKeepAll, [](Value) { return 1; });
   }
 
@@ -303,7 +311,8 @@ class Finisher {
     __shared__ int listed;
     const Row& row = surveyed_.source.row;
     int count = 0;
-    for (int64_t start = 0; start < strands_ && count <= kListRoom<Value>; start += kStrandsAtOnce) {
+    for (int64_t start = 0; start < strands_ && count <= kListRoom<Value>;
+         start += kStrandsAtOnce) {
       __syncthreads();
       if (threadIdx.x == 0) {
         strand_count = 0;
@@ -328,7 +337,8 @@ class Finisher {
             const uint64_t strand = start + strands[item < items ? item / kStrandLength : 0];
             const int64_t index = strand / kStrands * kTile + lane() * kStrands + strand % kStrands;
             const bool exists = item < items && index < row.length;
-            logits[next] = exists ? Value(read_only(stored + index * row.stride)) : -kInfinity<Value>;
+            logits[next] =
+                exists ? Value(read_only(stored + index * row.stride)) : -kInfinity<Value>;
           }
         });
 #pragma unroll
@@ -398,7 +408,9 @@ void find_thresholds(const Checked<LogitsJob>& job, Value* thresholds, Value* st
     launch(list_crossing_bin<Value>, grid, task);
   }
   const int threads = threads_for(divide_up(job.length(), 8), kThresholdThreads);
-  launch(finish_thresholds<Value>, {rows, threads, is_long ? kListRoom<Value> * sizeof(Value) : 0}, task);
+  launch(
+      finish_thresholds<Value>, {rows, threads, is_long ? kListRoom<Value> * sizeof(Value) : 0},
+      task);
 }
 
 template void find_thresholds(const Checked<LogitsJob>&, float*, float*);

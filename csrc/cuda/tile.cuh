@@ -78,7 +78,8 @@ struct Strand {
     }
 #pragma unroll
     for (int depth = 0; depth < kStrandLength; ++depth) {
-      values[depth] = depth * kStrands < own_size ? Value(read_only(first + depth * kStrands)) : padding;
+      values[depth] =
+          depth * kStrands < own_size ? Value(read_only(first + depth * kStrands)) : padding;
     }
   }
 

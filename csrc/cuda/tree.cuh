@@ -1,4 +1,5 @@
-// The levels of tiles over each row, and the shapes in which a warp serves a draw. See Note [Tiles].
+// The levels of tiles over each row, and the shapes in which a warp serves a draw. See Note
+// [Tiles].
 //
 // A Plan says what is drawn from, and where it goes:
 //   job                                         the checked job
@@ -64,11 +65,7 @@ __device__ Node find_root(const Source& source, const Levels& levels, const Node
 // One draw, by a whole warp.
 template <class Plan, class Source>
 __device__ void descend(
-    const Tree<Plan>& tree,
-    const Source& source,
-    const Node* nodes,
-    int64_t row,
-    int64_t column) {
+    const Tree<Plan>& tree, const Source& source, const Node* nodes, int64_t row, int64_t column) {
   const auto& job = tree.plan.job;
   const int top_level = tree.levels.count - 1;
   const Stream stream = job.seeding.stream(row);
@@ -125,7 +122,8 @@ __global__ void __launch_bounds__(kTileThreads) sum_tiles(const __grid_constant_
 }
 
 template <class Plan>
-__global__ void __launch_bounds__(kTileThreads) warp_per_draw(const __grid_constant__ Tree<Plan> tree) {
+__global__ void __launch_bounds__(kTileThreads)
+    warp_per_draw(const __grid_constant__ Tree<Plan> tree) {
   const int64_t draws = tree.plan.job.draws.count;
   for (int64_t item = warp_in_grid(); item < tree.rows() * draws; item += warps_in_grid()) {
     const int64_t row = item / draws;
@@ -135,7 +133,8 @@ __global__ void __launch_bounds__(kTileThreads) warp_per_draw(const __grid_const
 
 // For rows of two levels: one launch, and no workspace.
 template <class Plan>
-__global__ void __launch_bounds__(kRowThreads) block_per_row(const __grid_constant__ Tree<Plan> tree) {
+__global__ void __launch_bounds__(kRowThreads)
+    block_per_row(const __grid_constant__ Tree<Plan> tree) {
   Node* nodes = reinterpret_cast<Node*>(dynamic_shared());
   for (int64_t row = blockIdx.x; row < tree.rows(); row += gridDim.x) {
     const auto source = tree.plan.source(row);

@@ -16,7 +16,8 @@ enum class Shape : int {
   kRaceBinned,
 };
 
-// Tests set these to reach every shape with small inputs. A shape that cannot serve a call is ignored.
+// Tests set these to reach every shape with small inputs. A shape that cannot serve a call is
+// ignored.
 inline Shape forced_shape = Shape::kAutomatic;
 inline int64_t max_blocks = 1 << 20;
 

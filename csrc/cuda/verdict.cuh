@@ -46,7 +46,9 @@ __device__ inline void assert_on(Fault fault) {
   switch (fault.cause) {
     case Cause::kNegativeWeight:
     case Cause::kNonFiniteWeight:
-      printf("%s: row %lld, index %lld holds %.9g; " MYLIB_BAD_WEIGHT "\n", cause, row, index, fault.value);
+      printf(
+          "%s: row %lld, index %lld holds %.9g; " MYLIB_BAD_WEIGHT "\n", cause, row, index,
+          fault.value);
       break;
     case Cause::kBadLogit:
     case Cause::kBadAlias:

@@ -12,7 +12,8 @@ Matrix<T> matrix_of(const at::Tensor& table) {
 
 } // namespace
 
-std::tuple<at::Tensor, at::Tensor> alias_setup(const at::Tensor& weights, std::string_view on_invalid) {
+std::tuple<at::Tensor, at::Tensor> alias_setup(
+    const at::Tensor& weights, std::string_view on_invalid) {
   AliasSetupJob job;
   job.on_invalid = parse_on_invalid(on_invalid, false);
   check_rank_1_or_2(weights);
@@ -47,15 +48,16 @@ at::Tensor alias_draw(
   AliasDrawJob job;
   job.on_invalid = parse_on_invalid(on_invalid, false);
   constexpr const char* kOrder = "; alias_setup returns (J, q), and alias_draw takes (q, J)";
-  TORCH_CHECK(q.scalar_type() == at::kDouble, "q must be float64, but got ", q.scalar_type(), kOrder);
+  TORCH_CHECK(
+      q.scalar_type() == at::kDouble, "q must be float64, but got ", q.scalar_type(), kOrder);
   TORCH_CHECK(J.scalar_type() == at::kLong, "J must be int64, but got ", J.scalar_type(), kOrder);
   TORCH_CHECK(q.dim() == 1 || q.dim() == 2, "q must be 1 or 2 dim, but got shape ", q.sym_sizes());
   TORCH_CHECK(
-      q.sym_sizes().equals(J.sym_sizes()),
-      "q and J must have the same shape, but got ", q.sym_sizes(), " and ", J.sym_sizes());
+      q.sym_sizes().equals(J.sym_sizes()), "q and J must have the same shape, but got ",
+      q.sym_sizes(), " and ", J.sym_sizes());
   TORCH_CHECK(
-      q.device() == J.device(),
-      "q and J must be on the same device, but got ", q.device(), " and ", J.device());
+      q.device() == J.device(), "q and J must be on the same device, but got ", q.device(), " and ",
+      J.device());
   check_num_samples(num_samples);
   check_categories(q.sym_size(-1), kMaxAliasCategories);
   Batch batch(q, q.dim() - 1);

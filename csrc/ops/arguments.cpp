@@ -41,7 +41,8 @@ OnInvalid parse_on_invalid(std::string_view name, bool can_mask) {
     return OnInvalid::kRaise;
   }
   const char* options = can_mask ? R"("assert", "raise" or "mask")" : R"("assert" or "raise")";
-  TORCH_CHECK(can_mask && name == "mask", "on_invalid must be ", options, ", but got \"", name, "\"");
+  TORCH_CHECK(
+      can_mask && name == "mask", "on_invalid must be ", options, ", but got \"", name, "\"");
   return OnInvalid::kMask;
 }
 
@@ -52,7 +53,8 @@ OnShortfall parse_on_shortfall(std::string_view name) {
   if (name == "pad") {
     return OnShortfall::kPad;
   }
-  TORCH_CHECK(name == "fill", R"(on_shortfall must be "error", "pad" or "fill", but got ")", name, "\"");
+  TORCH_CHECK(
+      name == "fill", R"(on_shortfall must be "error", "pad" or "fill", but got ")", name, "\"");
   return OnShortfall::kFill;
 }
 
@@ -71,13 +73,14 @@ void check_weights_dtype(const at::Tensor& weights) {
 
 void check_rank_1_or_2(const at::Tensor& weights, const char* remedy) {
   TORCH_CHECK(
-      weights.dim() == 1 || weights.dim() == 2,
-      "prob_dist must be 1 or 2 dim, but got shape ", weights.sym_sizes(), remedy);
+      weights.dim() == 1 || weights.dim() == 2, "prob_dist must be 1 or 2 dim, but got shape ",
+      weights.sym_sizes(), remedy);
 }
 
 void check_num_samples(const c10::SymInt& num_samples) {
   TORCH_SYM_CHECK(
-      num_samples.sym_gt(0), "cannot sample n_sample <= 0 samples, but got num_samples=", num_samples);
+      num_samples.sym_gt(0),
+      "cannot sample n_sample <= 0 samples, but got num_samples=", num_samples);
 }
 
 void check_categories(const c10::SymInt& categories, int64_t limit) {
@@ -103,7 +106,8 @@ c10::SymDimVector Batch::shape(const std::optional<c10::SymInt>& last) const {
 }
 
 at::Tensor Batch::empty(const std::optional<c10::SymInt>& last, at::ScalarType dtype) const {
-  at::Tensor tensor = at::empty_symint(shape(last), at::TensorOptions(dtype).device(input_.device()));
+  at::Tensor tensor =
+      at::empty_symint(shape(last), at::TensorOptions(dtype).device(input_.device()));
   if (tensor.is_cpu()) {
     cpu::prefer_huge_pages(tensor.mutable_data_ptr(), tensor.nbytes());
   }
@@ -112,8 +116,8 @@ at::Tensor Batch::empty(const std::optional<c10::SymInt>& last, at::ScalarType d
 
 void Batch::check_per_row(const char* name, const at::Tensor& tensor) const {
   TORCH_CHECK(
-      tensor.device() == input_.device() || is_number(tensor),
-      name, " must be on the input's device, ", input_.device(), ", but is on ", tensor.device());
+      tensor.device() == input_.device() || is_number(tensor), name,
+      " must be on the input's device, ", input_.device(), ", but is on ", tensor.device());
   if (tensor.dim() == 0) {
     return;
   }
@@ -123,8 +127,8 @@ void Batch::check_per_row(const char* name, const at::Tensor& tensor) const {
     rows *= size;
   }
   TORCH_CHECK(
-      tensor.dim() == 1 ? tensor.sym_size(0) == rows : tensor.sym_sizes().equals(sizes),
-      name, " must have no axes, or one entry a row (shape ", c10::SymIntArrayRef(sizes),
+      tensor.dim() == 1 ? tensor.sym_size(0) == rows : tensor.sym_sizes().equals(sizes), name,
+      " must have no axes, or one entry a row (shape ", c10::SymIntArrayRef(sizes),
       "), but has shape ", tensor.sym_sizes());
 }
 
@@ -132,10 +136,11 @@ void Batch::check(const SeedArguments& arguments) const {
   const bool is_seeded = arguments.seed || arguments.seed_tensor;
   TORCH_CHECK(!(arguments.seed && arguments.seed_tensor), "pass seed or seed_tensor, not both");
   TORCH_CHECK(!(is_seeded && arguments.generator), "pass seed or generator, not both");
-  TORCH_CHECK(is_seeded || !arguments.offset_tensor, "offset needs a seed, but got a tensor and no seed");
   TORCH_CHECK(
-      is_seeded || arguments.offset == 0,
-      "offset needs a seed, but got offset=", arguments.offset, " and no seed");
+      is_seeded || !arguments.offset_tensor, "offset needs a seed, but got a tensor and no seed");
+  TORCH_CHECK(
+      is_seeded || arguments.offset == 0, "offset needs a seed, but got offset=", arguments.offset,
+      " and no seed");
   TORCH_CHECK(
       !arguments.generator || input_.is_meta() ||
           arguments.generator->device().type() == input_.device().type(),
@@ -144,8 +149,8 @@ void Batch::check(const SeedArguments& arguments) const {
   const auto check_integers = [&](const char* name, const OptionalTensor& tensor) {
     if (tensor) {
       TORCH_CHECK(
-          tensor->scalar_type() == at::kLong,
-          "a tensor ", name, " must be int64, but got ", tensor->scalar_type());
+          tensor->scalar_type() == at::kLong, "a tensor ", name, " must be int64, but got ",
+          tensor->scalar_type());
       check_per_row(name, *tensor);
     }
   };
@@ -164,7 +169,8 @@ Rows Batch::rows() {
   Rows rows = {};
   rows.first = {input_.const_data_ptr(), sizes[axis_], strides[axis_], dtype_of(input_)};
   rows.count = 1;
-  // A file mapped at an odd offset can leave elements misaligned, which vector code must not assume.
+  // A file mapped at an odd offset can leave elements misaligned, which vector code must not
+  // assume.
   if (uintptr_t(rows.first.data) % input_.element_size() != 0) {
     return Batch(kept_.emplace_back(input_.clone()), axis_).rows();
   }
@@ -206,7 +212,8 @@ PerRowInteger Batch::per_row(int64_t constant, const OptionalTensor& tensor) {
 Seeding Batch::seeding(const SeedArguments& arguments) {
   Seeding seeding;
   if (arguments.seed || arguments.seed_tensor) {
-    seeding.seed = per_row(arguments.seed ? arguments.seed->expect_int() : 0, arguments.seed_tensor);
+    seeding.seed =
+        per_row(arguments.seed ? arguments.seed->expect_int() : 0, arguments.seed_tensor);
     seeding.offset = per_row(arguments.offset.expect_int(), arguments.offset_tensor);
   } else {
     seeding = backend_of(input_.device().type()).take_key(arguments.generator);
@@ -223,7 +230,8 @@ Setting Batch::setting(double constant, const OptionalTensor& tensor) {
   }
   Setting setting;
   const bool is_native = is_supported_float(*tensor) || tensor->scalar_type() == at::kInt;
-  const at::Tensor& flat = flattened(is_native ? *tensor : tensor->to(at::kLong), setting.entries.stride);
+  const at::Tensor& flat =
+      flattened(is_native ? *tensor : tensor->to(at::kLong), setting.entries.stride);
   setting.entries.data = flat.const_data_ptr();
   setting.entries.dtype = dtype_of(flat);
   setting.kind = is_supported_float(flat) ? Setting::Kind::kFloats

@@ -9,7 +9,8 @@ namespace mylib {
 namespace {
 
 #define MYLIB_SEED_NUMBERS "Generator? generator=None, SymInt? seed=None, SymInt offset=0"
-#define MYLIB_SEED_TENSORS "Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None"
+#define MYLIB_SEED_TENSORS \
+  "Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None"
 #define MYLIB_MULTINOMIAL_ARGUMENTS                                                  \
   "Tensor input, SymInt num_samples, bool replacement=False, *, " MYLIB_SEED_NUMBERS \
   ", int? dim=None, str on_invalid='assert', str on_shortfall='error', " MYLIB_SEED_TENSORS
@@ -41,12 +42,12 @@ void register_kernels(torch::Library& library) {
 
 // A fragment, because other extensions use the namespace too.
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  const std::vector<at::Tag> random = {at::Tag::nondeterministic_seeded, at::Tag::pt2_compliant_tag};
+  const std::vector<at::Tag> random = {
+      at::Tag::nondeterministic_seeded, at::Tag::pt2_compliant_tag};
   library.def("multinomial(" MYLIB_MULTINOMIAL_ARGUMENTS ") -> Tensor", random);
   library.def(
       "multinomial.out(" MYLIB_MULTINOMIAL_ARGUMENTS ", Tensor(a!) out) -> Tensor(a!)",
-      TORCH_FN(WithOut<decltype(multinomial)>::multinomial),
-      random);
+      TORCH_FN(WithOut<decltype(multinomial)>::multinomial), random);
   library.def(
       "alias_setup(Tensor weights, *, str on_invalid='assert') -> (Tensor J, Tensor q)",
       {at::Tag::pt2_compliant_tag});

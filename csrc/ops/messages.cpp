@@ -24,7 +24,8 @@ std::string describe(const Fault& fault, c10::ScalarType dtype) {
     case Cause::kBadShare:
       return entry + value;
     case Cause::kBadAlias:
-      return c10::str(entry, to_integer_text(fault.value), ", in a table of ", fault.limit, " categories");
+      return c10::str(
+          entry, to_integer_text(fault.value), ", in a table of ", fault.limit, " categories");
     case Cause::kNoPositiveWeight:
       return c10::str("every weight in row ", fault.row, " is 0");
     case Cause::kTooFewPositiveWeights:

@@ -32,7 +32,8 @@ at::Tensor multinomial(
     TORCH_SYM_CHECK(
         num_samples.sym_le(categories),
         "cannot sample n_sample > prob_dist.size(-1) samples without replacement, but got "
-        "num_samples=", num_samples, " for ", categories, " categories");
+        "num_samples=",
+        num_samples, " for ", categories, " categories");
   }
   check_categories(categories, kMaxCategories);
   Batch batch(input, axis);
@@ -59,7 +60,8 @@ at::Tensor draw_slice(
     int64_t seed,
     int64_t offset,
     int64_t row_id) {
-  TORCH_CHECK(weights.dim() == 1, "weights must have one axis, but have shape ", weights.sym_sizes());
+  TORCH_CHECK(
+      weights.dim() == 1, "weights must have one axis, but have shape ", weights.sym_sizes());
   check_weights_dtype(weights);
   check_num_samples(count);
   check_categories(weights.sym_size(0), kMaxCategories);
@@ -86,7 +88,8 @@ void check_out(const at::Tensor& out, const at::Tensor& input) {
       "multinomial arguments must have the same device, but the input is on ", input.device(),
       " and out is on ", out.device());
   TORCH_CHECK(
-      out.scalar_type() == at::kLong, "multinomial expects Long tensor out, but got ", out.scalar_type());
+      out.scalar_type() == at::kLong, "multinomial expects Long tensor out, but got ",
+      out.scalar_type());
 }
 
 at::Tensor& write_out(at::Tensor& out, const at::Tensor& samples) {

@@ -34,7 +34,8 @@ at::Tensor draw_slice(
     int64_t offset,
     int64_t row_id);
 
-std::tuple<at::Tensor, at::Tensor> alias_setup(const at::Tensor& weights, std::string_view on_invalid);
+std::tuple<at::Tensor, at::Tensor> alias_setup(
+    const at::Tensor& weights, std::string_view on_invalid);
 
 at::Tensor alias_draw(
     const at::Tensor& q,

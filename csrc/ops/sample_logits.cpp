@@ -20,8 +20,8 @@ void check_dtype(const SettingArgument& setting) {
     TORCH_CHECK(is_integral, "a tensor top_k must hold integers, but got ", dtype);
   } else {
     TORCH_CHECK(
-        is_integral || is_supported_float(*setting.tensor),
-        "a tensor ", setting.name, " must hold real numbers, but got ", dtype);
+        is_integral || is_supported_float(*setting.tensor), "a tensor ", setting.name,
+        " must hold real numbers, but got ", dtype);
   }
 }
 
@@ -50,8 +50,8 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
   job.on_invalid = parse_on_invalid(on_invalid, true);
   TORCH_CHECK(logits.dim() > 0, "logits need a last axis for the vocabulary, but have no axes");
   TORCH_CHECK(
-      is_supported_float(logits),
-      "logits must be float16, bfloat16, float32 or float64, but got ", logits.scalar_type());
+      is_supported_float(logits), "logits must be float16, bfloat16, float32 or float64, but got ",
+      logits.scalar_type());
   check_categories(logits.sym_size(-1), kMaxCategories);
   check_num_samples(num_samples.value_or(1));
   Batch batch(logits, logits.dim() - 1);
@@ -61,14 +61,15 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
   // A symbolic top_k is checked when it has a value.
   const Settings numbers = {temperature, double(top_k.maybe_as_int().value_or(0)), top_p, min_p};
   const SettingArgument settings[] = {
-      {"temperature", Cause::kBadTemperature, &LogitsJob::temperature, temperature, temperature_tensor},
+      {"temperature", Cause::kBadTemperature, &LogitsJob::temperature, temperature,
+       temperature_tensor},
       {"top_k", Cause::kBadTopK, &LogitsJob::top_k, numbers.top_k, top_k_tensor},
       {"top_p", Cause::kBadTopP, &LogitsJob::top_p, top_p, top_p_tensor},
       {"min_p", Cause::kBadMinP, &LogitsJob::min_p, min_p, min_p_tensor}};
   const Fault bad_number = numbers.fault(0);
   TORCH_CHECK(
-      bad_number.cause == Cause::kNone,
-      headline(bad_number.cause), ", but got ", to_text(bad_number.value, false));
+      bad_number.cause == Cause::kNone, headline(bad_number.cause), ", but got ",
+      to_text(bad_number.value, false));
   for (const SettingArgument& setting : settings) {
     if (setting.tensor) {
       check_dtype(setting);

@@ -1,7 +1,8 @@
 // The part of CUDA that the kernels use, on the host. It is included ahead of each .cu file.
 //
-// A thread is a fiber, and blocks run one at a time. Fibers resume in a shuffled order, so a missing
-// barrier shows as a wrong result. It says nothing about speed or about the GPU's memory model.
+// A thread is a fiber, and blocks run one at a time. Fibers resume in a shuffled order, so a
+// missing barrier shows as a wrong result. It says nothing about speed or about the GPU's memory
+// model.
 #pragma once
 
 #include <cassert>
@@ -33,7 +34,8 @@ inline Index threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 
-void run(const std::function<void()>& kernel, unsigned blocks, unsigned threads, size_t shared_bytes);
+void run(
+    const std::function<void()>& kernel, unsigned blocks, unsigned threads, size_t shared_bytes);
 char* dynamic_shared();
 // Each waits for the whole block or warp, and returns the words that its threads brought.
 const uint32_t* meet_block(uint32_t word);

@@ -106,8 +106,10 @@ char* dynamic_shared() {
   return shared.data();
 }
 
-void run(const std::function<void()>& kernel, unsigned blocks, unsigned threads, size_t shared_bytes) {
-  if (blocks == 0 || threads == 0 || threads % 32 != 0 || threads > kMaxThreads || shared_bytes > 48 << 10) {
+void run(
+    const std::function<void()>& kernel, unsigned blocks, unsigned threads, size_t shared_bytes) {
+  if (blocks == 0 || threads == 0 || threads % 32 != 0 || threads > kMaxThreads ||
+      shared_bytes > 48 << 10) {
     fail("invalid launch configuration");
   }
   static std::minstd_rand shuffler;

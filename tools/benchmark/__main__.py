@@ -46,7 +46,9 @@ def main() -> None:
             result = {"label": case.label, "skipped": str(reason)}
         suites.setdefault(name, []).append(result)
         # After every case, so that an interrupted run keeps what it measured.
-        stem.with_suffix(".json").write_text(json.dumps({"machine": machine, "suites": suites}, indent=1))
+        stem.with_suffix(".json").write_text(
+            json.dumps({"machine": machine, "suites": suites}, indent=1)
+        )
     text = report.document(machine, suites)
     stem.with_suffix(".md").write_text(text, encoding="utf-8")
     report.plot(machine, next(iter(suites.values())), stem.with_suffix(".png"))

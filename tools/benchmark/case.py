@@ -1,7 +1,7 @@
 """What one line of the benchmark is."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ class Case:
     make_input: Callable[[], Any]
     contenders: dict[str, Contender]
     # How many times faster than a peer ours should be.
-    targets: dict[str, float] = dataclasses.field(default_factory=dict)
+    targets: Mapping[str, float] = dataclasses.field(default_factory=dict)
     threads: int = 1
     # False where a call waits for the device, which a CUDA graph cannot capture.
     replays: bool = True

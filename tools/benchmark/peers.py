@@ -45,7 +45,9 @@ def torch_recipe(logits: torch.Tensor, top_k: int = 0, top_p: float = 1.0) -> to
     return order.gather(-1, torch.multinomial(probabilities, 1))
 
 
-def flashinfer(setup: Setup, from_logits: bool, top_k: int = 0, top_p: float = 1.0) -> dict[str, Contender]:
+def flashinfer(
+    setup: Setup, from_logits: bool, top_k: int = 0, top_p: float = 1.0
+) -> dict[str, Contender]:
     """FlashInfer's matching call, if it is installed."""
     if not setup.is_cuda or importlib.util.find_spec("flashinfer") is None:
         return {}

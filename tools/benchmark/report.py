@@ -59,7 +59,9 @@ def table(results: list[Result]) -> str:
         ours = " / ".join(_figure(times[OURS]) for times in result["microseconds"].values())
         peaks = result.get("peak_bytes", {})
         memory = ", ".join(f"{name} {_figure(size / 1e6)}" for name, size in peaks.items())
-        lines.append([label, ours, *(_cell(result, peer) for peer in peers), *[memory] * has_memory])
+        lines.append(
+            [label, ours, *(_cell(result, peer) for peer in peers), *[memory] * has_memory]
+        )
     skipped = [f"\nSkipped {one['label']}: {one['skipped']}" for one in results if "skipped" in one]
     return "\n".join([f"| {' | '.join(line)} |" for line in lines] + skipped)
 
@@ -67,8 +69,9 @@ def table(results: list[Result]) -> str:
 def document(machine: dict[str, Any], suites: dict[str, list[Result]]) -> str:
     parts = [
         "; ".join(f"{name}: {value}" for name, value in machine.items()),
-        "A peer's column is its time over ours, with any target in brackets. Two figures are eager / "
-        "replayed from a CUDA graph. † marks one input used again and again, so it may stay in cache.",
+        "A peer's column is its time over ours, with any target in brackets. Two figures are "
+        "eager / replayed from a CUDA graph. † marks one input used again and again, so it may "
+        "stay in cache.",
     ]
     parts += [f"## {name}\n\n{table(results)}" for name, results in suites.items() if results]
     return "\n\n".join(parts) + "\n"

@@ -75,9 +75,10 @@ def targets(setup: Setup) -> Iterator[Case]:
     for rows, length, count, replacement, target in shapes:
         case = draws(setup, rows, length, count, replacement)
         case.contenders["compiled"] = peers.compiled_multinomial(count, replacement)
-        case.targets = {"torch": target}
+        goals: dict[str, float] = {"torch": target}
         if (length, count) == (VOCABULARY, 1):
-            case.targets |= {"flashinfer": 1} if setup.is_cuda else {FLOOR: 1 / 1.5}
+            goals |= {"flashinfer": 1} if setup.is_cuda else {FLOOR: 1 / 1.5}
+        case.targets = goals
         yield case
 
 
@@ -185,7 +186,13 @@ def _alias_build(setup: Setup, kind: str, length: int) -> Case:
 
 
 def alias(setup: Setup) -> Iterator[Case]:
-    for length, count in [(10**3, 10**3), (10**6, 10), (10**6, 10**3), (10**6, 10**6), (10**6, 10**7)]:
+    for length, count in [
+        (10**3, 10**3),
+        (10**6, 10),
+        (10**6, 10**3),
+        (10**6, 10**6),
+        (10**6, 10**7),
+    ]:
         case = _alias_draws(setup, length, count)
         if count >= (10**7 if setup.is_cuda else 10**6):
             case.targets = {"torch" if setup.is_cuda else "scipy": 3}
@@ -206,7 +213,12 @@ def generate(setup: Setup) -> Iterator[Case]:
         model, encoded = prepared
         with context():
             model.generate(
-                **encoded, do_sample=True, top_k=0, min_new_tokens=32, max_new_tokens=32, pad_token_id=0
+                **encoded,
+                do_sample=True,
+                top_k=0,
+                min_new_tokens=32,
+                max_new_tokens=32,
+                pad_token_id=0,
             )
 
     for batch in (1, 32):

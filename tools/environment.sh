@@ -1,0 +1,15 @@
+# Sourced by the scripts beside it. `install_project EXTRAS` makes the virtual environment if need be,
+# builds the project in place, and activates the environment. docs/development.md has the variables.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+install_project() {
+  local environment="${VENV:-.venv}"
+  if [ ! -e "$environment/bin/activate" ]; then
+    "${PYTHON:-python3}" -m venv "$environment"
+  fi
+  source "$environment/bin/activate"
+  echo "Installing into $environment and compiling; the first time takes several minutes." >&2
+  python -m pip install --quiet "${TORCH:-torch>=2.11}" "setuptools>=77" "cmake>=3.25" ninja
+  python -m pip install --quiet --no-build-isolation --editable ".[$1]"
+}
