@@ -10,7 +10,7 @@ from targets import DTYPES, assert_same
 
 import torch_multinomial as tm
 
-LENGTHS = [1, 2, 7, 31, 32, 33, 64, 100, 511, 1000, 1024, 1025, 2048, 2049, 5000, 33_000]
+LENGTHS = [1, 2, 7, 31, 32, 33, 64, 100, 511, 1000, 1024, 1025, 2048, 2049, 5000, 9224, 33_000]
 
 
 @pytest.mark.parametrize("case", range(96))

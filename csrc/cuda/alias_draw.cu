@@ -5,7 +5,7 @@
 namespace mylib::cuda {
 namespace {
 
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 3)
     draw_columns(const __grid_constant__ Checked<AliasDrawJob> job) {
   if (job.is_checked_whole()) {
     for (int64_t row = warp_in_grid(); row < job.rows; row += warps_in_grid()) {

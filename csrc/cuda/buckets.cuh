@@ -122,7 +122,7 @@ __device__ int search_stored(const StoredTree<Plan>& tree, int64_t node, double 
 }
 
 template <class Plan>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 3)
     search_tiles(const __grid_constant__ StoredTree<Plan> tree) {
   const auto& job = tree.plan.job;
   const Levels& levels = tree.levels;

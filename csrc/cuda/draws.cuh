@@ -2,11 +2,15 @@
 #pragma once
 
 #include "buckets.cuh"
+#include "wide_sums.cuh"
 
 namespace mylib::cuda {
 
 inline Shape shape_of_draws(const Levels& levels, int64_t draws) {
   const bool fits_block = levels.count == 2;
+  if (forced_shape == Shape::kWideSums) {
+    return Shape::kWarpPerDraw;
+  }
   if (forced_shape == Shape::kWarpPerDraw || forced_shape == Shape::kStoredBuckets ||
       (forced_shape == Shape::kBlockPerRow && fits_block)) {
     return forced_shape;
@@ -34,7 +38,11 @@ void draw_from_tiles(const Plan& plan) {
   }
   const int64_t nodes = tree.levels.count == 1 ? 0 : tree.rows() * tree.levels.all_tiles();
   const Workspace workspace(array_of(tree.nodes, nodes));
-  sum_levels(tree, 0);
+  int first_level = 0;
+  if constexpr (Plan::kHasPlainWeights) {
+    first_level = nodes > 0 && sum_leaves_wide(tree) ? 1 : 0;
+  }
+  sum_levels(tree, first_level);
   launch(warp_per_draw<Plan>, warp_each(tree.rows() * draws, kTileThreads), tree);
 }
 

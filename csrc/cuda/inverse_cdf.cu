@@ -35,6 +35,8 @@ struct WeightSource {
 
 template <class Value>
 struct WeightPlan {
+  static constexpr bool kHasPlainWeights = !WeightSource<Value>::kIsScaled;
+
   Checked<MultinomialJob> job;
 
   __device__ WeightSource<Value> source(int64_t row) const {
@@ -95,7 +97,7 @@ struct ShortRow {
 };
 
 template <class Value>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 3)
     thread_per_draw(const __grid_constant__ WeightPlan<Value> plan) {
   const MultinomialJob& job = plan.job;
   const auto draw = [&](int64_t row, int64_t column, Stream stream) {

@@ -72,6 +72,8 @@ struct LogitSource {
 
 template <class Value>
 struct LogitPlan {
+  static constexpr bool kHasPlainWeights = false;
+
   Checked<LogitsJob> job;
   // Both null if no row is filtered. An invalid row's threshold is NaN, which hides nothing.
   const Value* thresholds = nullptr;

@@ -64,7 +64,7 @@ __device__ void load_group(const Row& row, int64_t group, Value (&weights)[kStra
 }
 
 template <class Value>
-__global__ void __launch_bounds__(kTileThreads)
+__global__ void __launch_bounds__(kTileThreads, 4)
     bound_groups(const __grid_constant__ RaceTask task) {
   const int64_t tiles = task.groups / kWarp;
   for (int64_t item = warp_in_grid(); item < task.job.rows.count * tiles; item += warps_in_grid()) {
@@ -341,7 +341,7 @@ class Contest {
 };
 
 template <class Value, bool kIsScreened>
-__global__ void __launch_bounds__(kMaxRaceThreads)
+__global__ void __launch_bounds__(kMaxRaceThreads, 1)
     run_contests(const __grid_constant__ RaceTask task) {
   __shared__ int counter;
   for (int64_t row = blockIdx.x; row < task.job.rows.count; row += gridDim.x) {

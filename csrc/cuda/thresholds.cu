@@ -157,7 +157,7 @@ __device__ void for_each_binned(
 }
 
 template <class Value>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     weigh_bins(const __grid_constant__ ThresholdTask<Value> task) {
   __shared__ SharedSum sums[NucleusBins::kCount];
   for_each_share(
@@ -182,7 +182,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <class Value>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     list_crossing_bin(const __grid_constant__ ThresholdTask<Value> task) {
   // Members wait here, so that a block takes its place in the row's list only once.
   __shared__ Value list[kListRoom<Value>];

@@ -3,6 +3,7 @@
 //
 // A Plan says what is drawn from, and where it goes:
 //   job                                         the checked job
+//   kHasPlainWeights                            whether the stored values are the weights
 //   Source source(row)
 //   void fail(row, total)                       by a warp, once for a row without a valid total
 //   void record(source, row, column, index, root)

@@ -1,4 +1,4 @@
-// Launch shapes and the thresholds between them, measured on an H100. None changes a sample.
+// Launch shapes and the thresholds between them. None changes a sample.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,7 @@ enum class Shape : int {
   kWarpPerDraw,
   kBlockPerRow,
   kStoredBuckets,
+  kWideSums,
   kRaceInBlock,
   kRaceScreened,
   kRaceBinned,
@@ -28,6 +29,8 @@ constexpr int kTileThreads = 128;
 constexpr int64_t kMaxDrawBlocks = 4096;
 
 constexpr int64_t kMaxDrawsForThreadPerDraw = 128;
+// With fewer tiles, a warp for each keeps more of the device busy.
+constexpr int64_t kMinTilesForWideLoads = 8192;
 constexpr int kRowThreads = 512;
 constexpr int64_t kMaxTilesForBlockPerRow = 32;
 constexpr int64_t kMaxDrawsForBlockPerRow = 32;
