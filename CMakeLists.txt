@@ -14,7 +14,8 @@ endif()
 
 set(OPERATOR_SOURCES alias.cpp arguments.cpp library.cpp messages.cpp multinomial.cpp override.cpp
                      sample_logits.cpp)
-set(CPU_SOURCES alias_draw.cpp alias_setup.cpp inverse_cdf.cpp kernels.cpp race.cpp sample_logits.cpp)
+set(CPU_SOURCES alias_draw.cpp alias_setup.cpp inverse_cdf.cpp kernels.cpp race.cpp sample_logits.cpp
+                short_rows.cpp)
 set(CUDA_SOURCES alias_draw.cu alias_setup.cu chunks.cu inverse_cdf.cu kernels.cu race_in_bins.cu
                  race_in_blocks.cu sample_logits.cu thresholds.cu)
 list(TRANSFORM OPERATOR_SOURCES PREPEND csrc/ops/)

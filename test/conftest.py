@@ -11,7 +11,7 @@ def pytest_addoption(parser):
         action="store_true",
         help="fail, instead of skipping, where a test needs a GPU and there is none",
     )
-    parser.addoption("--huge", action="store_true", help="also run tests that need about 12 GB")
+    parser.addoption("--huge", action="store_true", help="also run tests that need about 14 GB")
 
 
 def pytest_runtest_setup(item):
@@ -70,7 +70,7 @@ def threads():
 def language_model():
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    name = os.environ.get("TORCH_MULTINOMIAL_MODEL", "distilbert/distilgpt2")
+    name = "distilbert/distilgpt2"
     try:
         return AutoModelForCausalLM.from_pretrained(name).eval(), AutoTokenizer.from_pretrained(
             name

@@ -18,7 +18,17 @@ PACKAGE_PARENT = str(Path(tm.__file__).parent.parent)
 TARGETS = ["cpu", "emulated", "cuda"]
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 # In the order of `Shape` in csrc/cuda/tuning.h.
-SHAPES = ["automatic", "thread", "warp", "block", "buckets", "wide", "in_block", "screened", "binned"]
+SHAPES = [
+    "automatic",
+    "thread",
+    "warp",
+    "block",
+    "buckets",
+    "wide",
+    "in_block",
+    "screened",
+    "binned",
+]
 DRAW_SHAPES = SHAPES[:6]
 RACE_SHAPES = [SHAPES[0], *SHAPES[6:]]
 MAX_BLOCKS = 1 << 20

@@ -113,7 +113,10 @@ RuntimeError: invalid multinomial distribution (encountering probability entry <
 
 
 @pytest.mark.parametrize("bad", [-1, -(2**-24), math.inf, -math.inf, math.nan])
-@pytest.mark.parametrize(("length", "dtype"), list(zip([20, 2056, 1024, 70, 4500], [*DTYPES[:3], *DTYPES[2:]], strict=True)))
+@pytest.mark.parametrize(
+    ("length", "dtype"),
+    list(zip([20, 2056, 1024, 70, 4500], [*DTYPES[:3], *DTYPES[2:]], strict=True)),
+)
 @pytest.mark.parametrize(("count", "replacement"), [(1, False), (19, True), (5, False)])
 def test_bad_weight_in_every_shape(target, bad, length, dtype, count, replacement):
     weights = inputs.weights("zipf", 5, length, dtype).to(target.device)

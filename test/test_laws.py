@@ -149,9 +149,9 @@ def draw_with_uniforms(weights, bits):
         position, wanted_word = oracle.counter_that_gives(key, bits, bits)
         if position >> 61 == oracle.LOW_LEVELS:
             row = (wanted_word - row_word + 2**63) % 2**64 - 2**63
-            # With 20 draws the buckets are stored; with one they are not.
+            # With 500 draws the buckets are stored; with one they are not.
             draws = [
-                torch.ops.mylib._draw_slice(weights, k, position, 1, seed, 0, row) for k in (1, 20)
+                torch.ops.mylib._draw_slice(weights, k, position, 1, seed, 0, row) for k in (1, 500)
             ]
             assert draws[0][0] == draws[1][0]
             return draws[0].item()

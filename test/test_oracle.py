@@ -10,17 +10,43 @@ from targets import DTYPES, assert_same
 
 import torch_multinomial as tm
 
-LENGTHS = [1, 2, 7, 31, 32, 33, 64, 100, 511, 1000, 1024, 1025, 2048, 2049, 5000, 9224, 33_000]
+LENGTHS = [
+    1,
+    2,
+    7,
+    24,
+    31,
+    32,
+    33,
+    64,
+    128,
+    129,
+    511,
+    1000,
+    1024,
+    1025,
+    2048,
+    2049,
+    5000,
+    9224,
+    33_000,
+]
 
 
-@pytest.mark.parametrize("case", range(96))
+@pytest.mark.parametrize("case", range(152))
 @pytest.mark.parametrize("replacement", [True, False])
 def test_random_call_equals_oracle(target, replacement, case):
     choose = random.Random(case).choice
     length = LENGTHS[case % len(LENGTHS)]
     count = choose([1, 2, 3, 8, 17, 70, 256, 300, min(length, 5000)])
     count = min(count, 300) if replacement else min(count, length)
-    weights = inputs.weights(choose(inputs.KINDS), choose([1, 2, 5]), length, choose(DTYPES), case)
+    weights = inputs.weights(
+        choose(inputs.KINDS),
+        choose([1, 2, 5, 53] if length < 130 else [1, 2, 5]),
+        length,
+        choose(DTYPES),
+        case,
+    )
     seed, offset = choose([0, 1, -1, 2**63, 2**70 + 5]), choose([0, 3, -7])
     expected = oracle.multinomial(weights, count, replacement, seed, offset)
     weights = weights.to(target.device)

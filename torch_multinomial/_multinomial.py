@@ -3,6 +3,7 @@
 from typing import Literal
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from ._arguments import Integer, IntegerOrTensor, as_integer, as_size, seed_options
 from ._dtensor import is_dtensor, sample_shards
@@ -41,15 +42,23 @@ def multinomial(
         on_shortfall: Without replacement, for fewer positive weights than draws: "error" makes
             the row invalid, "pad" ends it with -1, and "fill" with indices of zero weight.
     """
+    if (
+        generator is None
+        and out is None
+        and seed is None
+        and dim is None
+        and type(offset) is int
+        and (offset, on_invalid, on_shortfall) == (0, "assert", "error")
+        and not is_dynamo_compiling()
+    ):
+        samples = plain_multinomial(input, num_samples, replacement)
+        if samples is not None:
+            return samples
     options = seed_options(generator, seed, offset, on_invalid)
     if dim is not None:
         options["dim"] = as_integer("dim", dim)
     if on_shortfall != "error":
         options["on_shortfall"] = on_shortfall
-    if not options and out is None and not torch.compiler.is_compiling():
-        samples = plain_multinomial(input, num_samples, replacement)
-        if samples is not None:
-            return samples
     num_samples = as_size("num_samples", num_samples)
     if is_dtensor(input):
         if out is not None:

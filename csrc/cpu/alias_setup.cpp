@@ -281,9 +281,7 @@ class AliasBuilder {
 
 Fault alias_setup(const AliasSetupJob& job) {
   const double work = job.length() * kWorkPerCategory;
-  return job.rows.first.dtype == Dtype::kFloat64
-      ? serve_rows<AliasBuilder<double>>(job, job.rows.count, work)
-      : serve_rows<AliasBuilder<float>>(job, job.rows.count, work);
+  return serve_by_dtype<AliasBuilder>(job, work);
 }
 
 } // namespace mylib::cpu::MYLIB_ISA

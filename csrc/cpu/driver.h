@@ -65,6 +65,25 @@ Fault serve_rows(const Job& job, int64_t rows, double work_per_row) {
   return verdict.fault();
 }
 
+// For a Worker that is compiled for both types of Value.
+template <template <class> class Worker, class Job>
+Fault serve_by_dtype(const Job& job, double work_per_row) {
+  return job.rows.first.dtype == Dtype::kFloat64
+      ? serve_rows<Worker<double>>(job, job.rows.count, work_per_row)
+      : serve_rows<Worker<float>>(job, job.rows.count, work_per_row);
+}
+
+// Whether a row that has no valid total is served all the same: it is all zero, and padded.
+inline bool pad_empty_row(const MultinomialJob& job, int64_t row, double total) {
+  const bool is_padded = total == 0 && job.accepts(0);
+  if (is_padded) {
+    job.mask(row, 0, 1);
+  }
+  return is_padded;
+}
+
+bool suits_short_rows(const MultinomialJob& job);
+Fault draw_from_short_rows(const MultinomialJob& job);
 Fault draw_by_inverse_cdf(const MultinomialJob& job);
 Fault draw_by_race(const MultinomialJob& job);
 Fault alias_setup(const AliasSetupJob& job);

@@ -5,6 +5,9 @@ namespace mylib::cpu::MYLIB_ISA {
 namespace {
 
 Fault multinomial(const MultinomialJob& job) {
+  if (suits_short_rows(job)) {
+    return draw_from_short_rows(job);
+  }
   return job.is_race() ? draw_by_race(job) : draw_by_inverse_cdf(job);
 }
 

@@ -286,9 +286,7 @@ class RaceWorker {
 
 Fault draw_by_race(const MultinomialJob& job) {
   const double work = job.length() * kWorkPerMark + job.draws.count * 2 * kWorkPerKey;
-  return job.rows.first.dtype == Dtype::kFloat64
-      ? serve_rows<RaceWorker<double>>(job, job.rows.count, work)
-      : serve_rows<RaceWorker<float>>(job, job.rows.count, work);
+  return serve_by_dtype<RaceWorker>(job, work);
 }
 
 } // namespace mylib::cpu::MYLIB_ISA

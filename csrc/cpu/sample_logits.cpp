@@ -116,9 +116,7 @@ class LogitsWorker {
 Fault sample_logits(const LogitsJob& job) {
   using Source = LogitSource<float>;
   const double work = job.length() * Source::kWork + job.draws.count * Tree<Source>::kWorkPerSearch;
-  return job.rows.first.dtype == Dtype::kFloat64
-      ? serve_rows<LogitsWorker<double>>(job, job.rows.count, work)
-      : serve_rows<LogitsWorker<float>>(job, job.rows.count, work);
+  return serve_by_dtype<LogitsWorker>(job, work);
 }
 
 } // namespace mylib::cpu::MYLIB_ISA

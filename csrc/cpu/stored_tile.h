@@ -108,7 +108,7 @@ class alignas(64) StoredTile {
     for (int strand = 0; strand < kStrands; strand += 4) {
       Doubles base;
       memcpy(&base, bases + strand, sizeof base);
-      for (int depth = 0; depth < kStrandLength; depth += 4) {
+      for (int depth = 0; depth < depths; depth += 4) {
         Quartet rows[4];
         for (int next = 0; next < 4; ++next) {
           Doubles prefix;
@@ -127,8 +127,13 @@ class alignas(64) StoredTile {
         }
       }
     }
-    for (int strand = 0; strand + 1 < kStrands; ++strand) {
-      fractions_[strand] = ends()[(strand + 1) * kStrandLength - 1];
+    for (int strand = 0; strand < kStrands; ++strand) {
+      int32_t* own = fractions_ + kStrands + strand * kStrandLength;
+      const Quartet end = Quartet{} + own[depths - 1];
+      fractions_[strand] = end[0];
+      for (int depth = round_up(depths, 4); depth < kStrandLength; depth += 4) {
+        memcpy(own + depth, &end, sizeof end);
+      }
     }
     fractions_[kStrands - 1] = -2;
   }

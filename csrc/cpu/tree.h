@@ -93,7 +93,7 @@ class Tree {
 
  private:
   static constexpr int kBatch = 144;
-  static constexpr int kDrawsPerTileToGuide = 200;
+  static constexpr int kDrawsPerTileToGuide = 400;
   static constexpr int kTilesInCache = 64;
 
   bool is_stored(int level) const {

@@ -1,5 +1,6 @@
 #include "arguments.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
 
 #include "../cpu/runtime.h"
@@ -106,11 +107,13 @@ c10::SymDimVector Batch::shape(const std::optional<c10::SymInt>& last) const {
 }
 
 at::Tensor Batch::empty(const std::optional<c10::SymInt>& last, at::ScalarType dtype) const {
-  at::Tensor tensor =
-      at::empty_symint(shape(last), at::TensorOptions(dtype).device(input_.device()));
-  if (tensor.is_cpu()) {
-    cpu::prefer_huge_pages(tensor.mutable_data_ptr(), tensor.nbytes());
+  const c10::SymDimVector sizes = shape(last);
+  if (!input_.is_cpu()) {
+    return at::empty_symint(sizes, at::TensorOptions(dtype).device(input_.device()));
   }
+  // Past the dispatcher, which would be a good part of a small call's time.
+  at::Tensor tensor = at::detail::empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), dtype);
+  cpu::prefer_huge_pages(tensor.mutable_data_ptr(), tensor.nbytes());
   return tensor;
 }
 
