@@ -50,7 +50,7 @@ def seed_options(
         options["seed"] = as_int64("seed", seed)
     if isinstance(offset, torch.Tensor):
         options["offset_tensor"] = offset
-    elif seed is not None or offset != 0:
+    elif seed is not None or as_integer("offset", offset) != 0:
         options["offset"] = as_int64("offset", offset)
     if on_invalid != "assert":
         options["on_invalid"] = on_invalid

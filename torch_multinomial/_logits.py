@@ -1,5 +1,6 @@
 """From logits to tokens."""
 
+import numbers
 from typing import Any, Literal, SupportsFloat, overload
 
 import torch
@@ -16,7 +17,7 @@ Real = SupportsFloat | torch.Tensor
 def _add_real(options: dict[str, Any], name: str, value: Real, default: float) -> None:
     if isinstance(value, torch.Tensor):
         options[f"{name}_tensor"] = value
-    elif not isinstance(value, (float, int)) and not hasattr(value, "__float__"):
+    elif not isinstance(value, (float, int, torch.SymFloat, numbers.Real)):
         raise TypeError(f"{name} must be a number or a tensor, but got {value!r}")
     elif value != default:
         options[name] = float(value)

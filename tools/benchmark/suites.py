@@ -1,5 +1,6 @@
 """The benchmark's cases, suite by suite."""
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -201,6 +202,24 @@ def alias(setup: Setup) -> Iterator[Case]:
         yield _alias_build(setup, kind, length)
 
 
+def sampler(setup: Setup) -> Iterator[Case]:
+    """A whole pass of WeightedRandomSampler, read index by index."""
+
+    def read(sampler_type: Any, count: int, weights: torch.Tensor) -> None:
+        collections.deque(sampler_type(weights, count), maxlen=0)
+
+    for length, count in [(10**7, 10**6), (10**8, 10**7), (10**8, 5 * 10**7)]:
+        contenders: dict[str, Contender] = {
+            OURS: functools.partial(read, tm.WeightedRandomSampler, count)
+        }
+        if length <= 2**24:
+            theirs = torch.utils.data.WeightedRandomSampler
+            contenders["torch"] = functools.partial(read, theirs, count)
+        make = functools.partial(torch.rand, length, device=setup.device)
+        label = f"{count:,} indices from {length:,}"
+        yield Case(label, make, contenders, replays=False, measures_memory=True)
+
+
 def generate(setup: Setup) -> Iterator[Case]:
     """32 new tokens from transformers' generate, under override() and without it."""
 
@@ -231,5 +250,5 @@ def generate(setup: Setup) -> Iterator[Case]:
 
 SUITES = {
     suite.__name__: suite
-    for suite in (targets, weights, sweep, threads, growth, logits, alias, generate)
+    for suite in (targets, weights, sweep, threads, growth, logits, alias, sampler, generate)
 }
