@@ -37,6 +37,15 @@ MYLIB_INLINE uint64_t arrival_key(uint64_t coarse, uint64_t fine, double weight)
   return key_of_time(greater(-shared_log(1 - uniform), 0x1p-54), weight);
 }
 
+MYLIB_INLINE uint32_t coarse_bits_of(Stream stream, int64_t index) {
+  const Block block = stream.block(Purpose::kRaceCoarse, uint64_t(index) / kCoarsePerBlock);
+  return coarse_bits(block, uint64_t(index) % kCoarsePerBlock);
+}
+
+MYLIB_INLINE uint64_t key_of(Stream stream, int64_t index, uint32_t coarse, double weight) {
+  return arrival_key(coarse, stream.block(Purpose::kRaceFine, index).low, weight);
+}
+
 // Bounds are floats. Weights and times beyond this range loosen them and never break them.
 constexpr float kTinyBound = 0x1p-120f;
 // Covers the rounding of a lower bound and of the upper bound that it is compared with.

@@ -87,7 +87,7 @@ def test_size_that_cannot_be_allocated(device):
     weights = torch.ones(3, device=device)
     assert "allocate" in raised(weights, 2**45, True)
     assert "overflow" in raised(weights, 2**62, True)
-    assert "allocate" in raised(weights[:1].expand(2**40), 2**20)
+    assert "allocate" in raised(weights[:1].expand(2**40), 2**28)
 
 
 def test_messages_for_bad_weights(target):
@@ -141,7 +141,7 @@ def test_first_bad_row_at_any_thread_count(threads):
         assert "every weight in row 29 is 0" in raised(weights, 1)
 
 
-@pytest.mark.parametrize(("length", "count"), [(9, 4), (1500, 700), (5000, 40), (5000, 5000)])
+@pytest.mark.parametrize(("length", "count"), [(9, 4), (1500, 700), (5000, 40), (5000, 5000), (100_000, 3)])
 def test_shortfall(target, length, count):
     weights = torch.zeros(3, length, device=target.device)
     weights[0] = 1

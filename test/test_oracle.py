@@ -77,7 +77,7 @@ def test_four_levels(device):
 
 
 @pytest.mark.parametrize("kind", ["flat", "softmax", "ascending"])
-@pytest.mark.parametrize("count", [200, 10_000, 2**20])
+@pytest.mark.parametrize("count", [3, 30, 200, 10_000, 2**20])
 def test_long_race(device, kind, count):
     """Long enough that some keys agree in the leading bits that the CPU sorts by."""
     weights = inputs.weights(kind, 1, 2**20)

@@ -58,7 +58,10 @@ class RaceWorker {
         length_(job.length()),
         tiles_(divide_up(length_, kTile)),
         index_mask_((int64_t{1} << bit_width(length_ - 1)) - 1) {
-    marks_.reserve(length_);
+    // Few draws look again at few tiles, and marking those anew costs less than keeping all marks.
+    if (32 * job.draws.count > tiles_) {
+      marks_.reserve(length_);
+    }
     tile_minima_.reserve(tiles_);
   }
 
@@ -76,7 +79,7 @@ class RaceWorker {
     }
     int64_t index = 0;
     for (int64_t column = winners; column < job_.draws.count; ++column) {
-      while (marks_[index] != kNoArrival) {
+      while (index + 1 < length_ && row_.at<Value>(index) > 0) {
         ++index;
       }
       indices[column] = job_.on_shortfall == OnShortfall::kFill ? index++ : -1;
@@ -94,7 +97,14 @@ class RaceWorker {
     parts.run([&](int64_t part, int64_t begin, int64_t end) {
       int64_t positives = 0;
       for (int64_t tile = begin; tile < end && positives >= 0; ++tile) {
-        const int more = mark_tile(tile);
+        alignas(64) Mark buffer[kTile];
+        Mark* marks = marks_.data() ? &marks_[tile * kTile] : buffer;
+        const int more = mark_tile(tile, marks);
+        Mark least = kNoArrival;
+        for (int index = 0, size = tile_size(length_, tile); index < size; ++index) {
+          least = lesser(least, marks[index]);
+        }
+        tile_minima_[tile] = least;
         positives = more < 0 ? -1 : positives + more;
       }
       counts[part] = positives;
@@ -103,7 +113,7 @@ class RaceWorker {
     return *std::min_element(counts, end) < 0 ? -1 : std::accumulate(counts, end, int64_t{0});
   }
 
-  int mark_tile(int64_t tile) {
+  int mark_tile(int64_t tile, Mark* __restrict marks) const {
     constexpr int kBlocks = kTile / kCoarsePerBlock;
     using Coarse = uint16_t __attribute__((may_alias));
     static_assert(std::endian::native == std::endian::little);
@@ -119,7 +129,6 @@ class RaceWorker {
       fill_blocks(stream_, Purpose::kRaceCoarse, first, 1, 0, kBlocksAtOnce, blocks + start);
     }
     const Coarse* __restrict coarse = reinterpret_cast<const Coarse*>(blocks);
-    Mark* __restrict marks = &marks_[tile * kTile];
     int positives = 0;
     int valid = 0;
     for (int index = 0; index < size; ++index) {
@@ -129,28 +138,28 @@ class RaceWorker {
       positives += weight > 0;
       valid += is_valid_weight(weight);
     }
-    Mark least = kNoArrival;
-    for (int index = 0; index < size; ++index) {
-      least = lesser(least, marks[index]);
-    }
-    tile_minima_[tile] = least;
     return valid == size ? positives : -1;
   }
 
-  // Calls use(first index, size) for those of some tiles that have a mark within the bound.
+  // Calls use(first index, marks, size) for those of some tiles that have a mark within the bound.
   template <class Use>
   void for_each_tile(int64_t begin, int64_t end, Mark bound, Use use) const {
     for (int64_t tile = begin; tile < end; ++tile) {
-      if (tile_minima_[tile] <= bound) {
-        use(tile * kTile, tile_size(length_, tile));
+      if (tile_minima_[tile] > bound) {
+        continue;
       }
+      alignas(64) Mark buffer[kTile];
+      if (!marks_.data()) {
+        mark_tile(tile, buffer);
+      }
+      use(tile * kTile, marks_.data() ? &marks_[tile * kTile] : buffer, tile_size(length_, tile));
     }
   }
 
   int64_t count_candidates(int64_t begin, int64_t end, Mark bound) const {
     int64_t count = 0;
-    for_each_tile(begin, end, bound, [&](int64_t first, int size) {
-      count += count_up_to(&marks_[first], size, bound);
+    for_each_tile(begin, end, bound, [&](int64_t, const Mark* marks, int size) {
+      count += count_up_to(marks, size, bound);
     });
     return count;
   }
@@ -165,13 +174,12 @@ class RaceWorker {
         winners < tiles_ ? bound_for(tile_minima_.data(), tiles_, winners) : kAnyArrival;
     Mark* __restrict minima = minima_.reserve(groups);
     std::fill_n(minima, groups, kNoArrival);
-    for_each_tile(0, tiles_, loose, [&](int64_t first, int size) {
+    for_each_tile(0, tiles_, loose, [&](int64_t first, const Mark* marks, int size) {
       for (int64_t start = first; start < first + size; start += groups) {
-        const Mark* __restrict marks = &marks_[start];
         Mark* __restrict own = minima + (start & (groups - 1));
         const int count = std::min(groups, first + size - start);
         for (int index = 0; index < count; ++index) {
-          own[index] = lesser(own[index], marks[index]);
+          own[index] = lesser(own[index], marks[start - first + index]);
         }
       }
     });
@@ -215,10 +223,10 @@ class RaceWorker {
     int64_t total = 0;
     parts.run([&](int64_t part, int64_t begin, int64_t end) {
       int64_t* next = entries + starts[part];
-      for_each_tile(begin, end, bound, [&](int64_t first, int size) {
+      for_each_tile(begin, end, bound, [&](int64_t first, const Mark* marks, int size) {
         for_each_match(
-            &marks_[first], size, [=](auto mark) { return mark <= bound; },
-            [&](int64_t index) { *next++ = first + index; });
+            marks, size, [=](auto mark) { return mark <= bound; },
+            [&](int64_t index) { *next++ = (first + index) << 16 | (marks[index] & kCoarseMask); });
       });
       for (int64_t* batch = entries + starts[part]; batch < next; batch += kBatch) {
         add_keys(batch, std::min<int64_t>(kBatch, next - batch));
@@ -230,6 +238,7 @@ class RaceWorker {
     return total;
   }
 
+  // Takes each candidate's index over its coarse bits.
   void add_keys(int64_t* entries, int count) const {
     uint64_t indices[kBatch + kBlocksAtOnce];
     uint64_t coarse[kBatch];
@@ -238,9 +247,10 @@ class RaceWorker {
     const int padded = round_up(count, kLanes<double>);
     row_.visit<Value>([&](auto* stored) {
       for (int entry = 0; entry < padded; ++entry) {
-        const int64_t index = entries[std::min(entry, count - 1)];
+        const int64_t candidate = entries[std::min(entry, count - 1)];
+        const int64_t index = candidate >> 16;
         indices[entry] = index;
-        coarse[entry] = marks_[index] & kCoarseMask;
+        coarse[entry] = candidate & kCoarseMask;
         weights[entry] = Value(stored[index * row_.stride]);
       }
     });
@@ -258,8 +268,8 @@ class RaceWorker {
     std::pair<uint64_t, int64_t>* tied = tied_.reserve(count);
     for (int64_t entry = 0; entry < count; ++entry) {
       const int64_t index = entries[entry] & index_mask_;
-      const uint64_t fine = stream_.block(Purpose::kRaceFine, index).low;
-      tied[entry] = {arrival_key(marks_[index] & kCoarseMask, fine, row_.at<Value>(index)), index};
+      const uint32_t coarse = coarse_bits_of(stream_, index);
+      tied[entry] = {key_of(stream_, index, coarse, row_.at<Value>(index)), index};
     }
     std::sort(tied, tied + count);
     for (int64_t entry = 0; entry < count; ++entry) {

@@ -37,13 +37,4 @@ __device__ Place rank_in_bin(const Arrival* arrivals, Place begin, Place end, Ar
   return rank;
 }
 
-__device__ inline uint32_t coarse_bits_of(Stream stream, int64_t index) {
-  const Block block = stream.block(Purpose::kRaceCoarse, uint64_t(index) / kCoarsePerBlock);
-  return coarse_bits(block, uint64_t(index) % kCoarsePerBlock);
-}
-
-__device__ inline uint64_t key_of(Stream stream, int64_t index, uint32_t coarse, double weight) {
-  return arrival_key(coarse, stream.block(Purpose::kRaceFine, index).low, weight);
-}
-
 } // namespace mylib::cuda
