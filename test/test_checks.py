@@ -141,7 +141,9 @@ def test_first_bad_row_at_any_thread_count(threads):
         assert "every weight in row 29 is 0" in raised(weights, 1)
 
 
-@pytest.mark.parametrize(("length", "count"), [(9, 4), (1500, 700), (5000, 40), (5000, 5000), (100_000, 3)])
+@pytest.mark.parametrize(
+    ("length", "count"), [(9, 4), (1500, 700), (5000, 40), (5000, 5000), (100_000, 3)]
+)
 def test_shortfall(target, length, count):
     weights = torch.zeros(3, length, device=target.device)
     weights[0] = 1

@@ -75,7 +75,9 @@ class RaceWorker {
     int64_t* indices = job_.draws.of_row(row);
     const int64_t winners = std::min(positives, job_.draws.count);
     if (winners > 0) {
-      write_winners(winners, 2 * winners < positives ? guess(winners) : kAnyArrival, indices);
+      // A lower bound of 0 says nothing of the weight, so such a mark does not count as a winner.
+      const int64_t wanted = winners + blank_marks_;
+      write_winners(winners, 2 * wanted < positives ? guess(wanted) : kAnyArrival, indices);
     }
     int64_t index = 0;
     for (int64_t column = winners; column < job_.draws.count; ++column) {
@@ -94,8 +96,10 @@ class RaceWorker {
   int64_t mark_row() {
     const Parts parts(tiles_, kTile * kWorkPerMark);
     int64_t counts[Parts::kMax];
+    int64_t blanks[Parts::kMax];
     parts.run([&](int64_t part, int64_t begin, int64_t end) {
       int64_t positives = 0;
+      blanks[part] = 0;
       for (int64_t tile = begin; tile < end && positives >= 0; ++tile) {
         alignas(64) Mark buffer[kTile];
         Mark* marks = marks_.data() ? &marks_[tile * kTile] : buffer;
@@ -105,10 +109,14 @@ class RaceWorker {
           least = lesser(least, marks[index]);
         }
         tile_minima_[tile] = least;
+        if (least <= kCoarseMask) {
+          blanks[part] += count_up_to(marks, tile_size(length_, tile), kCoarseMask);
+        }
         positives = more < 0 ? -1 : positives + more;
       }
       counts[part] = positives;
     });
+    blank_marks_ = std::accumulate(blanks, blanks + parts.count(), int64_t{0});
     int64_t* end = counts + parts.count();
     return *std::min_element(counts, end) < 0 ? -1 : std::accumulate(counts, end, int64_t{0});
   }
@@ -284,6 +292,7 @@ class RaceWorker {
   int64_t index_mask_;
   Row row_;
   Stream stream_;
+  int64_t blank_marks_;
   Buffer<Mark> marks_;
   Buffer<Mark> tile_minima_;
   Buffer<Mark> minima_;
