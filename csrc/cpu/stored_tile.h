@@ -54,16 +54,14 @@ class alignas(64) StoredTile {
     return kUnsure;
   }
 
-  void prefetch_guess(int32_t fraction) const {
-    __builtin_prefetch(guide_ + (fraction >> kCellBits));
-  }
-
   // For a guided tile, a bucket at or shortly before the one drawn.
   unsigned guess(int32_t fraction) const {
-    const unsigned bucket = guide_[fraction >> kCellBits];
-    __builtin_prefetch(ends() + bucket);
-    __builtin_prefetch(ends() + bucket + kLanes<int32_t> - 1);
-    return bucket;
+    return guide_[fraction >> kCellBits];
+  }
+
+  void prefetch_from(unsigned guess) const {
+    __builtin_prefetch(ends() + guess);
+    __builtin_prefetch(ends() + guess + kLanes<int32_t> - 1);
   }
 
   // As `search`, but mostly with one vector of ends from the guess on.

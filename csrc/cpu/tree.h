@@ -94,7 +94,7 @@ class Tree {
  private:
   static constexpr int kBatch = 144;
   static constexpr int kDrawsPerTileToGuide = 400;
-  static constexpr int kTilesInCache = 64;
+  static constexpr int kTilesInCache = 32;
 
   bool is_stored(int level) const {
     return stored_[level].data() != nullptr;
@@ -174,12 +174,19 @@ class Tree {
         }
         continue;
       }
-      // Each step is taken for the whole batch, so that the cache misses overlap.
-      for (int draw = 0; levels_.tiles(level) > kTilesInCache && draw < count; ++draw) {
-        tiles[indices[draw]].prefetch_guess(fractions[draw]);
+      if (levels_.tiles(level) <= kTilesInCache) {
+        for (int draw = 0; draw < count; ++draw) {
+          const StoredTile& tile = tiles[indices[draw]];
+          descend(draw, tile.search_from(tile.guess(fractions[draw]), fractions[draw]));
+        }
+        continue;
       }
+      // Each step is taken for the whole batch, so that the cache misses overlap.
       for (int draw = 0; draw < count; ++draw) {
         guesses[draw] = tiles[indices[draw]].guess(fractions[draw]);
+      }
+      for (int draw = 0; draw < count; ++draw) {
+        tiles[indices[draw]].prefetch_from(guesses[draw]);
       }
       for (int draw = 0; draw < count; ++draw) {
         descend(draw, tiles[indices[draw]].search_from(guesses[draw], fractions[draw]));
