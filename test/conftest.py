@@ -11,7 +11,7 @@ def pytest_addoption(parser):
         action="store_true",
         help="fail, instead of skipping, where a test needs a GPU and there is none",
     )
-    parser.addoption("--huge", action="store_true", help="also run tests that need about 14 GB")
+    parser.addoption("--huge", action="store_true", help="also run tests with a row of 4.3 GB")
 
 
 def pytest_runtest_setup(item):
