@@ -68,8 +68,8 @@ def decode(
     cache = None
     for step in range(steps):
         positions = (mask.cumsum(-1) - 1).clamp(min=0)[:, -fresh.size(1) :]
-        output = model(fresh, attention_mask=mask, position_ids=positions, past_key_values=cache)
-        cache = output.past_key_values
+        output = model(fresh, attention_mask=mask, position_ids=positions, cache=cache)
+        cache = output.cache
         fresh = sample(output.logits[:, -1], step)[:, None]
         text = torch.cat([text, fresh], 1)
         mask = torch.cat([mask, torch.ones_like(fresh)], 1)
