@@ -144,3 +144,10 @@ def test_full_size_cuda_equals_cpu(cuda, rows, length, count, replacement, dtype
     weights = inputs.weights("softmax", rows, length, dtype)
     expected = tm.multinomial(weights, count, replacement, seed=7)
     assert_same(tm.multinomial(weights.to(cuda), count, replacement, seed=7), expected)
+
+
+def test_few_draws_from_a_long_row_with_many_weights_too_large_to_screen(device):
+    weights = torch.ones(1, 100_000)
+    weights[:, ::3] = 2.0**120
+    samples = tm.multinomial(weights.to(device), 2, seed=1)
+    assert samples.tolist() == oracle.multinomial(weights, 2, False, 1)

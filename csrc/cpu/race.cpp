@@ -176,7 +176,7 @@ class RaceWorker {
   Mark guess(int64_t winners) {
     const int64_t groups = std::max<int64_t>(32, int64_t{1} << bit_width(3 * winners));
     if (2 * groups > length_) {
-      return bound_for(marks_.data(), length_, winners);
+      return marks_.data() ? bound_for(marks_.data(), length_, winners) : kAnyArrival;
     }
     const Mark loose =
         winners < tiles_ ? bound_for(tile_minima_.data(), tiles_, winners) : kAnyArrival;
