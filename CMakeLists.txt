@@ -12,15 +12,11 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-set(OPERATOR_SOURCES alias.cpp arguments.cpp library.cpp messages.cpp multinomial.cpp override.cpp
-                     sample_logits.cpp)
-set(CPU_SOURCES alias_draw.cpp alias_setup.cpp inverse_cdf.cpp kernels.cpp race.cpp sample_logits.cpp
-                short_rows.cpp)
-set(CUDA_SOURCES alias_draw.cu alias_setup.cu chunks.cu inverse_cdf.cu kernels.cu race_in_bins.cu
-                 race_in_blocks.cu sample_logits.cu thresholds.cu)
-list(TRANSFORM OPERATOR_SOURCES PREPEND csrc/ops/)
-list(TRANSFORM CPU_SOURCES PREPEND csrc/cpu/)
-list(TRANSFORM CUDA_SOURCES PREPEND csrc/cuda/)
+file(GLOB_RECURSE OPERATOR_SOURCES CONFIGURE_DEPENDS csrc/ops/*.cpp)
+list(FILTER OPERATOR_SOURCES EXCLUDE REGEX "plain_call|_backend")
+file(GLOB_RECURSE CPU_SOURCES CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+file(GLOB_RECURSE CUDA_SOURCES CONFIGURE_DEPENDS csrc/cuda/*.cu)
+include_directories(csrc)
 
 # find_package(Torch) needs a full toolkit with a CUDA torch, even for a CPU build. So ask torch.
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
@@ -81,7 +77,7 @@ target_link_libraries(torch_api INTERFACE c10 torch_cpu)
 # Rebuilds when torch is replaced, whatever the dates of its headers.
 target_compile_definitions(torch_api INTERFACE "MYLIB_TORCH_VERSION=${TORCH_VERSION}")
 
-add_library(torch_multinomial SHARED ${OPERATOR_SOURCES} csrc/cpu/bind.cpp)
+add_library(torch_multinomial SHARED ${OPERATOR_SOURCES} csrc/ops/support/cpu_backend.cpp)
 target_link_libraries(torch_multinomial PRIVATE torch_api)
 target_link_options(torch_multinomial PRIVATE LINKER:--no-undefined)
 
@@ -97,7 +93,7 @@ if(WITH_CUDA)
   else()
     string(REPLACE "," ";" ARCHITECTURES "${VISIBLE_ARCHITECTURES}")
   endif()
-  target_sources(torch_multinomial PRIVATE ${CUDA_SOURCES} csrc/cuda/bind.cpp)
+  target_sources(torch_multinomial PRIVATE ${CUDA_SOURCES} csrc/ops/support/cuda_backend.cpp)
   set(DEVICE_FLAGS -std=c++20 --expt-relaxed-constexpr --fmad=false)
   target_compile_options(torch_multinomial PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${DEVICE_FLAGS}>")
   target_include_directories(torch_multinomial SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

@@ -1,5 +1,5 @@
 // This instruction set's kernels, for bind.cpp to choose from.
-#include "driver.h"
+#include "cpu/support/driver.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 namespace {

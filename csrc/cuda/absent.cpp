@@ -1,7 +1,7 @@
 // Takes bind.cpp's place in a build without CUDA.
 #include <torch/library.h>
 
-#include "../ops/backend.h"
+#include "ops/support/backend.h"
 
 namespace mylib::cuda {
 namespace {

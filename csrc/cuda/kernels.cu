@@ -1,5 +1,5 @@
 // The CUDA kernels, for bind.cpp to register.
-#include "operators.cuh"
+#include "cuda/multinomial/paths.cuh"
 
 namespace mylib::cuda {
 namespace {

@@ -1,6 +1,6 @@
-#include "../alias.h"
+#include "core/alias.h"
 
-#include "arguments.h"
+#include "ops/support/arguments.h"
 
 namespace mylib {
 namespace {

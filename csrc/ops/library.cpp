@@ -2,8 +2,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
-#include "backend.h"
-#include "operators.h"
+#include "ops/operators.h"
+#include "ops/support/backend.h"
 
 namespace mylib {
 namespace {

@@ -1,6 +1,6 @@
 #include <ATen/native/Resize.h>
 
-#include "arguments.h"
+#include "ops/support/arguments.h"
 
 namespace mylib {
 

@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "arguments.h"
+#include "ops/support/arguments.h"
 
 namespace mylib {
 namespace {

@@ -5,7 +5,7 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "operators.h"
+#include "ops/operators.h"
 
 namespace mylib {
 namespace {

@@ -1,6 +1,6 @@
 #include <ATen/ops/empty.h>
 
-#include "arguments.h"
+#include "ops/support/arguments.h"
 
 namespace mylib {
 namespace {

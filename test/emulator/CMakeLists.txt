@@ -1,5 +1,4 @@
 # The CUDA kernels' own source, compiled for the host.
-list(TRANSFORM CUDA_SOURCES PREPEND "${PROJECT_SOURCE_DIR}/")
 set_source_files_properties(${CUDA_SOURCES} PROPERTIES
   LANGUAGE CXX
   COMPILE_OPTIONS "-include;${CMAKE_CURRENT_SOURCE_DIR}/emulator.h;-O1;-Wno-unknown-pragmas;-Wno-unused")

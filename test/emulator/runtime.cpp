@@ -1,10 +1,10 @@
 // The CUDA kernels' surroundings, on the host, and the switch that puts them under CPU tensors.
-#include "../../csrc/cuda/runtime.h"
+#include "cuda/support/runtime.h"
 
 #include <cstdio>
 #include <cstdlib>
 
-#include "../../csrc/ops/backend.h"
+#include "ops/support/backend.h"
 
 namespace mylib::cuda {
 namespace {

@@ -1,0 +1,77 @@
+// Draws from alias tables.
+#include "core/alias.h"
+#include "cpu/support/driver.h"
+#include "cpu/support/random.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+namespace {
+
+constexpr double kWorkPerDraw = 30;
+
+class AliasDrawer {
+ public:
+  explicit AliasDrawer(const AliasDrawJob& job) : job_(job), streams_(job.seeding) {}
+
+  bool serve(int64_t row) {
+    if (job_.is_checked_whole()) {
+      Census census;
+      take_census(job_, row, 0, job_.columns, 1, census);
+      if (census.first_bad != kNowhere) {
+        return false;
+      }
+    }
+    const Stream stream = streams_[row];
+    std::atomic<bool> is_valid = true;
+    parallel_for(job_.draws.count, kWorkPerDraw, [&](int64_t begin, int64_t end) {
+      for (int64_t start = begin; start < end; start += kBatch) {
+        if (!draw_batch(row, stream, start, std::min<int64_t>(kBatch, end - start))) {
+          is_valid = false;
+        }
+      }
+    });
+    return is_valid;
+  }
+
+ private:
+  static constexpr int kBatch = 192;
+
+  // Asks for every column before it reads any, so that the cache misses overlap.
+  bool draw_batch(int64_t row, Stream stream, int64_t start, int count) const {
+    const AliasDrawJob job = job_;
+    Block blocks[kBatch + kBlocksAtOnce];
+    fill_blocks(stream, Purpose::kAlias, start, 1, 0, count, blocks);
+    int64_t columns[kBatch];
+    double coins[kBatch];
+    for (int draw = 0; draw < count; ++draw) {
+      const ColumnDraw drawn(blocks[draw], job.columns);
+      columns[draw] = drawn.column;
+      coins[draw] = drawn.coin;
+      __builtin_prefetch(&job.shares.at(row, drawn.column));
+      __builtin_prefetch(&job.aliases.at(row, drawn.column));
+    }
+    double shares[kBatch];
+    int64_t aliases[kBatch];
+    for (int draw = 0; draw < count; ++draw) {
+      shares[draw] = job.shares.at(row, columns[draw]);
+      aliases[draw] = job.aliases.at(row, columns[draw]);
+    }
+    int64_t* indices = job.draws.of_row(row) + start;
+    int64_t valid = 0;
+    for (int draw = 0; draw < count; ++draw) {
+      valid += job.is_valid_column(shares[draw], aliases[draw]);
+      indices[draw] = coins[draw] < shares[draw] ? columns[draw] : aliases[draw];
+    }
+    return valid == count;
+  }
+
+  const AliasDrawJob& job_;
+  RowStreams streams_;
+};
+
+} // namespace
+
+Fault alias_draw(const AliasDrawJob& job) {
+  return serve_rows<AliasDrawer>(job, job.rows, (job.draws.count + 4) * kWorkPerDraw);
+}
+
+} // namespace mylib::cpu::MYLIB_ISA

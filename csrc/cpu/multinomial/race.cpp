@@ -1,0 +1,311 @@
+// multinomial without replacement. See Note [Race].
+//
+// One pass gives each category a mark. A guess at the k-th arrival picks the candidates, whose
+// exact keys are sorted. If the k-th of them came later than the guess, it bounds one more round.
+#include "core/race.h"
+
+#include <bit>
+#include <numeric>
+
+#include "core/tiles.h"
+#include "cpu/support/driver.h"
+#include "cpu/support/random.h"
+#include "cpu/support/sort.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+namespace {
+
+// A mark is the top half of a float lower bound on the arrival time, over the 16 coarse bits.
+using Mark = int32_t;
+constexpr Mark kCoarseMask = 0xffff;
+constexpr Mark kAnyArrival = 0x7f80ffff;
+constexpr Mark kNoArrival = 0x7fffffff;
+
+constexpr double kWorkPerMark = 4;
+constexpr double kWorkPerKey = 40;
+
+// For `count` below 2^31.
+int count_up_to(const Mark* marks, int64_t count, Mark bound) {
+  int matches = 0;
+  for (int64_t index = 0; index < count; ++index) {
+    matches += marks[index] <= bound;
+  }
+  return matches;
+}
+
+// A bound that at least `wanted` of the marks meet, and seldom many more.
+Mark bound_for(const Mark* marks, int64_t count, int64_t wanted) {
+  // Bisects the time's leading bits, down to an eighth of an octave.
+  Mark bound = 0;
+  for (Mark step = 1 << 30; step >= 1 << 20; step /= 2) {
+    int64_t matches = 0;
+    for (int64_t start = 0; start < count; start += 1 << 30) {
+      matches +=
+          count_up_to(marks + start, std::min<int64_t>(1 << 30, count - start), bound + step - 1);
+    }
+    bound += matches < wanted ? step : 0;
+  }
+  // The step that reaches enough marks, and half a step for the lower bounds' own shortfall.
+  return std::min<int64_t>(int64_t{bound} + (3 << 19) - 1, kAnyArrival);
+}
+
+template <class Value>
+class RaceWorker {
+ public:
+  explicit RaceWorker(const MultinomialJob& job)
+      : job_(job),
+        streams_(job.seeding),
+        length_(job.length()),
+        tiles_(divide_up(length_, kTile)),
+        index_mask_((int64_t{1} << bit_width(length_ - 1)) - 1) {
+    // Few draws look again at few tiles, and marking those anew costs less than keeping all marks.
+    if (32 * job.draws.count > tiles_) {
+      marks_.reserve(length_);
+    }
+    tile_minima_.reserve(tiles_);
+  }
+
+  bool serve(int64_t row) {
+    row_ = job_.rows[row];
+    stream_ = streams_[row];
+    const int64_t positives = mark_row();
+    if (positives < 0 || !job_.accepts(positives)) {
+      return false;
+    }
+    int64_t* indices = job_.draws.of_row(row);
+    const int64_t winners = std::min(positives, job_.draws.count);
+    if (winners > 0) {
+      // A lower bound of 0 says nothing of the weight, so such a mark does not count as a winner.
+      const int64_t wanted = winners + blank_marks_;
+      write_winners(winners, 2 * wanted < positives ? guess(wanted) : kAnyArrival, indices);
+    }
+    int64_t index = 0;
+    for (int64_t column = winners; column < job_.draws.count; ++column) {
+      while (index + 1 < length_ && row_.at<Value>(index) > 0) {
+        ++index;
+      }
+      indices[column] = job_.on_shortfall == OnShortfall::kFill ? index++ : -1;
+    }
+    return true;
+  }
+
+ private:
+  static constexpr int kBatch = 96;
+
+  // Returns how many weights are positive, or -1 if one is invalid.
+  int64_t mark_row() {
+    const Parts parts(tiles_, kTile * kWorkPerMark);
+    int64_t counts[Parts::kMax];
+    int64_t blanks[Parts::kMax];
+    parts.run([&](int64_t part, int64_t begin, int64_t end) {
+      int64_t positives = 0;
+      blanks[part] = 0;
+      for (int64_t tile = begin; tile < end && positives >= 0; ++tile) {
+        alignas(64) Mark buffer[kTile];
+        Mark* marks = marks_.data() ? &marks_[tile * kTile] : buffer;
+        const int more = mark_tile(tile, marks);
+        Mark least = kNoArrival;
+        for (int index = 0, size = tile_size(length_, tile); index < size; ++index) {
+          least = lesser(least, marks[index]);
+        }
+        tile_minima_[tile] = least;
+        if (least <= kCoarseMask) {
+          blanks[part] += count_up_to(marks, tile_size(length_, tile), kCoarseMask);
+        }
+        positives = more < 0 ? -1 : positives + more;
+      }
+      counts[part] = positives;
+    });
+    blank_marks_ = std::accumulate(blanks, blanks + parts.count(), int64_t{0});
+    int64_t* end = counts + parts.count();
+    return *std::min_element(counts, end) < 0 ? -1 : std::accumulate(counts, end, int64_t{0});
+  }
+
+  int mark_tile(int64_t tile, Mark* __restrict marks) const {
+    constexpr int kBlocks = kTile / kCoarsePerBlock;
+    using Coarse = uint16_t __attribute__((may_alias));
+    static_assert(std::endian::native == std::endian::little);
+    const int size = tile_size(length_, tile);
+    alignas(64) Value buffer[kTile];
+    alignas(64) Block blocks[kBlocks + kBlocksAtOnce];
+    const Value* __restrict weights = read(row_, tile * kTile, size, buffer);
+    // The next tile arrives while the random bits are made.
+    for (int start = 0; start * kCoarsePerBlock < size; start += kBlocksAtOnce) {
+      prefetch_ahead(
+          weights + start * kCoarsePerBlock, kBlocksAtOnce * kCoarsePerBlock * sizeof(Value));
+      const uint64_t first = tile * kBlocks + start;
+      fill_blocks(stream_, Purpose::kRaceCoarse, first, 1, 0, kBlocksAtOnce, blocks + start);
+    }
+    const Coarse* __restrict coarse = reinterpret_cast<const Coarse*>(blocks);
+    int positives = 0;
+    int valid = 0;
+    for (int index = 0; index < size; ++index) {
+      const Value weight = weights[index];
+      const Mark time = bit_cast<Mark>(earliest_time(coarse[index], weight));
+      marks[index] = weight > 0 ? (time & ~kCoarseMask) | coarse[index] : kNoArrival;
+      positives += weight > 0;
+      valid += is_valid_weight(weight);
+    }
+    return valid == size ? positives : -1;
+  }
+
+  // Calls use(first index, marks, size) for those of some tiles that have a mark within the bound.
+  template <class Use>
+  void for_each_tile(int64_t begin, int64_t end, Mark bound, Use use) const {
+    for (int64_t tile = begin; tile < end; ++tile) {
+      if (tile_minima_[tile] > bound) {
+        continue;
+      }
+      alignas(64) Mark buffer[kTile];
+      if (!marks_.data()) {
+        mark_tile(tile, buffer);
+      }
+      use(tile * kTile, marks_.data() ? &marks_[tile * kTile] : buffer, tile_size(length_, tile));
+    }
+  }
+
+  int64_t count_candidates(int64_t begin, int64_t end, Mark bound) const {
+    int64_t count = 0;
+    for_each_tile(begin, end, bound, [&](int64_t, const Mark* marks, int size) {
+      count += count_up_to(marks, size, bound);
+    });
+    return count;
+  }
+
+  // The least marks of interleaved groups stand for the row: winners mostly fall in different ones.
+  Mark guess(int64_t winners) {
+    const int64_t groups = std::max<int64_t>(32, int64_t{1} << bit_width(3 * winners));
+    if (2 * groups > length_) {
+      return marks_.data() ? bound_for(marks_.data(), length_, winners) : kAnyArrival;
+    }
+    const Mark loose =
+        winners < tiles_ ? bound_for(tile_minima_.data(), tiles_, winners) : kAnyArrival;
+    Mark* __restrict minima = minima_.reserve(groups);
+    std::fill_n(minima, groups, kNoArrival);
+    for_each_tile(0, tiles_, loose, [&](int64_t first, const Mark* marks, int size) {
+      for (int64_t start = first; start < first + size; start += groups) {
+        Mark* __restrict own = minima + (start & (groups - 1));
+        const int count = std::min(groups, first + size - start);
+        for (int index = 0; index < count; ++index) {
+          own[index] = lesser(own[index], marks[start - first + index]);
+        }
+      }
+    });
+    return std::min(loose, bound_for(minima, groups, winners));
+  }
+
+  void write_winners(int64_t winners, Mark bound, int64_t* indices) {
+    int64_t count = enter_candidates(bound);
+    int64_t* sorted = sorter_.sort(entries_.data(), count);
+    const uint64_t last_key = uint64_t(sorted[winners - 1] | index_mask_) << 1 | 1;
+    const Mark sure_bound = bit_cast<Mark>(latest_time(last_key)) | kCoarseMask;
+    if (sure_bound > bound && count_candidates(0, tiles_, sure_bound) > count) {
+      count = enter_candidates(sure_bound);
+      sorted = sorter_.sort(entries_.data(), count);
+    }
+    for (int64_t place = 0; place < winners;) {
+      int64_t end = place + 1;
+      while (end < count && (sorted[end] ^ sorted[place]) <= index_mask_) {
+        ++end;
+      }
+      if (end > place + 1) {
+        break_ties(sorted + place, end - place);
+      }
+      for (; place < std::min(end, winners); ++place) {
+        indices[place] = sorted[place] & index_mask_;
+      }
+    }
+  }
+
+  // An entry is a key's leading bits over the category's index. Returns how many were made.
+  int64_t enter_candidates(Mark bound) {
+    const Parts parts(tiles_, kWorkPerKey * job_.draws.count / tiles_);
+    int64_t starts[Parts::kMax + 1];
+    parts.run([&](int64_t part, int64_t begin, int64_t end) {
+      // A short row is not worth counting just to save room.
+      starts[part + 1] = tiles_ == 1 ? length_ : count_candidates(begin, end, bound);
+    });
+    starts[0] = 0;
+    std::partial_sum(starts, starts + parts.count() + 1, starts);
+    int64_t* entries = entries_.reserve(starts[parts.count()] + SpreadSorter::kSpare);
+    int64_t total = 0;
+    parts.run([&](int64_t part, int64_t begin, int64_t end) {
+      int64_t* next = entries + starts[part];
+      for_each_tile(begin, end, bound, [&](int64_t first, const Mark* marks, int size) {
+        for_each_match(
+            marks, size, [=](auto mark) { return mark <= bound; },
+            [&](int64_t index) { *next++ = (first + index) << 16 | (marks[index] & kCoarseMask); });
+      });
+      for (int64_t* batch = entries + starts[part]; batch < next; batch += kBatch) {
+        add_keys(batch, std::min<int64_t>(kBatch, next - batch));
+      }
+      if (end == tiles_) {
+        total = next - entries;
+      }
+    });
+    return total;
+  }
+
+  // Takes each candidate's index over its coarse bits.
+  void add_keys(int64_t* entries, int count) const {
+    uint64_t indices[kBatch + kBlocksAtOnce];
+    uint64_t coarse[kBatch];
+    double weights[kBatch];
+    Block fine[kBatch + kBlocksAtOnce];
+    const int padded = round_up(count, kLanes<double>);
+    row_.visit<Value>([&](auto* stored) {
+      for (int entry = 0; entry < padded; ++entry) {
+        const int64_t candidate = entries[std::min(entry, count - 1)];
+        const int64_t index = candidate >> 16;
+        indices[entry] = index;
+        coarse[entry] = candidate & kCoarseMask;
+        weights[entry] = Value(stored[index * row_.stride]);
+      }
+    });
+    std::fill_n(indices + padded, kBlocksAtOnce, 0);
+    gather_blocks(stream_, Purpose::kRaceFine, indices, padded, fine);
+    for (int entry = 0; entry < padded; ++entry) {
+      const uint64_t key = arrival_key(coarse[entry], fine[entry].low, weights[entry]);
+      indices[entry] |= key >> 1 & ~index_mask_;
+    }
+    std::copy_n(indices, count, entries);
+  }
+
+  // Orders entries whose leading bits are equal by their whole keys.
+  void break_ties(int64_t* entries, int64_t count) {
+    std::pair<uint64_t, int64_t>* tied = tied_.reserve(count);
+    for (int64_t entry = 0; entry < count; ++entry) {
+      const int64_t index = entries[entry] & index_mask_;
+      const uint32_t coarse = coarse_bits_of(stream_, index);
+      tied[entry] = {key_of(stream_, index, coarse, row_.at<Value>(index)), index};
+    }
+    std::sort(tied, tied + count);
+    for (int64_t entry = 0; entry < count; ++entry) {
+      entries[entry] = tied[entry].second;
+    }
+  }
+
+  const MultinomialJob& job_;
+  RowStreams streams_;
+  int64_t length_;
+  int64_t tiles_;
+  int64_t index_mask_;
+  Row row_;
+  Stream stream_;
+  int64_t blank_marks_;
+  Buffer<Mark> marks_;
+  Buffer<Mark> tile_minima_;
+  Buffer<Mark> minima_;
+  Buffer<int64_t> entries_;
+  Buffer<std::pair<uint64_t, int64_t>> tied_;
+  SpreadSorter sorter_;
+};
+
+} // namespace
+
+Fault draw_by_race(const MultinomialJob& job) {
+  const double work = job.length() * kWorkPerMark + job.draws.count * 2 * kWorkPerKey;
+  return serve_by_dtype<RaceWorker>(job, work);
+}
+
+} // namespace mylib::cpu::MYLIB_ISA

@@ -1,0 +1,93 @@
+// Spreads a job's rows over the threads, and deals with the bad ones.
+#pragma once
+
+#include <atomic>
+
+#include "core/jobs.h"
+#include "cpu/support/runtime.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+
+template <class Job>
+class Verdict {
+ public:
+  explicit Verdict(const Job& job) : job_(job) {}
+
+  void reject(int64_t row) {
+    if (job_.on_invalid == OnInvalid::kMask) {
+      return job_.mask(row, 0, 1);
+    }
+    int64_t known = first_bad_row_;
+    while (row < known && !first_bad_row_.compare_exchange_weak(known, row)) {
+    }
+  }
+
+  // Whether an earlier row has already failed the call.
+  bool is_moot(int64_t row) const {
+    return first_bad_row_.load(std::memory_order_relaxed) < row;
+  }
+
+  Fault fault() const {
+    if (first_bad_row_ == kNowhere) {
+      return {};
+    }
+    Census census;
+    take_census(job_, first_bad_row_, 0, job_.length(), 1, census);
+    return job_.explain(first_bad_row_, census);
+  }
+
+ private:
+  const Job& job_;
+  std::atomic<int64_t> first_bad_row_ = kNowhere;
+};
+
+// A Worker owns one thread's workspace, and its `serve(row)` says whether the row was valid. A few
+// long rows are served in turn, which leaves the threads to the loops within each.
+template <class Worker, class Job>
+Fault serve_rows(const Job& job, int64_t rows, double work_per_row) {
+  const ExactArithmetic exact;
+  Verdict verdict(job);
+  const auto serve = [&](int64_t begin, int64_t end) {
+    Worker worker(job);
+    for (int64_t row = begin; row < end && !verdict.is_moot(row); ++row) {
+      if (!worker.serve(row)) {
+        verdict.reject(row);
+      }
+    }
+  };
+  const int64_t threads = work_per_row < 2 * kWorkPerThread ? 1 : thread_count();
+  const double within_row = std::min<double>(threads, work_per_row / kWorkPerThread);
+  if (threads > 1 && rows < 2 * threads && rows < within_row) {
+    serve(0, rows);
+  } else {
+    parallel_for(rows, work_per_row, serve);
+  }
+  return verdict.fault();
+}
+
+// For a Worker that is compiled for both types of Value.
+template <template <class> class Worker, class Job>
+Fault serve_by_dtype(const Job& job, double work_per_row) {
+  return job.rows.first.dtype == Dtype::kFloat64
+      ? serve_rows<Worker<double>>(job, job.rows.count, work_per_row)
+      : serve_rows<Worker<float>>(job, job.rows.count, work_per_row);
+}
+
+// Whether a row that has no valid total is served all the same: it is all zero, and padded.
+inline bool pad_empty_row(const MultinomialJob& job, int64_t row, double total) {
+  const bool is_padded = total == 0 && job.accepts(0);
+  if (is_padded) {
+    job.mask(row, 0, 1);
+  }
+  return is_padded;
+}
+
+bool suits_short_rows(const MultinomialJob& job);
+Fault draw_from_short_rows(const MultinomialJob& job);
+Fault draw_by_inverse_cdf(const MultinomialJob& job);
+Fault draw_by_race(const MultinomialJob& job);
+Fault alias_setup(const AliasSetupJob& job);
+Fault alias_draw(const AliasDrawJob& job);
+Fault sample_logits(const LogitsJob& job);
+
+} // namespace mylib::cpu::MYLIB_ISA

@@ -1,0 +1,123 @@
+// Philox, many blocks at a time.
+#pragma once
+
+#include "core/philox.h"
+#include "cpu/support/simd.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+
+using Words = Vector<uint64_t>;
+
+// Independent vectors in flight, to hide the multiplier's latency.
+constexpr int kPhiloxChains = 3;
+// Blocks are made this many at a time, so a buffer for them needs this much room to spare.
+constexpr int kBlocksAtOnce = kPhiloxChains * kLanes<uint64_t>;
+
+struct Counters {
+  Words positions;
+  Words row_words;
+};
+
+// Writes `count` blocks; counters_at(i) gives the counters of a vector of blocks, from block i on.
+template <class CountersAt>
+MYLIB_INLINE void generate(uint64_t key, int count, Block* blocks, CountersAt counters_at) {
+  const Words multiplier0 = broadcast<uint64_t>(kPhiloxMultiplier0);
+  const Words multiplier1 = broadcast<uint64_t>(kPhiloxMultiplier1);
+  for (int start = 0; start < count; start += kBlocksAtOnce) {
+    // A word lives in the low half of a lane. The multiplier ignores what the high half holds.
+    Words words[kPhiloxChains][4];
+    for (int chain = 0; chain < kPhiloxChains; ++chain) {
+      const Counters counters = counters_at(start + chain * kLanes<uint64_t>);
+      words[chain][0] = counters.positions;
+      words[chain][1] = counters.positions >> 32;
+      words[chain][2] = counters.row_words;
+      words[chain][3] = counters.row_words >> 32;
+    }
+#pragma GCC unroll 10
+    for (int round = 0; round < kPhiloxRounds; ++round) {
+      const Words key0 = broadcast<uint64_t>(key + round * kPhiloxKeyStep0);
+      const Words key1 = broadcast<uint64_t>((key >> 32) + round * kPhiloxKeyStep1);
+      for (Words(&word)[4] : words) {
+        const Words product0 = multiply_low_halves(word[0], multiplier0);
+        const Words product1 = multiply_low_halves(word[2], multiplier1);
+        word[0] = (product1 >> 32) ^ (word[1] ^ key0);
+        word[1] = product1;
+        word[2] = (product0 >> 32) ^ (word[3] ^ key1);
+        word[3] = product0;
+      }
+    }
+    Words first_half = {};
+    Words second_half = {};
+    for (int lane = 0; lane < kLanes<uint64_t>; ++lane) {
+      first_half[lane] = lane / 2 + lane % 2 * kLanes<uint64_t>;
+      second_half[lane] = first_half[lane] + kLanes<uint64_t> / 2;
+    }
+    for (int chain = 0; chain < kPhiloxChains; ++chain) {
+      const Words low = (words[chain][0] & 0xffffffff) | words[chain][1] << 32;
+      const Words high = (words[chain][2] & 0xffffffff) | words[chain][3] << 32;
+      uint64_t* to = &blocks[start + chain * kLanes<uint64_t>].low;
+      store(to, __builtin_shuffle(low, high, first_half));
+      store(to + kLanes<uint64_t>, __builtin_shuffle(low, high, second_half));
+    }
+  }
+}
+
+// Block i has index first + i * step, in the stream whose row word is i * row_step further on.
+MYLIB_INLINE void fill_blocks(
+    Stream stream,
+    Purpose purpose,
+    uint64_t first,
+    uint64_t step,
+    uint64_t row_step,
+    int count,
+    Block* blocks) {
+  if (count <= 2) {
+    for (int index = 0; index < count; ++index, stream.row_word += row_step) {
+      blocks[index] = stream.block(purpose, first + index * step);
+    }
+    return;
+  }
+  Counters start = {};
+  for (int lane = 0; lane < kLanes<uint64_t>; ++lane) {
+    start.positions[lane] = position_of(purpose, first) + lane * step;
+    start.row_words[lane] = stream.row_word + lane * row_step;
+  }
+  generate(stream.key, count, blocks, [&](int index) {
+    return Counters{start.positions + index * step, start.row_words + index * row_step};
+  });
+}
+
+// The blocks at any indices. `indices` needs the same room to spare as `blocks`.
+inline void gather_blocks(
+    Stream stream, Purpose purpose, const uint64_t* indices, int count, Block* blocks) {
+  generate(stream.key, count, blocks, [&](int index) {
+    return Counters{load(indices + index) | position_of(purpose, 0), broadcast(stream.row_word)};
+  });
+}
+
+// The rows' streams, with the key derived only once where they share it.
+class RowStreams {
+ public:
+  explicit RowStreams(const Seeding& seeding) : seeding_(seeding), first_(seeding.stream(0)) {}
+
+  Stream operator[](int64_t row) const {
+    return seeding_.is_regular() ? Stream{first_.key, first_.row_word + row * seeding_.row_step}
+                                 : seeding_.stream(row);
+  }
+
+  // The block at one index, for each of `count` rows.
+  void fill_across(Purpose purpose, uint64_t index, int64_t row, int count, Block* blocks) const {
+    if (seeding_.is_regular()) {
+      return fill_blocks((*this)[row], purpose, index, 0, seeding_.row_step, count, blocks);
+    }
+    for (int next = 0; next < count; ++next) {
+      blocks[next] = (*this)[row + next].block(purpose, index);
+    }
+  }
+
+ private:
+  const Seeding& seeding_;
+  Stream first_;
+};
+
+} // namespace mylib::cpu::MYLIB_ISA

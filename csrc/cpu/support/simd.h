@@ -1,0 +1,221 @@
+// Vectors of the width that this translation unit is compiled for.
+//
+// Note [Instruction sets]
+// CMake compiles each kernel once per instruction set, with MYLIB_ISA naming its namespace. Inline
+// functions outside that namespace may be emitted by several of those builds; the linker keeps the
+// first copy, so objects are linked from the lowest instruction set to the highest.
+#pragma once
+
+#include "core/rows.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+namespace mylib::cpu::MYLIB_ISA {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <class T>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(kVectorBytes)));
+};
+
+template <class T>
+using Vector = typename VectorOf<T>::type;
+
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(T);
+
+template <class T>
+MYLIB_INLINE Vector<T> load(const T* from) {
+  Vector<T> vector;
+  memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+
+template <class T>
+MYLIB_INLINE void store(T* to, Vector<T> vector) {
+  memcpy(to, &vector, sizeof vector);
+}
+
+template <class T>
+MYLIB_INLINE Vector<T> broadcast(T value) {
+  return value - Vector<T>{};
+}
+
+MYLIB_INLINE Vector<double> load_as_double(const double* from) {
+  return load(from);
+}
+
+MYLIB_INLINE Vector<double> load_as_double(const float* from) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
+#elif defined(__AVX2__)
+  return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#else
+  return Vector<double>{from[0], from[1]};
+#endif
+}
+
+// The 64-bit products of each lane's low 32 bits.
+MYLIB_INLINE Vector<uint64_t> multiply_low_halves(Vector<uint64_t> left, Vector<uint64_t> right) {
+#if defined(__AVX512F__)
+  return Vector<uint64_t>(_mm512_maskz_mul_epu32(0xff, __m512i(left), __m512i(right)));
+#elif defined(__AVX2__)
+  return Vector<uint64_t>(_mm256_mul_epu32(__m256i(left), __m256i(right)));
+#elif defined(__x86_64__)
+  return Vector<uint64_t>(_mm_mul_epu32(__m128i(left), __m128i(right)));
+#else
+  return (left & 0xffffffff) * (right & 0xffffffff);
+#endif
+}
+
+// One bit for each lane of a comparison's result.
+template <class Mask>
+MYLIB_INLINE uint64_t lane_bits(Mask mask) {
+  constexpr bool kIsNarrow = sizeof(mask[0]) == 4;
+#if defined(__AVX512F__)
+  return kIsNarrow ? _mm512_movepi32_mask(__m512i(mask)) : _mm512_movepi64_mask(__m512i(mask));
+#elif defined(__AVX2__)
+  return unsigned(kIsNarrow ? _mm256_movemask_ps(__m256(mask)) : _mm256_movemask_pd(__m256d(mask)));
+#elif defined(__x86_64__)
+  return unsigned(kIsNarrow ? _mm_movemask_ps(__m128(mask)) : _mm_movemask_pd(__m128d(mask)));
+#else
+  uint64_t bits = 0;
+  for (int lane = 0; lane < kVectorBytes / (kIsNarrow ? 4 : 8); ++lane) {
+    bits |= uint64_t(mask[lane] & 1) << lane;
+  }
+  return bits;
+#endif
+}
+
+// How many of 32 values are at most `bound`.
+MYLIB_INLINE int count_32_up_to(const int32_t* values, int32_t bound) {
+#if defined(__AVX512F__)
+  const auto above = [&](int at) {
+    return _mm512_cmpgt_epi32_mask(__m512i(load(values + at)), _mm512_set1_epi32(bound));
+  };
+  return 32 - __builtin_popcount(_mm512_kunpackw(above(0), above(16)));
+#elif defined(__AVX2__)
+  const auto above = [&](int at) { return __m256i(load(values + at) > bound); };
+  const __m256i bytes = _mm256_packs_epi16(
+      _mm256_packs_epi32(above(0), above(8)), _mm256_packs_epi32(above(16), above(24)));
+  return 32 - __builtin_popcount(_mm256_movemask_epi8(bytes));
+#else
+  const auto above = [&](int at) {
+    return (load(values + at) > bound) + (load(values + at + 4) > bound);
+  };
+  const Vector<int32_t> sum = above(0) + above(8) + above(16) + above(24);
+  return 32 + sum[0] + sum[1] + sum[2] + sum[3];
+#endif
+}
+
+// A bit for each of up to 64 values, set where `test` holds. It is given vectors, or else scalars.
+template <class T, class Test>
+MYLIB_INLINE uint64_t match_bits(const T* values, int count, Test test) {
+  uint64_t matches = 0;
+  if (count == 64) {
+    for (int lane = 0; lane < 64; lane += kLanes<T>) {
+      matches |= lane_bits(test(load(values + lane))) << lane;
+    }
+  } else {
+    for (int lane = 0; lane < count; ++lane) {
+      matches |= uint64_t(test(values[lane])) << lane;
+    }
+  }
+  return matches;
+}
+
+// Calls use(index), in order, wherever `test` holds.
+template <class T, class Test, class Use>
+MYLIB_INLINE void for_each_match(const T* values, int count, Test test, Use use) {
+  for (int start = 0; start < count; start += 64) {
+    uint64_t matches = match_bits(values + start, lesser(64, count - start), test);
+    for (; matches != 0; matches &= matches - 1) {
+      use(start + __builtin_ctzll(matches));
+    }
+  }
+}
+
+// Ignores NaN.
+template <class T>
+T largest(const T* values, int count) {
+  constexpr int kChains = 4;
+  Vector<T> chains[kChains];
+  for (Vector<T>& chain : chains) {
+    chain = broadcast(-kInfinity<T>);
+  }
+  int index = 0;
+  for (; index + kChains * kLanes<T> <= count; index += kChains * kLanes<T>) {
+    for (int chain = 0; chain < kChains; ++chain) {
+      chains[chain] = greater(chains[chain], load(values + index + chain * kLanes<T>));
+    }
+  }
+  const Vector<T> merged = greater(greater(chains[0], chains[1]), greater(chains[2], chains[3]));
+  T top = -kInfinity<T>;
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    top = greater<T>(top, merged[lane]);
+  }
+  for (; index < count; ++index) {
+    top = greater(top, values[index]);
+  }
+  return top;
+}
+
+// Fetches the bytes that a sequential pass will want soon; hardware stops at each page's end.
+MYLIB_INLINE void prefetch_ahead(const void* current, int bytes) {
+  constexpr uintptr_t kDistance = 4096;
+  for (int line = 0; line < bytes; line += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(current) + kDistance + line));
+  }
+}
+
+template <class Stored, class Value>
+MYLIB_INLINE void convert(const Stored* __restrict from, int count, Value* __restrict to) {
+  int index = 0;
+  for (; index + 32 <= count; index += 32) {
+    prefetch_ahead(from + index, 32 * sizeof(Stored));
+#ifdef __F16C__
+    if constexpr (std::is_same_v<Stored, Float16>) {
+      for (int lane = index; lane < index + 32; lane += 8) {
+        const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + lane));
+        _mm256_storeu_ps(to + lane, _mm256_cvtph_ps(halves));
+      }
+      continue;
+    }
+#endif
+#pragma GCC unroll 1
+    for (int lane = 0; lane < 32; ++lane) {
+      to[index + lane] = from[index + lane];
+    }
+  }
+  for (; index < count; ++index) {
+    to[index] = from[index];
+  }
+}
+
+// Elements [begin, begin + count) as consecutive Values: in place if they are, else in `buffer`.
+template <class Value>
+const Value* read(const Row& row, int64_t begin, int count, Value* buffer) {
+  return row.visit<Value>([&]<class Stored>(const Stored* stored) -> const Value* {
+    if (row.stride != 1) {
+      for (int index = 0; index < count; ++index) {
+        buffer[index] = stored[(begin + index) * row.stride];
+      }
+    } else if constexpr (std::is_same_v<Stored, Value>) {
+      return stored + begin;
+    } else {
+      convert(stored + begin, count, buffer);
+    }
+    return buffer;
+  });
+}
+
+} // namespace mylib::cpu::MYLIB_ISA

@@ -1,0 +1,126 @@
+// Sums and searches within one tile. See Note [Tiles].
+#pragma once
+
+#include <algorithm>
+
+#include "core/tiles.h"
+#include "cpu/support/simd.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+
+constexpr int kStrandVectors = kStrands / kLanes<double>;
+
+// The running sums of a tile's 32 strands.
+template <class Weight>
+struct StrandSums {
+  Vector<double> sums[kStrandVectors] = {};
+  Vector<Weight> lowest = {};
+
+  MYLIB_INLINE void add(const Weight* weights) {
+    for (int vector = 0; vector < kStrandVectors; ++vector) {
+      sums[vector] += load_as_double(weights + vector * kLanes<double>);
+    }
+    Vector<Weight> low = load(weights);
+    for (int lane = kLanes<Weight>; lane < kStrands; lane += kLanes<Weight>) {
+      low = lesser(low, load(weights + lane));
+    }
+    lowest = lesser(lowest, low);
+  }
+
+  // Sums a tile, and calls before(depth) ahead of each row of 32 weights.
+  template <class Before>
+  MYLIB_INLINE void add_tile(const Weight* weights, int size, Before before) {
+    int depth = 0;
+    for (; (depth + 1) * kStrands <= size; ++depth) {
+      prefetch_ahead(weights + depth * kStrands, kStrands * sizeof(Weight));
+      before(depth);
+      add(weights + depth * kStrands);
+    }
+    if (depth * kStrands < size) {
+      Weight padded[kStrands] = {};
+      std::copy(weights + depth * kStrands, weights + size, padded);
+      before(depth);
+      add(padded);
+    }
+    if (lane_bits(lowest < 0) != 0) {
+      sums[0] += kNan;
+    }
+  }
+
+  MYLIB_INLINE void write(double* to) const {
+    for (int vector = 0; vector < kStrandVectors; ++vector) {
+      store(to + vector * kLanes<double>, sums[vector]);
+    }
+  }
+
+  MYLIB_INLINE double fold() const {
+    double halves[kStrands];
+    write(halves);
+#pragma GCC unroll 5
+    for (int half = kStrands / 2; half > 0; half /= 2) {
+      for (int strand = 0; strand < half; ++strand) {
+        halves[strand] += halves[strand + half];
+      }
+    }
+    return halves[0];
+  }
+
+  // Writes where each strand's buckets start, and returns where the last one ends.
+  MYLIB_INLINE double write_bases(double* bases) const {
+    double own[kStrands];
+    write(own);
+    double total = 0;
+    for (int strand = 0; strand < kStrands; ++strand) {
+      bases[strand] = total;
+      total += own[strand];
+    }
+    return total;
+  }
+};
+
+template <class Weight>
+double sum_tile(const Weight* weights, int size) {
+  StrandSums<Weight> strands;
+  strands.add_tile(weights, size, [](int) {});
+  return strands.fold();
+}
+
+// A tile that is summed for one draw, or a few, and searched by walking a strand.
+template <class Weight>
+class OpenTile {
+ public:
+  OpenTile(const Weight* weights, int size) : weights_(weights), size_(size) {
+    StrandSums<Weight> strands;
+    strands.add_tile(weights, size, [](int) {});
+    total_ = strands.write_bases(bases_);
+  }
+
+  double total() const {
+    return total_;
+  }
+
+  int pick(double uniform) const {
+    const double point = point_in_buckets(uniform, total_);
+    int64_t strand = -1;
+    for (const double base : bases_) {
+      strand += base <= point;
+    }
+    // The bounds on strand and index only matter if another thread writes to the input meanwhile.
+    int index = std::clamp<int>(strand, 0, std::min(size_, kStrands) - 1);
+    const double base = bases_[index];
+    double prefix = weights_[index];
+    while (base + prefix <= point && index + kStrands < size_) {
+      index += kStrands;
+      prefix += weights_[index];
+    }
+    return index;
+  }
+
+ private:
+  const Weight* weights_;
+  int size_;
+  double total_;
+  double bases_[kStrands];
+};
+
+} // namespace mylib::cpu::MYLIB_ISA

@@ -1,0 +1,204 @@
+// The levels of tiles over one row, and draws that descend them. See Note [Tiles].
+#pragma once
+
+#include "core/jobs.h"
+#include "cpu/support/random.h"
+#include "cpu/support/runtime.h"
+#include "cpu/tree/stored_tile.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+
+// A Source turns a row into weights. It has a type `Weight`, a relative `kWork` a weight, and
+//   const Weight* leaf(int64_t tile, int size, Weight* buffer, double& top) const;
+//   double rescaled(Node node, double top) const;
+// `leaf` may return null for a tile of zeros, in a row of several tiles.
+template <class Source>
+class Tree {
+ public:
+  static constexpr double kWorkPerSearch = 50;
+
+  Tree(int64_t length, int64_t draws) : levels_(length) {
+    if (levels_.count > 1) {
+      nodes_.reserve(levels_.all_tiles());
+    }
+    for (int level = 0; level < levels_.count; ++level) {
+      // Storing a tile costs about as much as summing it twice more, or a dozen walks down it.
+      if (draws > std::max<int64_t>(12, 2 * levels_.tiles(level))) {
+        stored_[level].reserve(levels_.tiles(level));
+        is_guided_[level] = draws > kDrawsPerTileToGuide * levels_.tiles(level);
+      }
+    }
+  }
+
+  // Reads the row, but for the top tile. For a row of one tile that is left to `draw`.
+  void build(const Source& source) {
+    for (int level = 0; level + 1 < levels_.count; ++level) {
+      parallel_for(levels_.tiles(level), kTile * Source::kWork, [&](int64_t begin, int64_t end) {
+        for (int64_t tile = begin; tile < end; ++tile) {
+          Node& node = nodes_[levels_.first_tiles[level] + tile];
+          node.sum = 0;
+          with_weights(source, level, tile, node.top, [&](auto* weights, int size) {
+            node.sum = is_stored(level)
+                ? stored_[level][tile].fill(weights, size, is_guided_[level]).folded
+                : sum_tile(weights, size);
+          });
+        }
+      });
+    }
+  }
+
+  // The top tile's total and scale, after `build`.
+  Node root(const Source& source) const {
+    Node root = {};
+    with_weights(source, levels_.count - 1, 0, root.top, [&](auto* weights, int size) {
+      root.sum = OpenTile(weights, size).total();
+    });
+    return root;
+  }
+
+  // Returns the root, after `build`. Nothing is drawn unless its total is valid.
+  Node draw(const Source& source, Stream stream, const Draws& draws, int64_t row) {
+    const int top_level = levels_.count - 1;
+    int64_t* indices = draws.of_row(row);
+    Node root = {};
+    with_weights(source, top_level, 0, root.top, [&](auto* weights, int size) {
+      if (is_stored(top_level)) {
+        root.sum = stored_[top_level][0].fill(weights, size, is_guided_[top_level]).total;
+        return;
+      }
+      const OpenTile top(weights, size);
+      root.sum = top.total();
+      for (int64_t column = 0; column < draws.count && is_valid_total(root.sum); ++column) {
+        const auto uniform = [&](int level) {
+          const Block block = stream.block(purpose_of_level(level), draws.number(column));
+          return uniform_of_level(block, level);
+        };
+        indices[column] = top.pick(uniform(top_level));
+        for (int level = top_level - 1; level >= 0; --level) {
+          indices[column] = pick(source, level, indices[column], uniform(level));
+        }
+      }
+    });
+    if (is_stored(top_level) && is_valid_total(root.sum)) {
+      const double work = is_stored(0) ? kWorkPerSearch : kTile * Source::kWork;
+      parallel_for(draws.count, work, [&](int64_t begin, int64_t end) {
+        for (int64_t column = begin; column < end; column += kBatch) {
+          const int count = std::min<int64_t>(kBatch, end - column);
+          draw_batch(source, stream, draws.number(column), draws.step, count, indices + column);
+        }
+      });
+    }
+    return root;
+  }
+
+ private:
+  static constexpr int kBatch = 144;
+  static constexpr int kDrawsPerTileToGuide = 400;
+  static constexpr int kTilesInCache = 32;
+
+  bool is_stored(int level) const {
+    return stored_[level].data() != nullptr;
+  }
+
+  template <class Use>
+  void with_weights(const Source& source, int level, int64_t tile, double& top, Use use) const {
+    const int size = tile_size(levels_.lengths[level], tile);
+    if (level == 0) {
+      alignas(64) typename Source::Weight buffer[kTile];
+      if (const auto* weights = source.leaf(tile, size, buffer, top)) {
+        use(weights, size);
+      }
+      return;
+    }
+    const Node* nodes = &nodes_[levels_.first_tiles[level - 1] + tile * kTile];
+    top = -kInfinity<double>;
+    for (int index = 0; index < size; ++index) {
+      top = greater(top, nodes[index].top);
+    }
+    alignas(64) double weights[kTile];
+    for (int index = 0; index < size; ++index) {
+      weights[index] = source.rescaled(nodes[index], top);
+    }
+    use(static_cast<const double*>(weights), size);
+  }
+
+  __attribute__((noinline)) int64_t
+  pick(const Source& source, int level, int64_t tile, double uniform) const {
+    int index = 0;
+    double top;
+    with_weights(source, level, tile, top, [&](auto* weights, int size) {
+      index = OpenTile(weights, size).pick(uniform);
+    });
+    return tile * kTile + index;
+  }
+
+  void draw_batch(
+      const Source& source,
+      Stream stream,
+      uint64_t first,
+      uint64_t step,
+      int count,
+      int64_t* indices) const {
+    Block blocks[kBatch + kBlocksAtOnce];
+    int32_t fractions[kBatch];
+    unsigned guesses[kBatch];
+    std::fill_n(indices, count, 0);
+    for (int level = levels_.count - 1; level >= 0; --level) {
+      if (level == levels_.count - 1 || level % 2 == 1) {
+        fill_blocks(stream, purpose_of_level(level), first, step, 0, count, blocks);
+      }
+      const StoredTile* tiles = stored_[level].data();
+      const auto pick_again = [&](int draw) {
+        return pick(source, level, indices[draw], uniform_of_level(blocks[draw], level));
+      };
+      if (!tiles) {
+        for (int draw = 0; draw < count; ++draw) {
+          indices[draw] = pick_again(draw);
+        }
+        continue;
+      }
+      const uint64_t Block::* bits = level % 2 == 0 ? &Block::low : &Block::high;
+      for (int draw = 0; draw < count; ++draw) {
+        fractions[draw] = StoredTile::fraction_of(blocks[draw].*bits);
+      }
+      const auto descend = [&](int draw, int index) {
+        if (index == StoredTile::kUnsure) [[unlikely]] {
+          indices[draw] = pick_again(draw);
+        } else {
+          indices[draw] = indices[draw] * kTile + index;
+        }
+      };
+      if (!is_guided_[level]) {
+        for (int draw = 0; draw < count; ++draw) {
+          descend(draw, tiles[indices[draw]].search(fractions[draw]));
+        }
+        continue;
+      }
+      if (levels_.tiles(level) <= kTilesInCache) {
+        for (int draw = 0; draw < count; ++draw) {
+          const StoredTile& tile = tiles[indices[draw]];
+          descend(draw, tile.search_from(tile.guess(fractions[draw]), fractions[draw]));
+        }
+        continue;
+      }
+      // Each step is taken for the whole batch, so that the cache misses overlap.
+      for (int draw = 0; draw < count; ++draw) {
+        guesses[draw] = tiles[indices[draw]].guess(fractions[draw]);
+      }
+      for (int draw = 0; draw < count; ++draw) {
+        tiles[indices[draw]].prefetch_from(guesses[draw]);
+      }
+      for (int draw = 0; draw < count; ++draw) {
+        descend(draw, tiles[indices[draw]].search_from(guesses[draw], fractions[draw]));
+      }
+    }
+  }
+
+  Levels levels_;
+  Buffer<Node> nodes_;
+  // Empty for a level whose tiles are summed again for each draw.
+  Buffer<StoredTile> stored_[kMaxLevels];
+  bool is_guided_[kMaxLevels] = {};
+};
+
+} // namespace mylib::cpu::MYLIB_ISA

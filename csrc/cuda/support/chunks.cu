@@ -1,0 +1,69 @@
+#include "cuda/support/chunks.cuh"
+
+namespace mylib::cuda {
+namespace {
+
+struct SurveyTask {
+  Rows rows;
+  int64_t first_row;
+  Chunks chunks;
+  Survey* surveys;
+};
+
+__device__ Survey merge(Survey first, Survey second) {
+  return {
+      greater(first.heaviest_bits, second.heaviest_bits),
+      greater(first.inverted_lightest_bits, second.inverted_lightest_bits),
+      first.positives + second.positives};
+}
+
+__global__ void survey_chunks(const __grid_constant__ SurveyTask task) {
+  task.chunks.for_each([&](int64_t row, int64_t, int64_t first) {
+    Survey survey = {};
+    for (const double weight : Quartet(task.rows[task.first_row + row], first).weights) {
+      const auto bits = bit_cast<Atomic64>(is_valid_weight(weight) ? weight : kInfinity<double>);
+      survey = weight == 0 ? survey : merge(survey, {bits, ~bits, 1});
+    }
+    survey =
+        block_reduce(survey, Survey{}, [](Survey one, Survey other) { return merge(one, other); });
+    if (threadIdx.x == 0) {
+      atomicMax(&task.surveys[row].heaviest_bits, survey.heaviest_bits);
+      atomicMax(&task.surveys[row].inverted_lightest_bits, survey.inverted_lightest_bits);
+      atomicAdd(&task.surveys[row].positives, survey.positives);
+    }
+  });
+}
+
+struct ScanTask {
+  uint64_t* counts;
+  int64_t rows;
+  int64_t length;
+};
+
+__global__ void __launch_bounds__(1024) scan_counts(const ScanTask task) {
+  for (int64_t row = blockIdx.x; row < task.rows; row += gridDim.x) {
+    uint64_t* counts = task.counts + row * (task.length + 1);
+    uint64_t carried = 0;
+    for (int64_t start = 0; start <= task.length; start += blockDim.x) {
+      const int64_t index = start + threadIdx.x;
+      const Prefix<uint64_t> prefix =
+          block_prefix<uint64_t>(index < task.length ? counts[index] : 0);
+      if (index <= task.length) {
+        counts[index] = carried + prefix.before;
+      }
+      carried += prefix.total;
+    }
+  }
+}
+
+} // namespace
+
+void survey_rows(const Rows& rows, int64_t first_row, const Chunks& chunks, Survey* surveys) {
+  launch(survey_chunks, chunks.grid(), SurveyTask{rows, first_row, chunks, surveys});
+}
+
+void scan_rows(uint64_t* counts, int64_t rows, int64_t length) {
+  launch(scan_counts, {rows, threads_for(length + 1, 1024)}, ScanTask{counts, rows, length});
+}
+
+} // namespace mylib::cuda

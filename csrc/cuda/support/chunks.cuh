@@ -1,0 +1,77 @@
+// Whole-row passes in which a block takes a chunk of a row, and a thread four neighbours in it.
+#pragma once
+
+#include "cuda/support/threads.cuh"
+
+namespace mylib::cuda {
+
+constexpr int kPerThread = 4;
+
+struct Chunks {
+  int64_t rows;
+  int threads;
+  int64_t per_row;
+
+  Chunks(int64_t rows, int64_t length)
+      : rows(rows),
+        threads(threads_for(divide_up(length, kPerThread), kThreads)),
+        per_row(divide_up(length, size())) {}
+
+  MYLIB_INLINE int size() const {
+    return threads * kPerThread;
+  }
+
+  Grid grid() const {
+    return {rows * per_row, threads};
+  }
+
+  // Calls use(row, chunk, this thread's first index).
+  template <class Use>
+  __device__ void for_each(Use use) const {
+    for (int64_t item = blockIdx.x; item < rows * per_row; item += gridDim.x) {
+      const int64_t row = item / per_row;
+      const int64_t chunk = item - row * per_row;
+      use(row, chunk, chunk * size() + threadIdx.x * kPerThread);
+    }
+  }
+};
+
+// A thread's four weights, with zeros past the row's end.
+struct Quartet {
+  double weights[kPerThread];
+
+  __device__ Quartet(const Row& row, int64_t first) {
+#pragma unroll
+    for (int next = 0; next < kPerThread; ++next) {
+      weights[next] = first + next < row.length ? row.widened(first + next) : 0;
+    }
+  }
+};
+
+// What a row's weights are like. Starts as zeros; positive doubles order as their bits do.
+struct Survey {
+  Atomic64 heaviest_bits;
+  Atomic64 inverted_lightest_bits;
+  Atomic64 positives;
+
+  // An invalid weight counts as an infinite one.
+  __device__ bool is_valid() const {
+    return heaviest() < kInfinity<double>;
+  }
+
+  __device__ double heaviest() const {
+    return bit_cast<double>(heaviest_bits);
+  }
+
+  __device__ double lightest() const {
+    return bit_cast<double>(~inverted_lightest_bits);
+  }
+};
+
+// Surveys the rows from `first_row` on.
+void survey_rows(const Rows& rows, int64_t first_row, const Chunks& chunks, Survey* surveys);
+
+// Each row has `length` counts and then room for one more. They become exclusive prefix sums.
+void scan_rows(uint64_t* counts, int64_t rows, int64_t length);
+
+} // namespace mylib::cuda

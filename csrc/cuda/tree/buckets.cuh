@@ -1,0 +1,207 @@
+// Many draws a row: the buckets are written out once, and a thread serves a draw.
+#pragma once
+
+#include "cuda/tree/tree.cuh"
+
+namespace mylib::cuda {
+
+// A guide cuts a tile's total into equal cells, and names the first bucket that reaches each. Most
+// draws then need no bucket at all. `cell` never decreases, so the guide cannot mislead.
+struct alignas(16) Ruler {
+  double total;
+  double cells_per_unit;
+
+  __device__ int cell(double point) const {
+    return point * cells_per_unit;
+  }
+};
+
+template <class Plan>
+struct StoredTree : Tree<Plan> {
+  using Tree<Plan>::Tree;
+
+  // One ruler, and kTile ends and guide entries, for each node.
+  Ruler* rulers = nullptr;
+  double* ends = nullptr;
+  uint16_t* guides = nullptr;
+};
+
+// Marks where each bucket's cells begin, then spreads the marks forward.
+__device__ inline void write_guide(SharedBuckets& buckets, Ruler ruler, double base, uint16_t* to) {
+  // Padded like the buckets, by one bank.
+  __shared__ uint16_t all_marks[kTileThreads / kWarp][kTile + 2 * kStrands];
+  uint16_t* marks = all_marks[warp_in_block()];
+  const auto mark = [&](int cell) -> uint16_t& { return marks[cell + cell / kStrandLength * 2]; };
+  const int first = lane() * kStrandLength;
+  for (int cell = first; cell < first + kStrandLength; ++cell) {
+    mark(cell) = 0;
+  }
+  __syncwarp();
+  int reached = ruler.cell(base);
+#pragma unroll 8
+  for (int bucket = first; bucket < first + kStrandLength; ++bucket) {
+    const int cell = ruler.cell(buckets[bucket]);
+    if (cell > reached) {
+      mark(reached + 1) = bucket;
+    }
+    reached = cell;
+  }
+  if (lane() == kWarp - 1) {
+    mark(reached + 1) = kTile - 1;
+  }
+  __syncwarp();
+  int latest = 0;
+#pragma unroll
+  for (int cell = 0; cell < kStrandLength; ++cell) {
+    latest = greater<int>(latest, mark(first + cell));
+    mark(first + cell) = latest;
+  }
+  const int through = warp_scan(latest, Greatest{});
+  __syncwarp();
+#pragma unroll 8
+  for (int owner = 0; owner < kWarp; ++owner) {
+    const int earlier = from_lane(through, greater(owner - 1, 0));
+    const int cell = owner * kStrandLength + lane();
+    to[cell] = greater<int>(owner == 0 ? 0 : earlier, mark(cell));
+  }
+}
+
+template <class Plan>
+__global__ void __launch_bounds__(kTileThreads)
+    store_tiles(const __grid_constant__ StoredTree<Plan> tree) {
+  __shared__ SharedBuckets all_buckets[kTileThreads / kWarp];
+  SharedBuckets& buckets = all_buckets[warp_in_block()];
+  const int64_t tiles = tree.levels.tiles(tree.level);
+  for (int64_t item = warp_in_grid(); item < tree.rows() * tiles; item += warps_in_grid()) {
+    const int64_t row = item / tiles;
+    const int64_t tile = item - row * tiles;
+    const auto source = tree.plan.source(row);
+    double top;
+    const auto fill = [&](const auto& strand) {
+      const Span span(strand);
+      buckets.fill(strand, span);
+      return span;
+    };
+    const Span span = tree.level == 0
+        ? fill(source.leaf(tile, top))
+        : fill(upper_tile(source, tree.levels, tree.nodes_of(row), tree.level, tile, top));
+    const double sum = warp_reduce(span.sum, Sum{});
+    const Ruler ruler = {span.total, span.total > 0x1p-900 ? (kTile - 2) / span.total : 0};
+    const int64_t node = row * tree.levels.all_tiles() + tree.levels.first_tiles[tree.level] + tile;
+    if (lane() == 0) {
+      tree.nodes[node] = {sum, top};
+      tree.rulers[node] = ruler;
+    }
+    if (is_valid_total(span.total)) {
+#pragma unroll 8
+      for (int bucket = lane(); bucket < kTile; bucket += kWarp) {
+        tree.ends[node * kTile + bucket] = buckets[bucket];
+      }
+      write_guide(buckets, ruler, span.base, tree.guides + node * kTile);
+    }
+  }
+}
+
+template <class Plan>
+__device__ int search_stored(const StoredTree<Plan>& tree, int64_t node, double uniform) {
+  const Ruler ruler = tree.rulers[node];
+  const double point = point_in_buckets(uniform, ruler.total);
+  const uint16_t* guide = tree.guides + node * kTile + ruler.cell(point);
+  const double* ends = tree.ends + node * kTile;
+  int low = __ldg(guide);
+  int high = __ldg(guide + 1);
+  while (low < high) {
+    const int middle = (low + high) / 2;
+    if (__ldg(ends + middle) <= point) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return index_of_bucket(low);
+}
+
+template <class Plan>
+__global__ void __launch_bounds__(kThreads, 3)
+    search_tiles(const __grid_constant__ StoredTree<Plan> tree) {
+  const auto& job = tree.plan.job;
+  const Levels& levels = tree.levels;
+  const auto root_of = [&](int64_t row) {
+    const int64_t node = (row + 1) * levels.all_tiles() - 1;
+    return Node{tree.rulers[node].total, tree.nodes[node].top};
+  };
+  const auto draw = [&](int64_t row, int64_t column, Stream stream) {
+    const Node root = root_of(row);
+    if (!is_valid_total(root.sum)) {
+      return column != 0;
+    }
+    int64_t index = 0;
+    Block block = {};
+    for (int level = levels.count - 1; level >= 0; --level) {
+      if (level == levels.count - 1 || level == 1) {
+        block = stream.block(purpose_of_level(level), job.draws.number(column));
+      }
+      const int64_t node = row * levels.all_tiles() + levels.first_tiles[level] + index;
+      index = index * kTile + search_stored(tree, node, uniform_of_level(block, level));
+    }
+    tree.plan.record(tree.plan.source(row), row, column, index, root);
+    return true;
+  };
+  for_each_draw(
+      job, tree.rows(), draw, [&](int64_t row) { tree.plan.fail(row, root_of(row).sum); });
+}
+
+// For rows of one tile: a warp keeps the buckets in shared memory, for a share of the row's draws.
+template <class Plan>
+__global__ void __launch_bounds__(kTileThreads)
+    search_one_tile(const __grid_constant__ Tree<Plan> tree) {
+  __shared__ SharedBuckets all_buckets[kTileThreads / kWarp];
+  SharedBuckets& buckets = all_buckets[warp_in_block()];
+  const auto& job = tree.plan.job;
+  const int64_t shares = divide_up(job.draws.count, kDrawsPerWarpInOneTile);
+  for (int64_t item = warp_in_grid(); item < tree.rows() * shares; item += warps_in_grid()) {
+    const int64_t row = item / shares;
+    const int64_t first = (item - row * shares) * kDrawsPerWarpInOneTile;
+    const auto source = tree.plan.source(row);
+    Node root;
+    const auto strand = source.leaf(0, root.top);
+    const Span span(strand);
+    root.sum = span.total;
+    if (!is_valid_total(root.sum)) {
+      if (first == 0) {
+        tree.plan.fail(row, root.sum);
+      }
+      continue;
+    }
+    buckets.fill(strand, span);
+    const Stream stream = job.seeding.stream(row);
+    const int64_t end = lesser(first + kDrawsPerWarpInOneTile, job.draws.count);
+#pragma unroll 2
+    for (int64_t column = first + lane(); column < end; column += kWarp) {
+      const Block block = stream.block(purpose_of_level(0), job.draws.number(column));
+      const int index = buckets.search(point_in_buckets(uniform_of_level(block, 0), root.sum));
+      tree.plan.record(source, row, column, index, root);
+    }
+  }
+}
+
+template <class Plan>
+void draw_from_stored_buckets(const Plan& plan) {
+  StoredTree<Plan> tree(plan);
+  const int64_t draws = plan.job.draws.count;
+  if (tree.levels.count == 1) {
+    const int64_t warps = tree.rows() * divide_up(draws, kDrawsPerWarpInOneTile);
+    return launch<Tree<Plan>>(search_one_tile<Plan>, warp_each(warps, kTileThreads), tree);
+  }
+  const int64_t nodes = tree.rows() * tree.levels.all_tiles();
+  const Workspace workspace(
+      array_of(tree.nodes, nodes), array_of(tree.rulers, nodes), array_of(tree.ends, nodes * kTile),
+      array_of(tree.guides, nodes * kTile));
+  for (; tree.level < tree.levels.count; ++tree.level) {
+    const int64_t tiles = tree.rows() * tree.levels.tiles(tree.level);
+    launch(store_tiles<Plan>, warp_each(tiles, kTileThreads), tree);
+  }
+  launch(search_tiles<Plan>, thread_each_draw(tree.rows() * draws), tree);
+}
+
+} // namespace mylib::cuda
