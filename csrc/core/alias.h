@@ -164,7 +164,7 @@ struct ColumnDraw {
   int64_t column;
   double coin;
 
-  MYLIB_INLINE ColumnDraw(Block block, uint64_t columns) {
+  MYLIB_INLINE ColumnDraw(PhiloxBlock block, uint64_t columns) {
     const uint128_t product =
         uint128_t{block.high} * columns + (uint128_t{block.low} * columns >> 64);
     column = product >> 64;

@@ -75,7 +75,7 @@ MYLIB_INLINE const char* headline(Cause cause) {
 constexpr int64_t kNowhere = std::numeric_limits<int64_t>::max();
 
 // What the second look found: the first bad entry, or else how many can be drawn.
-struct Census {
+struct Inspection {
   int64_t first_bad = kNowhere;
   int64_t drawable = 0;
 };
@@ -84,12 +84,12 @@ enum class Entry { kBad, kUndrawable, kDrawable };
 
 // Looks at entries first, first + step, ... below end.
 template <class Job>
-MYLIB_INLINE void take_census(
-    const Job& job, int64_t row, int64_t first, int64_t end, int step, Census& census) {
+MYLIB_INLINE void inspect_entries(
+    const Job& job, int64_t row, int64_t first, int64_t end, int step, Inspection& inspection) {
   for (int64_t index = first; index < end; index += step) {
     const Entry entry = job.classify(row, index);
-    census.first_bad = lesser(census.first_bad, entry == Entry::kBad ? index : kNowhere);
-    census.drawable += entry == Entry::kDrawable;
+    inspection.first_bad = lesser(inspection.first_bad, entry == Entry::kBad ? index : kNowhere);
+    inspection.drawable += entry == Entry::kDrawable;
   }
 }
 

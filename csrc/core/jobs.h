@@ -55,14 +55,14 @@ struct WeightsJob {
                                     : Entry::kUndrawable;
   }
 
-  MYLIB_INLINE Fault explain(int64_t row, Census census) const {
-    if (census.first_bad == kNowhere) {
+  MYLIB_INLINE Fault explain(int64_t row, Inspection inspection) const {
+    if (inspection.first_bad == kNowhere) {
       return {Cause::kNoPositiveWeight, row};
     }
-    const double weight = rows[row].widened(census.first_bad);
+    const double weight = rows[row].widened(inspection.first_bad);
     const bool is_finite = is_valid_weight(-weight);
     const Cause cause = is_finite ? Cause::kNegativeWeight : Cause::kNonFiniteWeight;
-    return {cause, row, census.first_bad, weight};
+    return {cause, row, inspection.first_bad, weight};
   }
 };
 
@@ -88,11 +88,11 @@ struct MultinomialJob : WeightsJob {
     return on_shortfall == OnShortfall::kPad || positives >= draws.count;
   }
 
-  MYLIB_INLINE Fault explain(int64_t row, Census census) const {
-    if (census.first_bad == kNowhere && census.drawable > 0) {
-      return {Cause::kTooFewPositiveWeights, row, 0, double(census.drawable), draws.count};
+  MYLIB_INLINE Fault explain(int64_t row, Inspection inspection) const {
+    if (inspection.first_bad == kNowhere && inspection.drawable > 0) {
+      return {Cause::kTooFewPositiveWeights, row, 0, double(inspection.drawable), draws.count};
     }
-    return WeightsJob::explain(row, census);
+    return WeightsJob::explain(row, inspection);
   }
 };
 
@@ -147,8 +147,8 @@ struct AliasDrawJob {
     return is_valid ? Entry::kDrawable : Entry::kBad;
   }
 
-  MYLIB_INLINE Fault explain(int64_t row, Census census) const {
-    const int64_t column = lesser(census.first_bad, columns - 1);
+  MYLIB_INLINE Fault explain(int64_t row, Inspection inspection) const {
+    const int64_t column = lesser(inspection.first_bad, columns - 1);
     const int64_t alias = aliases.at(row, column);
     if (!is_valid_column(0, alias)) {
       return {Cause::kBadAlias, row, column, double(alias), columns};
@@ -158,7 +158,7 @@ struct AliasDrawJob {
 };
 
 // A number, or a tensor with one entry a row.
-struct Setting {
+struct PerRowNumber {
   enum class Kind : int { kConstant, kFloats, kInt32, kInt64 };
 
   double constant = 0;
@@ -187,10 +187,10 @@ struct Setting {
 struct LogitsJob {
   Rows rows;
   OnInvalid on_invalid;
-  Setting temperature;
-  Setting top_k;
-  Setting top_p;
-  Setting min_p;
+  PerRowNumber temperature;
+  PerRowNumber top_k;
+  PerRowNumber top_p;
+  PerRowNumber min_p;
   Seeding seeding;
   Draws draws;
   // Shaped like the draws, or null.
@@ -209,18 +209,18 @@ struct LogitsJob {
 
   // These two say what some row may need, without reading a tensor.
   bool may_filter() const {
-    const Settings worst = {
+    const Filters worst = {
         temperature.constant_or(1), top_k.constant_or(1), top_p.constant_or(0),
         min_p.constant_or(1)};
     return worst.has_filter(length());
   }
 
   bool may_have_top_p_alone() const {
-    const Settings worst = {1, top_k.constant_or(0), top_p.constant_or(0), 0};
+    const Filters worst = {1, top_k.constant_or(0), top_p.constant_or(0), 0};
     return worst.has_top_p() && !worst.has_top_k(length());
   }
 
-  MYLIB_INLINE Settings settings(int64_t row) const {
+  MYLIB_INLINE Filters settings(int64_t row) const {
     return {temperature.at(row), top_k.at(row), top_p.at(row), min_p.at(row)};
   }
 
@@ -231,15 +231,15 @@ struct LogitsJob {
                                         : Entry::kUndrawable;
   }
 
-  MYLIB_INLINE Fault explain(int64_t row, Census census) const {
+  MYLIB_INLINE Fault explain(int64_t row, Inspection inspection) const {
     const Fault fault = settings(row).fault(row);
     if (fault.cause != Cause::kNone) {
       return fault;
     }
-    if (census.first_bad == kNowhere) {
+    if (inspection.first_bad == kNowhere) {
       return {Cause::kAllLogitsMasked, row};
     }
-    return {Cause::kBadLogit, row, census.first_bad, rows[row].widened(census.first_bad)};
+    return {Cause::kBadLogit, row, inspection.first_bad, rows[row].widened(inspection.first_bad)};
   }
 };
 

@@ -7,7 +7,7 @@
 namespace mylib {
 
 // Four 32-bit Philox words, in little-endian pairs.
-struct alignas(16) Block {
+struct alignas(16) PhiloxBlock {
   uint64_t low;
   uint64_t high;
 };
@@ -19,7 +19,7 @@ constexpr uint32_t kPhiloxKeyStep0 = 0x9E3779B9;
 constexpr uint32_t kPhiloxKeyStep1 = 0xBB67AE85;
 
 // Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
-MYLIB_INLINE Block philox(uint64_t key, Block counter) {
+MYLIB_INLINE PhiloxBlock philox(uint64_t key, PhiloxBlock counter) {
   uint32_t key0 = key;
   uint32_t key1 = key >> 32;
   uint32_t word0 = counter.low;
@@ -56,7 +56,7 @@ struct Stream {
   uint64_t key;
   uint64_t row_word;
 
-  MYLIB_INLINE Block block(Purpose purpose, uint64_t index) const {
+  MYLIB_INLINE PhiloxBlock block(Purpose purpose, uint64_t index) const {
     return philox(key, {position_of(purpose, index), row_word});
   }
 };
@@ -85,7 +85,7 @@ struct Seeding {
   uint64_t row_step = 1;
 
   MYLIB_INLINE Stream stream(int64_t row) const {
-    const Block derived = philox(seed.at(row), {offset.at(row), uint64_t(domain)});
+    const PhiloxBlock derived = philox(seed.at(row), {offset.at(row), uint64_t(domain)});
     return {derived.low, derived.high + row_id.at(row) + row * row_step};
   }
 

@@ -13,7 +13,7 @@ namespace mylib {
 
 constexpr int kCoarsePerBlock = 8;
 
-MYLIB_INLINE uint32_t coarse_bits(Block block, int slot) {
+MYLIB_INLINE uint32_t coarse_bits(PhiloxBlock block, int slot) {
   return uint16_t((slot < 4 ? block.low : block.high) >> (slot % 4 * 16));
 }
 
@@ -38,7 +38,7 @@ MYLIB_INLINE uint64_t arrival_key(uint64_t coarse, uint64_t fine, double weight)
 }
 
 MYLIB_INLINE uint32_t coarse_bits_of(Stream stream, int64_t index) {
-  const Block block = stream.block(Purpose::kRaceCoarse, uint64_t(index) / kCoarsePerBlock);
+  const PhiloxBlock block = stream.block(Purpose::kRaceCoarse, uint64_t(index) / kCoarsePerBlock);
   return coarse_bits(block, uint64_t(index) % kCoarsePerBlock);
 }
 

@@ -12,7 +12,7 @@
 namespace mylib {
 
 // One row's settings.
-struct Settings {
+struct Filters {
   double temperature;
   double top_k;
   double top_p;
@@ -79,7 +79,7 @@ struct Tempering {
   double factor;
   float scale;
 
-  MYLIB_INLINE explicit Tempering(const Settings& settings) {
+  MYLIB_INLINE explicit Tempering(const Filters& settings) {
     const double temperature = settings.is_greedy() ? 1 : settings.temperature;
     stretch = temperature >= 0x1p60 ? 0x1p-540 : (temperature > 0x1p-60 ? 1 : 0x1p540);
     factor = kLog2E / (temperature * stretch);

@@ -80,7 +80,7 @@ MYLIB_INLINE Purpose purpose_of_level(int level) {
   return level < 2 ? Purpose::kLowLevels : Purpose::kHighLevels;
 }
 
-MYLIB_INLINE double uniform_of_level(Block block, int level) {
+MYLIB_INLINE double uniform_of_level(PhiloxBlock block, int level) {
   return unit_interval(level % 2 == 0 ? block.low : block.high);
 }
 

@@ -8,7 +8,7 @@ namespace {
 struct SettingArgument {
   const char* name;
   Cause cause;
-  Setting LogitsJob::* field;
+  PerRowNumber LogitsJob::* field;
   double number;
   const OptionalTensor& tensor;
 };
@@ -59,7 +59,7 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
   batch.check(seeds);
 
   // A symbolic top_k is checked when it has a value.
-  const Settings numbers = {temperature, double(top_k.maybe_as_int().value_or(0)), top_p, min_p};
+  const Filters numbers = {temperature, double(top_k.maybe_as_int().value_or(0)), top_p, min_p};
   const SettingArgument settings[] = {
       {"temperature", Cause::kBadTemperature, &LogitsJob::temperature, temperature,
        temperature_tensor},

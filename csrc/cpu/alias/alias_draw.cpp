@@ -14,9 +14,9 @@ class AliasDrawer {
 
   bool serve(int64_t row) {
     if (job_.is_checked_whole()) {
-      Census census;
-      take_census(job_, row, 0, job_.columns, 1, census);
-      if (census.first_bad != kNowhere) {
+      Inspection inspection;
+      inspect_entries(job_, row, 0, job_.columns, 1, inspection);
+      if (inspection.first_bad != kNowhere) {
         return false;
       }
     }
@@ -38,7 +38,7 @@ class AliasDrawer {
   // Asks for every column before it reads any, so that the cache misses overlap.
   bool draw_batch(int64_t row, Stream stream, int64_t start, int count) const {
     const AliasDrawJob job = job_;
-    Block blocks[kBatch + kBlocksAtOnce];
+    PhiloxBlock blocks[kBatch + kBlocksAtOnce];
     fill_blocks(stream, Purpose::kAlias, start, 1, 0, count, blocks);
     int64_t columns[kBatch];
     double coins[kBatch];

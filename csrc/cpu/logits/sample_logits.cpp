@@ -65,13 +65,13 @@ class LogitsWorker {
       : job_(job), streams_(job.seeding), tree_(job.length(), job.draws.count) {}
 
   bool serve(int64_t row) {
-    const Settings settings = job_.settings(row);
+    const Filters settings = job_.settings(row);
     if (!settings.is_valid()) {
       return false;
     }
     LogitSource<Value> source{job_.rows[row], Tempering(settings)};
     if (settings.is_greedy() || settings.has_filter(job_.length())) {
-      if (!finder_.survey(source.row)) {
+      if (!finder_.find_tops(source.row)) {
         return false;
       }
       if (settings.is_greedy()) {

@@ -36,14 +36,14 @@ template <class Value>
 class ThresholdFinder {
  public:
   // Finds the largest logit of each strand and tile. Returns whether the row is valid.
-  bool survey(const Row& row) {
+  bool find_tops(const Row& row) {
     row_ = row;
     tiles_ = divide_up(row.length, kTile);
     strand_tops_.reserve(tiles_ * kStrands);
     tile_tops_.reserve(tiles_);
     parallel_for(tiles_, kTile, [&](int64_t begin, int64_t end) {
       for (int64_t tile = begin; tile < end; ++tile) {
-        survey_tile(tile);
+        find_tops_of_tile(tile);
       }
     });
     top_ = *std::max_element(tile_tops(), tile_tops() + tiles_);
@@ -64,7 +64,7 @@ class ThresholdFinder {
 
   // `row_total` gives the sum of all weights, and is called only if top-p needs it.
   template <class RowTotal>
-  Value threshold(const Settings& settings, Tempering tempering, RowTotal row_total) {
+  Value threshold(const Filters& settings, Tempering tempering, RowTotal row_total) {
     const Masses masses(row_.length);
     const auto mass_of = [&](Value logit) { return masses.of(tempering.exponent(logit, top_)); };
     Value least = kKeepAll;
@@ -97,7 +97,7 @@ class ThresholdFinder {
   static constexpr int kMostToListWhole = 64;
 
   // A NaN makes the tile's top +inf, which is invalid too.
-  void survey_tile(int64_t tile) {
+  void find_tops_of_tile(int64_t tile) {
     constexpr int kVectors = kStrands / kLanes<Value>;
     const int size = tile_size(row_.length, tile);
     alignas(64) Value buffer[kTile];

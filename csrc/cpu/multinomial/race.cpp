@@ -127,7 +127,7 @@ class RaceWorker {
     static_assert(std::endian::native == std::endian::little);
     const int size = tile_size(length_, tile);
     alignas(64) Value buffer[kTile];
-    alignas(64) Block blocks[kBlocks + kBlocksAtOnce];
+    alignas(64) PhiloxBlock blocks[kBlocks + kBlocksAtOnce];
     const Value* __restrict weights = read(row_, tile * kTile, size, buffer);
     // The next tile arrives while the random bits are made.
     for (int start = 0; start * kCoarsePerBlock < size; start += kBlocksAtOnce) {
@@ -251,7 +251,7 @@ class RaceWorker {
     uint64_t indices[kBatch + kBlocksAtOnce];
     uint64_t coarse[kBatch];
     double weights[kBatch];
-    Block fine[kBatch + kBlocksAtOnce];
+    PhiloxBlock fine[kBatch + kBlocksAtOnce];
     const int padded = round_up(count, kLanes<double>);
     row_.visit<Value>([&](auto* stored) {
       for (int entry = 0; entry < padded; ++entry) {

@@ -14,8 +14,8 @@ constexpr int kLongestForRace = 24;
 // Some rows, transposed. The lanes past the last row repeat it.
 class RowBatch {
  public:
-  RowBatch(const MultinomialJob& job, Verdict<MultinomialJob>& verdict)
-      : job_(job), verdict_(verdict), streams_(job.seeding), length_(job.length()) {
+  RowBatch(const MultinomialJob& job, BadRows<MultinomialJob>& bad_rows)
+      : job_(job), bad_rows_(bad_rows), streams_(job.seeding), length_(job.length()) {
     int bucket = 0;
     for (int strand = 0; strand < std::min(length_, kStrands); ++strand) {
       for (int index = strand; index < length_; index += kStrands) {
@@ -41,7 +41,7 @@ class RowBatch {
     }
     for (int row = 0; row < count; ++row) {
       if (!is_valid_total(totals_[row]) && !pad_empty_row(job_, first_row + row, totals_[row])) {
-        verdict_.reject(first_row + row);
+        bad_rows_.reject(first_row + row);
       }
     }
   }
@@ -99,7 +99,7 @@ class RowBatch {
 
   void draw(int64_t column) {
     const int length = length_;
-    Block blocks[kBatch + kBlocksAtOnce];
+    PhiloxBlock blocks[kBatch + kBlocksAtOnce];
     streams_.fill_across(
         Purpose::kLowLevels, job_.draws.number(column), first_row_, count_, blocks);
     double points[kBatch] = {};
@@ -125,8 +125,8 @@ class RowBatch {
   void race() {
     const int length = length_;
     int64_t keys[kLongestForRace][kBatch];
-    Block coarse[kBatch + kBlocksAtOnce] = {};
-    Block fine[kBatch + kBlocksAtOnce] = {};
+    PhiloxBlock coarse[kBatch + kBlocksAtOnce] = {};
+    PhiloxBlock fine[kBatch + kBlocksAtOnce] = {};
     int64_t positives[kBatch] = {};
     int64_t valid[kBatch] = {};
     for (int index = 0; index < length; ++index) {
@@ -167,7 +167,7 @@ class RowBatch {
     for (int row = 0; row < count_; ++row) {
       std::copy_n(order[row], job_.draws.count, job_.draws.of_row(first_row_ + row));
       if (valid[row] < length || !job_.accepts(positives[row])) {
-        verdict_.reject(first_row_ + row);
+        bad_rows_.reject(first_row_ + row);
       } else if (job_.on_shortfall == OnShortfall::kPad) {
         job_.mask(first_row_ + row, positives[row], 1);
       }
@@ -175,7 +175,7 @@ class RowBatch {
   }
 
   const MultinomialJob& job_;
-  Verdict<MultinomialJob>& verdict_;
+  BadRows<MultinomialJob>& bad_rows_;
   RowStreams streams_;
   int length_;
   int64_t first_row_;
@@ -201,15 +201,15 @@ bool suits_short_rows(const MultinomialJob& job) {
 
 Fault draw_from_short_rows(const MultinomialJob& job) {
   const ExactArithmetic exact;
-  Verdict verdict(job);
+  BadRows bad_rows(job);
   const double work = job.is_race() ? 40 * job.length() : 3 * job.length() + 40 * job.draws.count;
   parallel_for(job.rows.count, work, [&](int64_t begin, int64_t end) {
-    RowBatch batch(job, verdict);
-    for (int64_t row = begin; row < end && !verdict.is_moot(row); row += kBatch) {
+    RowBatch batch(job, bad_rows);
+    for (int64_t row = begin; row < end && !bad_rows.is_moot(row); row += kBatch) {
       batch.serve(row, std::min<int64_t>(kBatch, end - row));
     }
   });
-  return verdict.fault();
+  return bad_rows.fault();
 }
 
 } // namespace mylib::cpu::MYLIB_ISA

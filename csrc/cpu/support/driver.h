@@ -9,9 +9,9 @@
 namespace mylib::cpu::MYLIB_ISA {
 
 template <class Job>
-class Verdict {
+class BadRows {
  public:
-  explicit Verdict(const Job& job) : job_(job) {}
+  explicit BadRows(const Job& job) : job_(job) {}
 
   void reject(int64_t row) {
     if (job_.on_invalid == OnInvalid::kMask) {
@@ -31,9 +31,9 @@ class Verdict {
     if (first_bad_row_ == kNowhere) {
       return {};
     }
-    Census census;
-    take_census(job_, first_bad_row_, 0, job_.length(), 1, census);
-    return job_.explain(first_bad_row_, census);
+    Inspection inspection;
+    inspect_entries(job_, first_bad_row_, 0, job_.length(), 1, inspection);
+    return job_.explain(first_bad_row_, inspection);
   }
 
  private:
@@ -46,12 +46,12 @@ class Verdict {
 template <class Worker, class Job>
 Fault serve_rows(const Job& job, int64_t rows, double work_per_row) {
   const ExactArithmetic exact;
-  Verdict verdict(job);
+  BadRows bad_rows(job);
   const auto serve = [&](int64_t begin, int64_t end) {
     Worker worker(job);
-    for (int64_t row = begin; row < end && !verdict.is_moot(row); ++row) {
+    for (int64_t row = begin; row < end && !bad_rows.is_moot(row); ++row) {
       if (!worker.serve(row)) {
-        verdict.reject(row);
+        bad_rows.reject(row);
       }
     }
   };
@@ -62,7 +62,7 @@ Fault serve_rows(const Job& job, int64_t rows, double work_per_row) {
   } else {
     parallel_for(rows, work_per_row, serve);
   }
-  return verdict.fault();
+  return bad_rows.fault();
 }
 
 // For a Worker that is compiled for both types of Value.

@@ -20,7 +20,7 @@ struct Counters {
 
 // Writes `count` blocks; counters_at(i) gives the counters of a vector of blocks, from block i on.
 template <class CountersAt>
-MYLIB_INLINE void generate(uint64_t key, int count, Block* blocks, CountersAt counters_at) {
+MYLIB_INLINE void generate(uint64_t key, int count, PhiloxBlock* blocks, CountersAt counters_at) {
   const Words multiplier0 = broadcast<uint64_t>(kPhiloxMultiplier0);
   const Words multiplier1 = broadcast<uint64_t>(kPhiloxMultiplier1);
   for (int start = 0; start < count; start += kBlocksAtOnce) {
@@ -62,7 +62,8 @@ MYLIB_INLINE void generate(uint64_t key, int count, Block* blocks, CountersAt co
   }
 }
 
-// Block i has index first + i * step, in the stream whose row word is i * row_step further on.
+// PhiloxBlock i has index first + i * step, in the stream whose row word is i * row_step further
+// on.
 MYLIB_INLINE void fill_blocks(
     Stream stream,
     Purpose purpose,
@@ -70,7 +71,7 @@ MYLIB_INLINE void fill_blocks(
     uint64_t step,
     uint64_t row_step,
     int count,
-    Block* blocks) {
+    PhiloxBlock* blocks) {
   if (count <= 2) {
     for (int index = 0; index < count; ++index, stream.row_word += row_step) {
       blocks[index] = stream.block(purpose, first + index * step);
@@ -89,7 +90,7 @@ MYLIB_INLINE void fill_blocks(
 
 // The blocks at any indices. `indices` needs the same room to spare as `blocks`.
 inline void gather_blocks(
-    Stream stream, Purpose purpose, const uint64_t* indices, int count, Block* blocks) {
+    Stream stream, Purpose purpose, const uint64_t* indices, int count, PhiloxBlock* blocks) {
   generate(stream.key, count, blocks, [&](int index) {
     return Counters{load(indices + index) | position_of(purpose, 0), broadcast(stream.row_word)};
   });
@@ -106,7 +107,8 @@ class RowStreams {
   }
 
   // The block at one index, for each of `count` rows.
-  void fill_across(Purpose purpose, uint64_t index, int64_t row, int count, Block* blocks) const {
+  void fill_across(
+      Purpose purpose, uint64_t index, int64_t row, int count, PhiloxBlock* blocks) const {
     if (seeding_.is_regular()) {
       return fill_blocks((*this)[row], purpose, index, 0, seeding_.row_step, count, blocks);
     }

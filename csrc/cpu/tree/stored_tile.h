@@ -76,8 +76,8 @@ class alignas(64) StoredTile {
   }
 
  private:
-  using Doubles = double __attribute__((vector_size(32)));
-  using Quartet = int32_t __attribute__((vector_size(16)));
+  using Doublex4 = double __attribute__((vector_size(32)));
+  using Int32x4 = int32_t __attribute__((vector_size(16)));
 
   static constexpr int kCellBits = 20;
   static constexpr int kCells = 1 << (30 - kCellBits);
@@ -104,21 +104,21 @@ class alignas(64) StoredTile {
   void write_ends(
       const double (*prefixes)[kStrands], int depths, const double* bases, double scale) {
     for (int strand = 0; strand < kStrands; strand += 4) {
-      Doubles base;
+      Doublex4 base;
       memcpy(&base, bases + strand, sizeof base);
       for (int depth = 0; depth < depths; depth += 4) {
-        Quartet rows[4];
+        Int32x4 rows[4];
         for (int next = 0; next < 4; ++next) {
-          Doubles prefix;
+          Doublex4 prefix;
           memcpy(&prefix, prefixes[std::min(depth + next, depths - 1)] + strand, sizeof prefix);
-          rows[next] = __builtin_convertvector((base + prefix) * scale, Quartet);
+          rows[next] = __builtin_convertvector((base + prefix) * scale, Int32x4);
         }
         for (int half = 0; half < 2; ++half) {
-          const Quartet interleave = Quartet{0, 4, 1, 5} + 2 * half;
-          const Quartet early = __builtin_shuffle(rows[0], rows[1], interleave);
-          const Quartet late = __builtin_shuffle(rows[2], rows[3], interleave);
+          const Int32x4 interleave = Int32x4{0, 4, 1, 5} + 2 * half;
+          const Int32x4 early = __builtin_shuffle(rows[0], rows[1], interleave);
+          const Int32x4 late = __builtin_shuffle(rows[2], rows[3], interleave);
           for (int next = 0; next < 2; ++next) {
-            const Quartet column = __builtin_shuffle(early, late, Quartet{0, 1, 4, 5} + 2 * next);
+            const Int32x4 column = __builtin_shuffle(early, late, Int32x4{0, 1, 4, 5} + 2 * next);
             const int bucket = (strand + 2 * half + next) * kStrandLength + depth;
             memcpy(fractions_ + kStrands + bucket, &column, sizeof column);
           }
@@ -127,7 +127,7 @@ class alignas(64) StoredTile {
     }
     for (int strand = 0; strand < kStrands; ++strand) {
       int32_t* own = fractions_ + kStrands + strand * kStrandLength;
-      const Quartet end = Quartet{} + own[depths - 1];
+      const Int32x4 end = Int32x4{} + own[depths - 1];
       fractions_[strand] = end[0];
       for (int depth = round_up(depths, 4); depth < kStrandLength; depth += 4) {
         memcpy(own + depth, &end, sizeof end);

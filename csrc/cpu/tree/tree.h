@@ -70,7 +70,7 @@ class Tree {
       root.sum = top.total();
       for (int64_t column = 0; column < draws.count && is_valid_total(root.sum); ++column) {
         const auto uniform = [&](int level) {
-          const Block block = stream.block(purpose_of_level(level), draws.number(column));
+          const PhiloxBlock block = stream.block(purpose_of_level(level), draws.number(column));
           return uniform_of_level(block, level);
         };
         indices[column] = top.pick(uniform(top_level));
@@ -139,7 +139,7 @@ class Tree {
       uint64_t step,
       int count,
       int64_t* indices) const {
-    Block blocks[kBatch + kBlocksAtOnce];
+    PhiloxBlock blocks[kBatch + kBlocksAtOnce];
     int32_t fractions[kBatch];
     unsigned guesses[kBatch];
     std::fill_n(indices, count, 0);
@@ -157,7 +157,7 @@ class Tree {
         }
         continue;
       }
-      const uint64_t Block::* bits = level % 2 == 0 ? &Block::low : &Block::high;
+      const uint64_t PhiloxBlock::* bits = level % 2 == 0 ? &PhiloxBlock::low : &PhiloxBlock::high;
       for (int draw = 0; draw < count; ++draw) {
         fractions[draw] = StoredTile::fraction_of(blocks[draw].*bits);
       }

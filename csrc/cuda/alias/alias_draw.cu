@@ -9,9 +9,9 @@ __global__ void __launch_bounds__(kThreads, 3)
     draw_columns(const __grid_constant__ Checked<AliasDrawJob> job) {
   if (job.is_checked_whole()) {
     for (int64_t row = warp_in_grid(); row < job.rows; row += warps_in_grid()) {
-      Census census;
-      take_census(job, row, lane(), job.columns, kWarp, census);
-      if (__any_sync(kAllLanes, census.first_bad != kNowhere)) {
+      Inspection inspection;
+      inspect_entries(job, row, lane(), job.columns, kWarp, inspection);
+      if (__any_sync(kAllLanes, inspection.first_bad != kNowhere)) {
         reject(job, row);
       }
     }

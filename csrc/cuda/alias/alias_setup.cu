@@ -59,7 +59,7 @@ struct SetupTask {
   Checked<AliasSetupJob> job;
   Chunks chunks;
   TableSize size;
-  Survey* surveys = nullptr;
+  WeightRange* ranges = nullptr;
   RowSums* sums = nullptr;
   uint64_t* rounded_down_starts = nullptr;
   // These two hold every row's deficits, then every row's surpluses.
@@ -67,7 +67,7 @@ struct SetupTask {
   uint64_t* ends = nullptr;
 
   __device__ bool is_valid(int64_t row) const {
-    return is_valid_total(surveys[row].heaviest());
+    return is_valid_total(ranges[row].heaviest());
   }
 
   __device__ uint64_t* starts_of(int side, int64_t row) const {
@@ -91,14 +91,14 @@ __global__ void __launch_bounds__(kThreads) sum_weights(const __grid_constant__ 
       }
       return;
     }
-    const double heaviest = task.surveys[row].heaviest();
-    const Quartet quartet(task.job.rows[row], first);
+    const double heaviest = task.ranges[row].heaviest();
+    const ThreadWeights own(task.job.rows[row], first);
     FixedPointSum total = {};
     int64_t heaviest_index = kNowhere;
 #pragma unroll
     for (int next = kPerThread - 1; next >= 0; --next) {
-      total.add(Magnitudes(heaviest), quartet.weights[next]);
-      heaviest_index = quartet.weights[next] == heaviest ? first + next : heaviest_index;
+      total.add(Magnitudes(heaviest), own.weights[next]);
+      heaviest_index = own.weights[next] == heaviest ? first + next : heaviest_index;
     }
     total = block_reduce(total, FixedPointSum{}, Sum{});
     heaviest_index = block_reduce(heaviest_index, kNowhere, Least{});
@@ -119,11 +119,11 @@ __global__ void __launch_bounds__(kThreads) apportion(const __grid_constant__ Se
     if (!task.is_valid(row)) {
       return;
     }
-    const Quartet quartet(task.job.rows[row], first);
+    const ThreadWeights own(task.job.rows[row], first);
     if (threadIdx.x == 0) {
       const RowSums& sums = task.sums[row];
       const uint128_t total = FixedPointSum{sums.high, sums.middle, sums.low}.total();
-      apportioner = Apportioner(Magnitudes(task.surveys[row].heaviest()), total, task.size);
+      apportioner = Apportioner(Magnitudes(task.ranges[row].heaviest()), total, task.size);
     }
     __syncthreads();
     uint64_t wholes = 0;
@@ -131,7 +131,7 @@ __global__ void __launch_bounds__(kThreads) apportion(const __grid_constant__ Se
 #pragma unroll
     for (int next = 0; next < kPerThread; ++next) {
       const Quota quota =
-          apportioner.quota(quartet.weights[next], apportioner.product(quartet.weights[next]));
+          apportioner.quota(own.weights[next], apportioner.product(own.weights[next]));
       wholes += quota.whole();
       rounded_down += quota.was_rounded_down();
       if (first + next < task.job.length()) {
@@ -234,12 +234,12 @@ void build_tables(const Checked<AliasSetupJob>& job) {
   SetupTask task{job, Chunks(rows, job.length()), TableSize(job.length())};
   const int64_t starts = rows * (task.chunks.per_row + 1);
   const Workspace workspace(
-      array_of(task.surveys, rows), array_of(task.sums, rows),
+      array_of(task.ranges, rows), array_of(task.sums, rows),
       array_of(task.rounded_down_starts, starts), array_of(task.starts, 2 * starts),
       array_of(task.ends, 2 * rows * job.length()));
   const Grid grid = task.chunks.grid();
-  zero_between(task.surveys, task.ends);
-  survey_rows(job.rows, 0, task.chunks, task.surveys);
+  zero_between(task.ranges, task.ends);
+  find_ranges(job.rows, 0, task.chunks, task.ranges);
   launch(sum_weights, grid, task);
   launch(apportion, grid, task);
   scan_rows(task.rounded_down_starts, rows, task.chunks.per_row);

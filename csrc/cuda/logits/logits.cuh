@@ -71,7 +71,7 @@ struct LogitSource {
 };
 
 template <class Value>
-struct LogitPlan {
+struct LogitSampler {
   static constexpr bool kHasPlainWeights = false;
 
   Checked<LogitsJob> job;
@@ -84,7 +84,7 @@ struct LogitPlan {
   }
 
   __device__ LogitSource<Value> source(int64_t row) const {
-    Settings settings = job.settings(row);
+    Filters settings = job.settings(row);
     if (!settings.is_valid()) {
       // Poisons every weight, so the row fails like any other.
       settings.temperature = kNan;

@@ -25,8 +25,8 @@ struct Nucleus {
 };
 
 template <class Value>
-struct ThresholdTask : Tree<LogitPlan<Value>> {
-  using Tree<LogitPlan<Value>>::Tree;
+struct ThresholdTask : Tree<LogitSampler<Value>> {
+  using Tree<LogitSampler<Value>>::Tree;
 
   Value* thresholds = nullptr;
   Value* strand_tops = nullptr;
@@ -39,17 +39,17 @@ struct ThresholdTask : Tree<LogitPlan<Value>> {
 // What a block knows of its row after the survey.
 template <class Value>
 struct SurveyedRow {
-  Settings settings;
+  Filters settings;
   LogitSource<Value> source;
   Masses masses;
   const Value* strand_tops;
   Node root;
 
   __device__ SurveyedRow(const ThresholdTask<Value>& task, int64_t row)
-      : settings(task.plan.job.settings(row)),
-        source(task.plan.source(row)),
+      : settings(task.sampler.job.settings(row)),
+        source(task.sampler.source(row)),
         masses(source.row.length),
-        strand_tops(task.strand_tops + row * task.plan.strands()) {
+        strand_tops(task.strand_tops + row * task.sampler.strands()) {
     __shared__ Node shared_root;
     __syncthreads();
     if (warp_in_block() == 0) {
@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(kTileThreads)
   for (int64_t item = warp_in_grid(); item < task.rows() * tiles; item += warps_in_grid()) {
     const int64_t row = item / tiles;
     const int64_t tile = item - row * tiles;
-    const LogitSource<Value> source = task.plan.source(row);
+    const LogitSource<Value> source = task.sampler.source(row);
     Strand<Value> logits;
     logits.load(source.row, tile, -kInfinity<Value>);
     const Value strand_top = logits.largest();
@@ -116,7 +116,7 @@ __device__ void for_each_share(const ThresholdTask<Value>& task, Use use) {
     const int64_t row = item / shares;
     const SurveyedRow<Value> surveyed(task, row);
     if (surveyed.has_top_p_alone()) {
-      const NucleusBins bins(task.plan.job.length(), surveyed.settings.top_p, surveyed.root.sum);
+      const NucleusBins bins(task.sampler.job.length(), surveyed.settings.top_p, surveyed.root.sum);
       use(row, surveyed, bins, (item - row * shares) * task.tiles_per_block);
     }
   }
@@ -237,7 +237,7 @@ class Finisher {
         list_(reinterpret_cast<Value*>(dynamic_shared())) {}
 
   __device__ Value threshold(const Nucleus<Value>* nucleus) {
-    const Settings& settings = surveyed_.settings;
+    const Filters& settings = surveyed_.settings;
     const Value top = surveyed_.root.top;
     Value least = kKeepAll;
     Interval<Value> interval = {least, top};
@@ -374,8 +374,8 @@ __global__ void __launch_bounds__(kThresholdThreads)
     Value threshold = -kInfinity<Value>;
     if (!is_valid_total(surveyed.root.sum)) {
       threshold = kNan;
-    } else if (surveyed.settings.has_filter(task.plan.job.length())) {
-      Finisher<Value> finisher(surveyed, task.plan.strands());
+    } else if (surveyed.settings.has_filter(task.sampler.job.length())) {
+      Finisher<Value> finisher(surveyed, task.sampler.strands());
       threshold = finisher.threshold(task.nuclei ? task.nuclei + row : nullptr);
     }
     if (threadIdx.x == 0) {
@@ -388,7 +388,7 @@ __global__ void __launch_bounds__(kThresholdThreads)
 
 template <class Value>
 void find_thresholds(const Checked<LogitsJob>& job, Value* thresholds, Value* strand_tops) {
-  ThresholdTask<Value> task(LogitPlan<Value>{job});
+  ThresholdTask<Value> task(LogitSampler<Value>{job});
   task.thresholds = thresholds;
   task.strand_tops = strand_tops;
   const int64_t rows = task.rows();
@@ -398,7 +398,7 @@ void find_thresholds(const Checked<LogitsJob>& job, Value* thresholds, Value* st
       array_of(task.nodes, rows * task.levels.all_tiles()),
       array_of(task.nuclei, is_long && job.may_have_top_p_alone() ? rows : 0));
   launch(survey<Value>, warp_each(rows * tiles, kTileThreads), task);
-  sum_levels<LogitPlan<Value>>(task, 1);
+  sum_levels<LogitSampler<Value>>(task, 1);
   if (task.nuclei) {
     // The upper limit keeps a block's count of members within 32 bits.
     const int64_t even_share = lesser<int64_t>(divide_up(rows * tiles, kNucleusBlocks), 1 << 20);

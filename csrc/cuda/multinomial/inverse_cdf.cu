@@ -34,7 +34,7 @@ struct WeightSource {
 };
 
 template <class Value>
-struct WeightPlan {
+struct WeightSampler {
   static constexpr bool kHasPlainWeights = !WeightSource<Value>::kIsScaled;
 
   Checked<MultinomialJob> job;
@@ -98,18 +98,18 @@ struct ShortRow {
 
 template <class Value>
 __global__ void __launch_bounds__(kThreads, 3)
-    thread_per_draw(const __grid_constant__ WeightPlan<Value> plan) {
-  const MultinomialJob& job = plan.job;
+    thread_per_draw(const __grid_constant__ WeightSampler<Value> sampler) {
+  const MultinomialJob& job = sampler.job;
   const auto draw = [&](int64_t row, int64_t column, Stream stream) {
     const ShortRow<Value> weights(job.rows[row]);
     if (!is_valid_total(weights.total)) {
       return column != 0;
     }
-    const Block block = stream.block(purpose_of_level(0), job.draws.number(column));
+    const PhiloxBlock block = stream.block(purpose_of_level(0), job.draws.number(column));
     job.draws.of_row(row)[column] = weights.pick(uniform_of_level(block, 0));
     return true;
   };
-  const auto fail = [&](int64_t row) { plan.fail(row, ShortRow<Value>(job.rows[row]).total); };
+  const auto fail = [&](int64_t row) { sampler.fail(row, ShortRow<Value>(job.rows[row]).total); };
   for_each_draw(job, job.rows.count, draw, fail);
 }
 
@@ -117,14 +117,14 @@ __global__ void __launch_bounds__(kThreads, 3)
 
 void draw_by_inverse_cdf(const Checked<MultinomialJob>& job) {
   with_value_type(job.rows, [&]<class Value>(Value) {
-    const WeightPlan<Value> plan{job};
+    const WeightSampler<Value> sampler{job};
     const bool prefers_threads = forced_shape == Shape::kAutomatic
         ? job.draws.count <= kMaxDrawsForThreadPerDraw
         : forced_shape == Shape::kThreadPerDraw;
     if (job.length() <= kStrands && prefers_threads) {
-      launch(thread_per_draw<Value>, thread_each_draw(job.rows.count * job.draws.count), plan);
+      launch(thread_per_draw<Value>, thread_each_draw(job.rows.count * job.draws.count), sampler);
     } else {
-      draw_from_tiles(plan);
+      draw_from_tiles(sampler);
     }
   });
 }

@@ -14,7 +14,7 @@ struct BinsTask {
   Checked<MultinomialJob> job;
   Chunks chunks;
   int64_t first_row = 0;
-  Survey* surveys = nullptr;
+  WeightRange* ranges = nullptr;
   // Sizes at first, then starts within the chunk of bins.
   uint32_t* bins = nullptr;
   uint64_t* chunk_starts = nullptr;
@@ -29,13 +29,13 @@ struct BinsTask {
   }
 
   __device__ bool has_arrivals(int64_t row) const {
-    return surveys[row].is_valid() && surveys[row].positives > 0;
+    return ranges[row].is_valid() && ranges[row].positives > 0;
   }
 
   // Fewer than one arrival a row is expected outside this range.
   __device__ KeyBins key_bins(int64_t row) const {
-    const uint64_t least = key_of_time(0.25 / room(), surveys[row].heaviest());
-    return {least, key_of_time(32, surveys[row].lightest()), room()};
+    const uint64_t least = key_of_time(0.25 / room(), ranges[row].heaviest());
+    return {least, key_of_time(32, ranges[row].lightest()), room()};
   }
 
   __device__ int64_t start_of(int64_t row, int64_t bin) const {
@@ -51,9 +51,9 @@ __global__ void __launch_bounds__(kThreads) count_keys(const __grid_constant__ B
     if (!task.has_arrivals(row)) {
       return;
     }
-    const Quartet quartet(task.job.rows[task.first_row + row], first);
+    const ThreadWeights own(task.job.rows[task.first_row + row], first);
     const Stream stream = task.job.seeding.stream(task.first_row + row);
-    const Block block = stream.block(Purpose::kRaceCoarse, first / kCoarsePerBlock);
+    const PhiloxBlock block = stream.block(Purpose::kRaceCoarse, first / kCoarsePerBlock);
     const KeyBins key_bins = task.key_bins(row);
     struct alignas(16) {
       uint64_t of[kPerThread];
@@ -63,9 +63,9 @@ __global__ void __launch_bounds__(kThreads) count_keys(const __grid_constant__ B
     } slots = {};
 #pragma unroll
     for (int next = 0; next < kPerThread; ++next) {
-      if (quartet.weights[next] > 0) {
+      if (own.weights[next] > 0) {
         const uint32_t coarse = coarse_bits(block, (first + next) % kCoarsePerBlock);
-        keys.of[next] = key_of(stream, first + next, coarse, quartet.weights[next]);
+        keys.of[next] = key_of(stream, first + next, coarse, own.weights[next]);
         slots.of[next] = atomicAdd(task.bins + row * task.room() + key_bins.of(keys.of[next]), 1);
       }
     }
@@ -117,8 +117,8 @@ __global__ void __launch_bounds__(kThreads) rank_arrivals(const __grid_constant_
   for (int64_t item = blockIdx.x; item < task.chunks.rows * shares; item += gridDim.x) {
     const int64_t row = item / shares;
     const int64_t first = (item - row * shares) * kThreads;
-    const int64_t positives = task.surveys[row].positives;
-    const bool is_served = task.surveys[row].is_valid() && task.job.accepts(positives);
+    const int64_t positives = task.ranges[row].positives;
+    const bool is_served = task.ranges[row].is_valid() && task.job.accepts(positives);
     if (first == 0 && warp_in_block() == 0) {
       if (!is_served) {
         reject(task.job, task.first_row + row);
@@ -151,13 +151,13 @@ void race_in_bins(const Checked<MultinomialJob>& job) {
   BinsTask task{job, Chunks(batch, job.length())};
   const int64_t entries = batch * task.room();
   const Workspace workspace(
-      array_of(task.surveys, batch), array_of(task.bins, entries),
+      array_of(task.ranges, batch), array_of(task.bins, entries),
       array_of(task.chunk_starts, batch * (task.chunks.per_row + 1)), array_of(task.keys, entries),
       array_of(task.slots, entries), array_of(task.arrivals, entries), array_of(task.kept, batch));
   for (; task.first_row < job.rows.count; task.first_row += batch) {
     task.chunks.rows = lesser(batch, job.rows.count - task.first_row);
-    zero_between(task.surveys, task.chunk_starts);
-    survey_rows(job.rows, task.first_row, task.chunks, task.surveys);
+    zero_between(task.ranges, task.chunk_starts);
+    find_ranges(job.rows, task.first_row, task.chunks, task.ranges);
     launch(count_keys, task.chunks.grid(), task);
     launch(scan_bins, task.chunks.grid(), task);
     scan_rows(task.chunk_starts, task.chunks.rows, task.chunks.per_row);

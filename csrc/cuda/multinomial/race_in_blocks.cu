@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(kTileThreads, 4)
     bool is_valid = true;
 #pragma unroll
     for (int octet = 0; octet < kOctetsPerGroup; ++octet) {
-      const Block block =
+      const PhiloxBlock block =
           stream.block(Purpose::kRaceCoarse, first_of_octet(group, octet) / kCoarsePerBlock);
 #pragma unroll
       for (int slot = 0; slot < kCoarsePerBlock; ++slot) {
@@ -101,14 +101,14 @@ __global__ void __launch_bounds__(kTileThreads, 4)
 
 // One row's race. Every thread of the block makes the same calls.
 template <class Value>
-class Contest {
+class BlockRace {
  public:
   static size_t shared_bytes(int threads, bool is_screened) {
     return threads * (kHeldPerThread * sizeof(Arrival) + kBinsPerThread * sizeof(int)) +
         (is_screened ? kGroupsAtOnce * sizeof(uint16_t) : 0);
   }
 
-  __device__ Contest(const Checked<MultinomialJob>& job, int64_t row, int& counter)
+  __device__ BlockRace(const Checked<MultinomialJob>& job, int64_t row, int& counter)
       : job_(job),
         row_(row),
         weights_(job.rows[row]),
@@ -122,7 +122,7 @@ class Contest {
   // A row that fits the list: each thread's neighbours share their coarse bits.
   __device__ void enter_all() {
     const int first = threadIdx.x * kHeldPerThread;
-    const Block block = stream_.block(Purpose::kRaceCoarse, first / kCoarsePerBlock);
+    const PhiloxBlock block = stream_.block(Purpose::kRaceCoarse, first / kCoarsePerBlock);
 #pragma unroll
     for (int next = 0; next < kHeldPerThread; ++next) {
       const int index = first + next;
@@ -342,16 +342,16 @@ class Contest {
 
 template <class Value, bool kIsScreened>
 __global__ void __launch_bounds__(kMaxRaceThreads, 1)
-    run_contests(const __grid_constant__ RaceTask task) {
+    race_rows(const __grid_constant__ RaceTask task) {
   __shared__ int counter;
   for (int64_t row = blockIdx.x; row < task.job.rows.count; row += gridDim.x) {
-    Contest<Value> contest(task.job, row, counter);
+    BlockRace<Value> race(task.job, row, counter);
     if constexpr (kIsScreened) {
-      contest.enter_screened(task.bounds + row * task.groups, task.groups);
+      race.enter_screened(task.bounds + row * task.groups, task.groups);
     } else {
-      contest.enter_all();
+      race.enter_all();
     }
-    contest.finish();
+    race.finish();
     __syncthreads();
   }
 }
@@ -377,8 +377,8 @@ bool race_in_blocks(const Checked<MultinomialJob>& job) {
     const int64_t useful = is_screened ? greater(4 * job.draws.count, divide_up(task.groups, 16))
                                        : divide_up(job.length(), kHeldPerThread);
     const int threads = threads_for(useful, kMaxRaceThreads);
-    const Grid grid = {rows, threads, Contest<Value>::shared_bytes(threads, is_screened)};
-    launch(is_screened ? run_contests<Value, true> : run_contests<Value, false>, grid, task);
+    const Grid grid = {rows, threads, BlockRace<Value>::shared_bytes(threads, is_screened)};
+    launch(is_screened ? race_rows<Value, true> : race_rows<Value, false>, grid, task);
   });
   return true;
 }

@@ -27,16 +27,17 @@ static __device__ int has_spoken;
 template <class Job>
 __device__ Fault find_fault(const Job& job, int64_t row) {
   constexpr int64_t kStretch = 4096;
-  Census census;
+  Inspection inspection;
   for (int64_t start = 0; start < job.length(); start += kStretch) {
-    take_census(job, row, start + lane(), lesser(start + kStretch, job.length()), kWarp, census);
-    if (__any_sync(kAllLanes, census.first_bad != kNowhere)) {
+    inspect_entries(
+        job, row, start + lane(), lesser(start + kStretch, job.length()), kWarp, inspection);
+    if (__any_sync(kAllLanes, inspection.first_bad != kNowhere)) {
       break;
     }
   }
-  census.first_bad = warp_reduce(census.first_bad, Least{});
-  census.drawable = warp_reduce(census.drawable, Sum{});
-  return job.explain(row, census);
+  inspection.first_bad = warp_reduce(inspection.first_bad, Least{});
+  inspection.drawable = warp_reduce(inspection.drawable, Sum{});
+  return job.explain(row, inspection);
 }
 
 __device__ inline void assert_on(Fault fault) {

@@ -3,33 +3,33 @@
 namespace mylib::cuda {
 namespace {
 
-struct SurveyTask {
+struct RangeTask {
   Rows rows;
   int64_t first_row;
   Chunks chunks;
-  Survey* surveys;
+  WeightRange* ranges;
 };
 
-__device__ Survey merge(Survey first, Survey second) {
+__device__ WeightRange merge(WeightRange first, WeightRange second) {
   return {
       greater(first.heaviest_bits, second.heaviest_bits),
       greater(first.inverted_lightest_bits, second.inverted_lightest_bits),
       first.positives + second.positives};
 }
 
-__global__ void survey_chunks(const __grid_constant__ SurveyTask task) {
+__global__ void range_of_chunks(const __grid_constant__ RangeTask task) {
   task.chunks.for_each([&](int64_t row, int64_t, int64_t first) {
-    Survey survey = {};
-    for (const double weight : Quartet(task.rows[task.first_row + row], first).weights) {
+    WeightRange range = {};
+    for (const double weight : ThreadWeights(task.rows[task.first_row + row], first).weights) {
       const auto bits = bit_cast<Atomic64>(is_valid_weight(weight) ? weight : kInfinity<double>);
-      survey = weight == 0 ? survey : merge(survey, {bits, ~bits, 1});
+      range = weight == 0 ? range : merge(range, {bits, ~bits, 1});
     }
-    survey =
-        block_reduce(survey, Survey{}, [](Survey one, Survey other) { return merge(one, other); });
+    range = block_reduce(
+        range, WeightRange{}, [](WeightRange one, WeightRange other) { return merge(one, other); });
     if (threadIdx.x == 0) {
-      atomicMax(&task.surveys[row].heaviest_bits, survey.heaviest_bits);
-      atomicMax(&task.surveys[row].inverted_lightest_bits, survey.inverted_lightest_bits);
-      atomicAdd(&task.surveys[row].positives, survey.positives);
+      atomicMax(&task.ranges[row].heaviest_bits, range.heaviest_bits);
+      atomicMax(&task.ranges[row].inverted_lightest_bits, range.inverted_lightest_bits);
+      atomicAdd(&task.ranges[row].positives, range.positives);
     }
   });
 }
@@ -58,8 +58,8 @@ __global__ void __launch_bounds__(1024) scan_counts(const ScanTask task) {
 
 } // namespace
 
-void survey_rows(const Rows& rows, int64_t first_row, const Chunks& chunks, Survey* surveys) {
-  launch(survey_chunks, chunks.grid(), SurveyTask{rows, first_row, chunks, surveys});
+void find_ranges(const Rows& rows, int64_t first_row, const Chunks& chunks, WeightRange* ranges) {
+  launch(range_of_chunks, chunks.grid(), RangeTask{rows, first_row, chunks, ranges});
 }
 
 void scan_rows(uint64_t* counts, int64_t rows, int64_t length) {

@@ -37,10 +37,10 @@ struct Chunks {
 };
 
 // A thread's four weights, with zeros past the row's end.
-struct Quartet {
+struct ThreadWeights {
   double weights[kPerThread];
 
-  __device__ Quartet(const Row& row, int64_t first) {
+  __device__ ThreadWeights(const Row& row, int64_t first) {
 #pragma unroll
     for (int next = 0; next < kPerThread; ++next) {
       weights[next] = first + next < row.length ? row.widened(first + next) : 0;
@@ -49,7 +49,7 @@ struct Quartet {
 };
 
 // What a row's weights are like. Starts as zeros; positive doubles order as their bits do.
-struct Survey {
+struct WeightRange {
   Atomic64 heaviest_bits;
   Atomic64 inverted_lightest_bits;
   Atomic64 positives;
@@ -68,8 +68,8 @@ struct Survey {
   }
 };
 
-// Surveys the rows from `first_row` on.
-void survey_rows(const Rows& rows, int64_t first_row, const Chunks& chunks, Survey* surveys);
+// Finds the range of each row from `first_row` on.
+void find_ranges(const Rows& rows, int64_t first_row, const Chunks& chunks, WeightRange* ranges);
 
 // Each row has `length` counts and then room for one more. They become exclusive prefix sums.
 void scan_rows(uint64_t* counts, int64_t rows, int64_t length);

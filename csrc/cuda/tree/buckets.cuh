@@ -7,7 +7,7 @@ namespace mylib::cuda {
 
 // A guide cuts a tile's total into equal cells, and names the first bucket that reaches each. Most
 // draws then need no bucket at all. `cell` never decreases, so the guide cannot mislead.
-struct alignas(16) Ruler {
+struct alignas(16) GuideScale {
   double total;
   double cells_per_unit;
 
@@ -16,18 +16,19 @@ struct alignas(16) Ruler {
   }
 };
 
-template <class Plan>
-struct StoredTree : Tree<Plan> {
-  using Tree<Plan>::Tree;
+template <class Sampler>
+struct StoredTree : Tree<Sampler> {
+  using Tree<Sampler>::Tree;
 
-  // One ruler, and kTile ends and guide entries, for each node.
-  Ruler* rulers = nullptr;
+  // One scale, and kTile ends and guide entries, for each node.
+  GuideScale* scales = nullptr;
   double* ends = nullptr;
   uint16_t* guides = nullptr;
 };
 
 // Marks where each bucket's cells begin, then spreads the marks forward.
-__device__ inline void write_guide(SharedBuckets& buckets, Ruler ruler, double base, uint16_t* to) {
+__device__ inline void write_guide(
+    SharedBuckets& buckets, GuideScale scale, double base, uint16_t* to) {
   // Padded like the buckets, by one bank.
   __shared__ uint16_t all_marks[kTileThreads / kWarp][kTile + 2 * kStrands];
   uint16_t* marks = all_marks[warp_in_block()];
@@ -37,10 +38,10 @@ __device__ inline void write_guide(SharedBuckets& buckets, Ruler ruler, double b
     mark(cell) = 0;
   }
   __syncwarp();
-  int reached = ruler.cell(base);
+  int reached = scale.cell(base);
 #pragma unroll 8
   for (int bucket = first; bucket < first + kStrandLength; ++bucket) {
-    const int cell = ruler.cell(buckets[bucket]);
+    const int cell = scale.cell(buckets[bucket]);
     if (cell > reached) {
       mark(reached + 1) = bucket;
     }
@@ -66,47 +67,47 @@ __device__ inline void write_guide(SharedBuckets& buckets, Ruler ruler, double b
   }
 }
 
-template <class Plan>
+template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
-    store_tiles(const __grid_constant__ StoredTree<Plan> tree) {
+    store_tiles(const __grid_constant__ StoredTree<Sampler> tree) {
   __shared__ SharedBuckets all_buckets[kTileThreads / kWarp];
   SharedBuckets& buckets = all_buckets[warp_in_block()];
   const int64_t tiles = tree.levels.tiles(tree.level);
   for (int64_t item = warp_in_grid(); item < tree.rows() * tiles; item += warps_in_grid()) {
     const int64_t row = item / tiles;
     const int64_t tile = item - row * tiles;
-    const auto source = tree.plan.source(row);
+    const auto source = tree.sampler.source(row);
     double top;
     const auto fill = [&](const auto& strand) {
-      const Span span(strand);
+      const StrandSpan span(strand);
       buckets.fill(strand, span);
       return span;
     };
-    const Span span = tree.level == 0
+    const StrandSpan span = tree.level == 0
         ? fill(source.leaf(tile, top))
         : fill(upper_tile(source, tree.levels, tree.nodes_of(row), tree.level, tile, top));
     const double sum = warp_reduce(span.sum, Sum{});
-    const Ruler ruler = {span.total, span.total > 0x1p-900 ? (kTile - 2) / span.total : 0};
+    const GuideScale scale = {span.total, span.total > 0x1p-900 ? (kTile - 2) / span.total : 0};
     const int64_t node = row * tree.levels.all_tiles() + tree.levels.first_tiles[tree.level] + tile;
     if (lane() == 0) {
       tree.nodes[node] = {sum, top};
-      tree.rulers[node] = ruler;
+      tree.scales[node] = scale;
     }
     if (is_valid_total(span.total)) {
 #pragma unroll 8
       for (int bucket = lane(); bucket < kTile; bucket += kWarp) {
         tree.ends[node * kTile + bucket] = buckets[bucket];
       }
-      write_guide(buckets, ruler, span.base, tree.guides + node * kTile);
+      write_guide(buckets, scale, span.base, tree.guides + node * kTile);
     }
   }
 }
 
-template <class Plan>
-__device__ int search_stored(const StoredTree<Plan>& tree, int64_t node, double uniform) {
-  const Ruler ruler = tree.rulers[node];
-  const double point = point_in_buckets(uniform, ruler.total);
-  const uint16_t* guide = tree.guides + node * kTile + ruler.cell(point);
+template <class Sampler>
+__device__ int search_stored(const StoredTree<Sampler>& tree, int64_t node, double uniform) {
+  const GuideScale scale = tree.scales[node];
+  const double point = point_in_buckets(uniform, scale.total);
+  const uint16_t* guide = tree.guides + node * kTile + scale.cell(point);
   const double* ends = tree.ends + node * kTile;
   int low = __ldg(guide);
   int high = __ldg(guide + 1);
@@ -121,14 +122,14 @@ __device__ int search_stored(const StoredTree<Plan>& tree, int64_t node, double 
   return index_of_bucket(low);
 }
 
-template <class Plan>
+template <class Sampler>
 __global__ void __launch_bounds__(kThreads, 3)
-    search_tiles(const __grid_constant__ StoredTree<Plan> tree) {
-  const auto& job = tree.plan.job;
+    search_tiles(const __grid_constant__ StoredTree<Sampler> tree) {
+  const auto& job = tree.sampler.job;
   const Levels& levels = tree.levels;
   const auto root_of = [&](int64_t row) {
     const int64_t node = (row + 1) * levels.all_tiles() - 1;
-    return Node{tree.rulers[node].total, tree.nodes[node].top};
+    return Node{tree.scales[node].total, tree.nodes[node].top};
   };
   const auto draw = [&](int64_t row, int64_t column, Stream stream) {
     const Node root = root_of(row);
@@ -136,7 +137,7 @@ __global__ void __launch_bounds__(kThreads, 3)
       return column != 0;
     }
     int64_t index = 0;
-    Block block = {};
+    PhiloxBlock block = {};
     for (int level = levels.count - 1; level >= 0; --level) {
       if (level == levels.count - 1 || level == 1) {
         block = stream.block(purpose_of_level(level), job.draws.number(column));
@@ -144,32 +145,32 @@ __global__ void __launch_bounds__(kThreads, 3)
       const int64_t node = row * levels.all_tiles() + levels.first_tiles[level] + index;
       index = index * kTile + search_stored(tree, node, uniform_of_level(block, level));
     }
-    tree.plan.record(tree.plan.source(row), row, column, index, root);
+    tree.sampler.record(tree.sampler.source(row), row, column, index, root);
     return true;
   };
   for_each_draw(
-      job, tree.rows(), draw, [&](int64_t row) { tree.plan.fail(row, root_of(row).sum); });
+      job, tree.rows(), draw, [&](int64_t row) { tree.sampler.fail(row, root_of(row).sum); });
 }
 
 // For rows of one tile: a warp keeps the buckets in shared memory, for a share of the row's draws.
-template <class Plan>
+template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
-    search_one_tile(const __grid_constant__ Tree<Plan> tree) {
+    search_one_tile(const __grid_constant__ Tree<Sampler> tree) {
   __shared__ SharedBuckets all_buckets[kTileThreads / kWarp];
   SharedBuckets& buckets = all_buckets[warp_in_block()];
-  const auto& job = tree.plan.job;
+  const auto& job = tree.sampler.job;
   const int64_t shares = divide_up(job.draws.count, kDrawsPerWarpInOneTile);
   for (int64_t item = warp_in_grid(); item < tree.rows() * shares; item += warps_in_grid()) {
     const int64_t row = item / shares;
     const int64_t first = (item - row * shares) * kDrawsPerWarpInOneTile;
-    const auto source = tree.plan.source(row);
+    const auto source = tree.sampler.source(row);
     Node root;
     const auto strand = source.leaf(0, root.top);
-    const Span span(strand);
+    const StrandSpan span(strand);
     root.sum = span.total;
     if (!is_valid_total(root.sum)) {
       if (first == 0) {
-        tree.plan.fail(row, root.sum);
+        tree.sampler.fail(row, root.sum);
       }
       continue;
     }
@@ -178,30 +179,30 @@ __global__ void __launch_bounds__(kTileThreads)
     const int64_t end = lesser(first + kDrawsPerWarpInOneTile, job.draws.count);
 #pragma unroll 2
     for (int64_t column = first + lane(); column < end; column += kWarp) {
-      const Block block = stream.block(purpose_of_level(0), job.draws.number(column));
+      const PhiloxBlock block = stream.block(purpose_of_level(0), job.draws.number(column));
       const int index = buckets.search(point_in_buckets(uniform_of_level(block, 0), root.sum));
-      tree.plan.record(source, row, column, index, root);
+      tree.sampler.record(source, row, column, index, root);
     }
   }
 }
 
-template <class Plan>
-void draw_from_stored_buckets(const Plan& plan) {
-  StoredTree<Plan> tree(plan);
-  const int64_t draws = plan.job.draws.count;
+template <class Sampler>
+void draw_from_stored_buckets(const Sampler& sampler) {
+  StoredTree<Sampler> tree(sampler);
+  const int64_t draws = sampler.job.draws.count;
   if (tree.levels.count == 1) {
     const int64_t warps = tree.rows() * divide_up(draws, kDrawsPerWarpInOneTile);
-    return launch<Tree<Plan>>(search_one_tile<Plan>, warp_each(warps, kTileThreads), tree);
+    return launch<Tree<Sampler>>(search_one_tile<Sampler>, warp_each(warps, kTileThreads), tree);
   }
   const int64_t nodes = tree.rows() * tree.levels.all_tiles();
   const Workspace workspace(
-      array_of(tree.nodes, nodes), array_of(tree.rulers, nodes), array_of(tree.ends, nodes * kTile),
+      array_of(tree.nodes, nodes), array_of(tree.scales, nodes), array_of(tree.ends, nodes * kTile),
       array_of(tree.guides, nodes * kTile));
   for (; tree.level < tree.levels.count; ++tree.level) {
     const int64_t tiles = tree.rows() * tree.levels.tiles(tree.level);
-    launch(store_tiles<Plan>, warp_each(tiles, kTileThreads), tree);
+    launch(store_tiles<Sampler>, warp_each(tiles, kTileThreads), tree);
   }
-  launch(search_tiles<Plan>, thread_each_draw(tree.rows() * draws), tree);
+  launch(search_tiles<Sampler>, thread_each_draw(tree.rows() * draws), tree);
 }
 
 } // namespace mylib::cuda

@@ -155,14 +155,14 @@ __device__ double fold_tile(const Tile& strand) {
 }
 
 // Where this lane's buckets lie among the tile's.
-struct Span {
+struct StrandSpan {
   double sum;
   double base = 0;
   double total = 0;
 
   // Left to right: a log-step scan in floating point could decrease.
   template <class Tile>
-  __device__ explicit Span(const Tile& strand) : sum(strand_sum(strand)) {
+  __device__ explicit StrandSpan(const Tile& strand) : sum(strand_sum(strand)) {
 #pragma unroll
     for (int source = 0; source < kStrands; ++source) {
       base = source == lane() ? total : base;
@@ -173,7 +173,7 @@ struct Span {
 
 // The index in the tile that a uniform draws, for a valid total.
 template <class Tile>
-__device__ int pick(const Tile& strand, const Span& span, double uniform) {
+__device__ int pick(const Tile& strand, const StrandSpan& span, double uniform) {
   const double point = point_in_buckets(uniform, span.total);
   const int winner = __ffs(__ballot_sync(kAllLanes, point < span.base + span.sum)) - 1;
   double prefix = 0;
@@ -199,7 +199,7 @@ struct SharedBuckets {
   }
 
   template <class Tile>
-  __device__ void fill(const Tile& strand, const Span& span) {
+  __device__ void fill(const Tile& strand, const StrandSpan& span) {
     __syncwarp();
     double* own = ends + lane() * (kStrandLength + 1);
     double prefix = 0;

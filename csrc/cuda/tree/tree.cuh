@@ -1,7 +1,7 @@
 // The levels of tiles over each row, and the shapes in which a warp serves a draw. See Note
 // [Tiles].
 //
-// A Plan says what is drawn from, and where it goes:
+// A Sampler says what is drawn from, and where it goes:
 //   job                                         the checked job
 //   kHasPlainWeights                            whether the stored values are the weights
 //   Source source(row)
@@ -14,19 +14,19 @@
 
 namespace mylib::cuda {
 
-template <class Plan>
+template <class Sampler>
 struct Tree {
-  Plan plan;
+  Sampler sampler;
   Levels levels;
   // Each row's nodes, for its tiles numbered through all levels.
   Node* nodes = nullptr;
   // The level that a launch of sum_tiles works on.
   int level = 0;
 
-  explicit Tree(const Plan& plan) : plan(plan), levels(plan.job.length()) {}
+  explicit Tree(const Sampler& sampler) : sampler(sampler), levels(sampler.job.length()) {}
 
   MYLIB_INLINE int64_t rows() const {
-    return plan.job.rows.count;
+    return sampler.job.rows.count;
   }
 
   MYLIB_INLINE Node* nodes_of(int64_t row) const {
@@ -58,24 +58,28 @@ template <class Source>
 __device__ Node find_root(const Source& source, const Levels& levels, const Node* nodes) {
   Node root;
   root.sum = levels.count == 1
-      ? Span(source.leaf(0, root.top)).total
-      : Span(upper_tile(source, levels, nodes, levels.count - 1, 0, root.top)).total;
+      ? StrandSpan(source.leaf(0, root.top)).total
+      : StrandSpan(upper_tile(source, levels, nodes, levels.count - 1, 0, root.top)).total;
   return root;
 }
 
 // One draw, by a whole warp.
-template <class Plan, class Source>
+template <class Sampler, class Source>
 __device__ void descend(
-    const Tree<Plan>& tree, const Source& source, const Node* nodes, int64_t row, int64_t column) {
-  const auto& job = tree.plan.job;
+    const Tree<Sampler>& tree,
+    const Source& source,
+    const Node* nodes,
+    int64_t row,
+    int64_t column) {
+  const auto& job = tree.sampler.job;
   const int top_level = tree.levels.count - 1;
   const Stream stream = job.seeding.stream(row);
-  Block block = stream.block(purpose_of_level(top_level), job.draws.number(column));
+  PhiloxBlock block = stream.block(purpose_of_level(top_level), job.draws.number(column));
   Node root = {};
   int64_t index = 0;
   double top;
   const auto step = [&](const auto& strand, int level) {
-    const Span span(strand);
+    const StrandSpan span(strand);
     if (level == top_level) {
       root = {span.total, top};
     } else if (level == 1) {
@@ -94,21 +98,22 @@ __device__ void descend(
   }
   if (is_valid && step(source.leaf(index, top), 0)) {
     if (lane() == 0) {
-      tree.plan.record(source, row, column, index, root);
+      tree.sampler.record(source, row, column, index, root);
     }
   } else if (column == 0) {
-    tree.plan.fail(row, root.sum);
+    tree.sampler.fail(row, root.sum);
   }
 }
 
-template <class Plan, bool kIsLeaf>
-__global__ void __launch_bounds__(kTileThreads) sum_tiles(const __grid_constant__ Tree<Plan> tree) {
+template <class Sampler, bool kIsLeaf>
+__global__ void __launch_bounds__(kTileThreads)
+    sum_tiles(const __grid_constant__ Tree<Sampler> tree) {
   const int level = kIsLeaf ? 0 : tree.level;
   const int64_t tiles = tree.levels.tiles(level);
   for (int64_t item = warp_in_grid(); item < tree.rows() * tiles; item += warps_in_grid()) {
     const int64_t row = item / tiles;
     const int64_t tile = item - row * tiles;
-    const auto source = tree.plan.source(row);
+    const auto source = tree.sampler.source(row);
     Node* nodes = tree.nodes_of(row);
     Node node;
     if constexpr (kIsLeaf) {
@@ -122,23 +127,23 @@ __global__ void __launch_bounds__(kTileThreads) sum_tiles(const __grid_constant_
   }
 }
 
-template <class Plan>
+template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
-    warp_per_draw(const __grid_constant__ Tree<Plan> tree) {
-  const int64_t draws = tree.plan.job.draws.count;
+    warp_per_draw(const __grid_constant__ Tree<Sampler> tree) {
+  const int64_t draws = tree.sampler.job.draws.count;
   for (int64_t item = warp_in_grid(); item < tree.rows() * draws; item += warps_in_grid()) {
     const int64_t row = item / draws;
-    descend(tree, tree.plan.source(row), tree.nodes_of(row), row, item - row * draws);
+    descend(tree, tree.sampler.source(row), tree.nodes_of(row), row, item - row * draws);
   }
 }
 
 // For rows of two levels: one launch, and no workspace.
-template <class Plan>
+template <class Sampler>
 __global__ void __launch_bounds__(kRowThreads)
-    block_per_row(const __grid_constant__ Tree<Plan> tree) {
+    block_per_row(const __grid_constant__ Tree<Sampler> tree) {
   Node* nodes = reinterpret_cast<Node*>(dynamic_shared());
   for (int64_t row = blockIdx.x; row < tree.rows(); row += gridDim.x) {
-    const auto source = tree.plan.source(row);
+    const auto source = tree.sampler.source(row);
     for (int tile = warp_in_block(); tile < tree.levels.tiles(0); tile += warps_in_block()) {
       const Node node = sum_leaf(source, tile);
       if (lane() == 0) {
@@ -146,7 +151,7 @@ __global__ void __launch_bounds__(kRowThreads)
       }
     }
     __syncthreads();
-    const int64_t draws = tree.plan.job.draws.count;
+    const int64_t draws = tree.sampler.job.draws.count;
     for (int64_t column = warp_in_block(); column < draws; column += warps_in_block()) {
       descend(tree, source, nodes, row, column);
     }
@@ -155,11 +160,11 @@ __global__ void __launch_bounds__(kRowThreads)
 }
 
 // Writes the nodes of every level from `level` up to the one below the top.
-template <class Plan>
-void sum_levels(Tree<Plan> tree, int level) {
+template <class Sampler>
+void sum_levels(Tree<Sampler> tree, int level) {
   for (tree.level = level; tree.level + 1 < tree.levels.count; ++tree.level) {
     const Grid grid = warp_each(tree.rows() * tree.levels.tiles(tree.level), kTileThreads);
-    launch(tree.level == 0 ? sum_tiles<Plan, true> : sum_tiles<Plan, false>, grid, tree);
+    launch(tree.level == 0 ? sum_tiles<Sampler, true> : sum_tiles<Sampler, false>, grid, tree);
   }
 }
 

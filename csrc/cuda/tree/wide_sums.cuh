@@ -8,9 +8,9 @@
 
 namespace mylib::cuda {
 
-template <class Stored, class Plan>
+template <class Stored, class Sampler>
 __global__ void __launch_bounds__(kTileThreads, 4)
-    sum_tiles_wide(const __grid_constant__ Tree<Plan> tree) {
+    sum_tiles_wide(const __grid_constant__ Tree<Sampler> tree) {
   constexpr int kWidth = sizeof(uint4) / sizeof(Stored);
   constexpr int kLanesPerTile = kStrands / kWidth;
   constexpr int kLoadsAtOnce = 16;
@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kTileThreads, 4)
     const int64_t item = first + lane() / kLanesPerTile;
     const int64_t row = lesser(item, items - 1) / tiles;
     const int64_t tile = lesser(item, items - 1) - row * tiles;
-    const Row weights = tree.plan.job.rows[row];
+    const Row weights = tree.sampler.job.rows[row];
     const uint4* loads = static_cast<const uint4*>(weights.data) + tile * (kTile / kWidth) + own;
     const int own_size = tile_size(weights.length, tile) - own * kWidth;
     double sums[kWidth] = {};
@@ -66,9 +66,9 @@ __global__ void __launch_bounds__(kTileThreads, 4)
 }
 
 // Returns false, having done nothing, unless every row is made of whole aligned loads.
-template <class Plan>
-bool sum_leaves_wide(const Tree<Plan>& tree) {
-  const Rows& rows = tree.plan.job.rows;
+template <class Sampler>
+bool sum_leaves_wide(const Tree<Sampler>& tree) {
+  const Rows& rows = tree.sampler.job.rows;
   const int64_t tiles = rows.count * tree.levels.tiles(0);
   if (forced_shape == Shape::kAutomatic ? tiles < kMinTilesForWideLoads
                                         : forced_shape != Shape::kWideSums) {
@@ -83,7 +83,7 @@ bool sum_leaves_wide(const Tree<Plan>& tree) {
       return false;
     }
     const int64_t warps = divide_up(tiles, sizeof(uint4) / sizeof(Stored));
-    launch(sum_tiles_wide<Stored, Plan>, warp_each(warps, kTileThreads), tree);
+    launch(sum_tiles_wide<Stored, Sampler>, warp_each(warps, kTileThreads), tree);
     return true;
   };
   return rows.first.dtype == Dtype::kFloat32 ? launch_for(float{})

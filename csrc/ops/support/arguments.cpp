@@ -227,20 +227,20 @@ Seeding Batch::seeding(const SeedArguments& arguments) {
   return seeding;
 }
 
-Setting Batch::setting(double constant, const OptionalTensor& tensor) {
+PerRowNumber Batch::setting(double constant, const OptionalTensor& tensor) {
   if (!tensor) {
     return {constant};
   }
-  Setting setting;
+  PerRowNumber setting;
   const bool is_native = is_supported_float(*tensor) || tensor->scalar_type() == at::kInt;
   const at::Tensor& flat =
       flattened(is_native ? *tensor : tensor->to(at::kLong), setting.entries.stride);
   setting.entries.data = flat.const_data_ptr();
   setting.entries.dtype = dtype_of(flat);
-  setting.kind = is_supported_float(flat) ? Setting::Kind::kFloats
-      : flat.scalar_type() == at::kInt    ? Setting::Kind::kInt32
-                                          : Setting::Kind::kInt64;
-  return is_number(*tensor) ? Setting{setting.at(0)} : setting;
+  setting.kind = is_supported_float(flat) ? PerRowNumber::Kind::kFloats
+      : flat.scalar_type() == at::kInt    ? PerRowNumber::Kind::kInt32
+                                          : PerRowNumber::Kind::kInt64;
+  return is_number(*tensor) ? PerRowNumber{setting.at(0)} : setting;
 }
 
 } // namespace mylib

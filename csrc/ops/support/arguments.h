@@ -44,7 +44,7 @@ class Batch {
   const Kernels& kernels() const;
   Rows rows();
   Seeding seeding(const SeedArguments& arguments);
-  Setting setting(double constant, const OptionalTensor& tensor);
+  PerRowNumber setting(double constant, const OptionalTensor& tensor);
 
  private:
   // A tensor's entries along one axis, with stride 0 if it has no axes.
