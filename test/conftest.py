@@ -14,6 +14,17 @@ def pytest_addoption(parser):
     parser.addoption("--huge", action="store_true", help="also run tests with a row of 4.3 GB")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks each test with the CUDA kernels that it runs, so that -m can select them."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        names = {parameters.get(fixture) for fixture in ("target", "gpu", "device")}
+        for name in ("cuda", "emulated"):
+            if name in names or name in item.fixturenames:
+                item.add_marker(name)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("huge") and not item.config.getoption("--huge"):
         pytest.skip("needs --huge")

@@ -1,8 +1,6 @@
 """The three sets of kernels that tests run on, and the processes that some tests need."""
 
 import contextlib
-import ctypes
-import functools
 import os
 import subprocess
 import sys
@@ -11,34 +9,13 @@ from pathlib import Path
 import torch
 
 import torch_multinomial as tm
+from tools.launch_probe import probe
 
 TEST_DIR = Path(__file__).parent
 ROOT = TEST_DIR.parent
 PACKAGE_PARENT = str(Path(tm.__file__).parent.parent)
 TARGETS = ["cpu", "emulated", "cuda"]
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
-# In the order of `Shape` in csrc/cuda/tuning.h.
-SHAPES = [
-    "automatic",
-    "thread",
-    "warp",
-    "block",
-    "buckets",
-    "wide",
-    "in_block",
-    "screened",
-    "binned",
-]
-DRAW_SHAPES = SHAPES[:6]
-RACE_SHAPES = [SHAPES[0], *SHAPES[6:]]
-MAX_BLOCKS = 1 << 20
-
-
-@functools.cache
-def emulator():
-    path = Path(tm.__file__).with_name("libemulator.so")
-    assert path.exists(), "build with TORCH_MULTINOMIAL_EMULATOR=1, as tools/test does"
-    return ctypes.CDLL(str(path))
 
 
 class Target:
@@ -47,17 +24,20 @@ class Target:
     def __init__(self, name):
         self.name = name
         self.device = torch.device("cuda" if name == "cuda" else "cpu")
+        self._stack = contextlib.ExitStack()
+
+    @property
+    def probe(self):
+        return probe(self.name == "emulated")
 
     def __enter__(self):
-        self._emulate(True)
+        # A GPU's calls take the shipped way, but for those with a forced route.
+        if self.name == "emulated":
+            self._stack.enter_context(self.probe.serving())
         return self
 
     def __exit__(self, *exception):
-        self._emulate(False)
-
-    def _emulate(self, is_enabled):
-        if self.name == "emulated":
-            emulator().emulator_enable(is_enabled)
+        self._stack.close()
 
     def tensor(self, values, dtype=torch.float32):
         return torch.tensor(values, dtype=dtype, device=self.device)
@@ -68,39 +48,29 @@ class Target:
         def moved(value):
             return value.cpu() if isinstance(value, torch.Tensor) else value
 
-        self._emulate(False)
-        try:
+        with self.probe.serving(False) if self.name == "emulated" else contextlib.nullcontext():
             return function(*map(moved, arguments), **{k: moved(v) for k, v in options.items()})
-        finally:
-            self._emulate(True)
 
-    @contextlib.contextmanager
-    def forced(self, shape, max_blocks=MAX_BLOCKS):
-        """Forces a CUDA launch shape wherever it can serve."""
+    def routes(self, max_blocks=0):
+        """Runs a loop's body by the policy's routes, and then by each other one that can serve it."""
         if self.name == "cpu":
-            yield
+            yield "cpu"
             return
-        library = (
-            emulator() if self.name == "emulated" else ctypes.CDLL(tm.build_config()["library"])
-        )
-        library.mylib_force_launch(SHAPES.index(shape), max_blocks)
-        try:
-            yield
-        finally:
-            library.mylib_force_launch(0, MAX_BLOCKS)
-
-    def shapes(self, is_race=False):
-        """Enters each launch shape in turn."""
-        names = RACE_SHAPES if is_race else DRAW_SHAPES
-        for shape in names[:1] if self.name == "cpu" else names:
-            with self.forced(shape):
-                yield shape
+        with self.probe.forcing(max_blocks=max_blocks):
+            yield "the policy's"
+            taken, offered = self.probe.taken(), self.probe.offered()
+        assert taken, "the body launched nothing"
+        for route in offered:
+            if [route] != taken:
+                with self.probe.forcing(route, max_blocks):
+                    yield route
+                    assert route in self.probe.taken()
 
 
 def run_python(*arguments, timeout=300, cwd=None, **environment):
     """Runs a fresh Python that can import the tests' helpers."""
     path = os.pathsep.join(
-        filter(None, [str(TEST_DIR), PACKAGE_PARENT, os.environ.get("PYTHONPATH")])
+        filter(None, [str(TEST_DIR), PACKAGE_PARENT, str(ROOT), os.environ.get("PYTHONPATH")])
     )
     return subprocess.run(
         [sys.executable, *map(str, arguments)],

@@ -56,7 +56,7 @@ def test_implied_law_of_known_traps(target, weights):
 @pytest.mark.parametrize(("length", "dtype"), list(zip([13, 200, 1025, 4000], DTYPES, strict=True)))
 def test_implied_law_and_equality_with_cpu(target, kind, length, dtype):
     weights = inputs.weights(kind, 2, length, dtype).to(target.device)
-    with target.forced("automatic", max_blocks=3):
+    for _ in target.routes(max_blocks=3):
         J, q = tm.alias_setup(weights)
     assert_same((J, q), target.on_cpu(tm.alias_setup, weights))
     for row in range(2):

@@ -125,9 +125,9 @@ def test_bad_weight_in_every_shape(target, bad, length, dtype, count, replacemen
     weights[3, [0, length // 2]] = bad
     weights[4] = 0
     expected[[1, 3, 4]] = -1
-    for shape in target.shapes(is_race=count == 5):
+    for route in target.routes():
         masked = tm.multinomial(weights, count, replacement, seed=0, on_invalid="mask")
-        assert_same(masked, expected, shape)
+        assert_same(masked, expected, route)
         assert f"row 1, index {length - 1} holds" in raised(weights, count, replacement)
         assert "row 1, index 0 holds" in raised(weights[2:], count, replacement)
 
@@ -153,10 +153,10 @@ def test_shortfall(target, length, count):
     def sample(**options):
         return tm.multinomial(weights, count, seed=0, on_invalid="mask", **options).tolist()
 
-    for shape in target.shapes(is_race=True):
+    for route in target.routes():
         full, short, empty = sample(on_shortfall="pad")
-        assert len(set(full)) == count, shape
-        assert (sorted(short[:2]), short[2:]) == ([1, length - 2], [-1] * (count - 2)), shape
+        assert len(set(full)) == count, route
+        assert (sorted(short[:2]), short[2:]) == ([1, length - 2], [-1] * (count - 2)), route
         assert empty == [-1] * count
         assert sample() == [full, empty, empty]
         assert sample(on_shortfall="fill") == [full, short[:2] + zeros[: count - 2], empty]

@@ -1,9 +1,11 @@
 """Streams, graphs, launches and synchronisation."""
 
+import concurrent.futures
+
 import inputs
 import pytest
 import torch
-from targets import Target, assert_same, emulator, error_of
+from targets import Target, assert_same, error_of
 
 import torch_multinomial as tm
 
@@ -22,22 +24,14 @@ def call(request):
     return CALLS[request.param]
 
 
-@pytest.mark.parametrize("length", [18, 1000, 32_000, 128_256])
-@pytest.mark.parametrize("function", [CALLS["one"], tm.sample_logits])
-def test_one_draw_takes_at_most_two_launches(length, function):
-    with Target("emulated"):
-        before = emulator().emulator_launches()
-        function(torch.ones(2, length))
-        assert 1 <= emulator().emulator_launches() - before <= 2
-
-
 def test_only_raise_waits_for_the_emulated_device(call):
-    with Target("emulated"):
-        before = emulator().emulator_synchronizations()
+    with Target("emulated") as target:
+        synchronizations = target.probe.library.emulator_synchronizations
+        before = synchronizations()
         call(torch.ones(2, 5000))
-        assert emulator().emulator_synchronizations() == before
+        assert synchronizations() == before
         call(torch.ones(2, 5000), on_invalid="raise")
-        assert emulator().emulator_synchronizations() == before + 1
+        assert synchronizations() == before + 1
 
 
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
@@ -63,6 +57,14 @@ def test_current_stream(cuda, call):
         torch.cuda._sleep(100_000_000)
         weights.copy_(on_device)
         assert_same(call(weights, seed=1).cpu(), call(source, seed=1))
+
+
+def test_call_from_a_fresh_thread(gpu, call):
+    source = inputs.weights("softmax", 2, 5000)
+    weights = source.to(gpu.device)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        samples = pool.submit(call, weights, seed=1).result()
+    assert_same(samples, gpu.on_cpu(call, source, seed=1))
 
 
 def test_input_on_another_gpu(cuda, call):

@@ -174,6 +174,6 @@ def draw_with_uniforms(weights, bits):
 def test_last_bucket_is_set_to_1(target, values, dtype, first, last):
     """The smallest and largest uniforms draw the first and last categories of positive weight."""
     weights = target.tensor(values, dtype)
-    for shape in target.shapes():
-        assert draw_with_uniforms(weights, 0) == first, shape
-        assert draw_with_uniforms(weights, 2**64 - 1) == last, shape
+    for route in target.routes():
+        assert draw_with_uniforms(weights, 0) == first, route
+        assert draw_with_uniforms(weights, 2**64 - 1) == last, route

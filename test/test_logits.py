@@ -54,9 +54,8 @@ def test_random_call_against_oracle_and_cpu(target, case):
     expected = target.on_cpu(sample, logits, num_samples=count, **settings)
     for row in range(2):
         assert_drawn_from_oracle_law(logits[row], expected[0][row], expected[1][row], **settings)
-    shape = choose(["automatic", "warp", "block", "buckets"])
-    with target.forced(shape, max_blocks=choose([3, 1 << 20])):
-        assert_same(sample(logits, num_samples=count, **settings), expected, shape)
+    for route in target.routes(max_blocks=choose([3, 0])):
+        assert_same(sample(logits, num_samples=count, **settings), expected, route)
 
 
 @pytest.mark.parametrize(
@@ -123,6 +122,45 @@ def test_against_the_processors_of_transformers(device, language_model, settings
     assert_follows(tokens[0], law[0], bias=0.05)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"top_k": 50},
+        {"top_k": 50, "top_p": 0.9},
+        {"top_k": 3000, "top_p": 0.5},
+        {"top_k": 30_000, "top_p": 0.9},
+        {"top_p": 0.9},
+        {"top_p": 1 - 1e-12},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+def test_more_candidates_than_a_list_holds(gpu, settings, dtype):
+    """The rows of one batch need different numbers of rounds."""
+    kinds = ["narrow", "equal", "peaked", "flat", "lowest"]
+    logits = torch.cat([inputs.logits(kind, 1, 40_000, dtype) for kind in kinds])
+    logits[4, 20:] = -1e9
+    logits[3, ::2] *= 0
+    expected = gpu.on_cpu(sample, logits, **settings)
+    assert_same(sample(logits.to(gpu.device), **settings), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("is_filtered", [False, True])
+def test_wide_loads_of_rows_that_differ(gpu, dtype, is_filtered):
+    """A warp's tiles then come from several rows."""
+    logits = inputs.logits("masked", 7, 1028, dtype)
+    logits[1, 1027], logits[2, 5], logits[3] = torch.nan, torch.inf, -torch.inf
+    temperatures = [torch.tensor([1, 1, 1, 1, 1e-30, 0, -1])] if is_filtered else [0.7, 1e30]
+    for temperature in temperatures:
+        options = {"temperature": temperature, "on_invalid": "mask"}
+        expected = gpu.on_cpu(sample, logits, **options)
+        if is_filtered:
+            options["temperature"] = temperature.to(gpu.device)
+        for route in gpu.routes():
+            assert_same(sample(logits.to(gpu.device), **options), expected, route)
+
+
 def test_top_p_keeps_a_token_whose_mass_above_is_strictly_less(target):
     # At this temperature the weights are exactly 1, 1/2, 1/4 and 1/4.
     logits = target.tensor([0, -1, -2, -2])
@@ -135,9 +173,9 @@ def test_temperature_zero_takes_the_first_best(target):
     logits = inputs.logits("ties", 3, 5000).clamp(max=3).to(target.device)
     logits[1, :2100] = -0.0
     logits[2] = logits[2].clamp(max=0)
-    for shape in target.shapes():
+    for route in target.routes():
         tokens, logprobs = sample(logits, temperature=0, top_p=0.5)
-        assert_same((tokens, logprobs), (logits.argmax(-1), torch.zeros(3)), shape)
+        assert_same((tokens, logprobs), (logits.argmax(-1), torch.zeros(3)), route)
 
 
 @pytest.mark.parametrize(

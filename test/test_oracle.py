@@ -50,11 +50,11 @@ def test_random_call_equals_oracle(target, replacement, case):
     seed, offset = choose([0, 1, -1, 2**63, 2**70 + 5]), choose([0, 3, -7])
     expected = oracle.multinomial(weights, count, replacement, seed, offset)
     weights = weights.to(target.device)
-    for shape in target.shapes(is_race=not replacement and count > 1):
+    for route in target.routes():
         samples = tm.multinomial(
             weights, count, replacement, seed=seed, offset=offset, on_shortfall="fill"
         )
-        assert samples.tolist() == expected, shape
+        assert samples.tolist() == expected, route
 
 
 @pytest.mark.parametrize(("count", "replacement"), [(1, True), (5, True), (3000, True), (9, False)])
@@ -90,8 +90,8 @@ def test_long_race(device, kind, count):
 def test_race_beyond_the_range_of_its_screen(target, scale, count):
     weights = inputs.weights("ties", 2, 9000, torch.float64) * scale
     expected = oracle.multinomial(weights, count, False, 2)
-    for shape in target.shapes(is_race=True):
-        assert tm.multinomial(weights.to(target.device), count, seed=2).tolist() == expected, shape
+    for route in target.routes():
+        assert tm.multinomial(weights.to(target.device), count, seed=2).tolist() == expected, route
 
 
 @pytest.mark.parametrize("scale", [2.0**-1074, 2.0**-1000, 2.0**1022])
@@ -100,18 +100,18 @@ def test_power_of_two_scale_changes_no_draw(target, scale, length):
     """Sums that are subnormal or overflow give the samples of the same weights in mid-range."""
     weights = inputs.weights("ties", 2, length, torch.float64)
     expected = oracle.multinomial(weights, 40, True, 4)
-    for shape in target.shapes():
+    for route in target.routes():
         samples = tm.multinomial((weights * scale).to(target.device), 40, True, seed=4)
-        assert samples.tolist() == expected, shape
+        assert samples.tolist() == expected, route
 
 
 def test_huge_and_ordinary_tiles_in_one_row(target):
     weights = torch.full((1, 4096), 0.75, dtype=torch.float64)
     weights[0, 1500] = 64
     expected = oracle.multinomial(weights, 200, True, 4)
-    for shape in target.shapes():
+    for route in target.routes():
         samples = tm.multinomial((weights * 2.0**895).to(target.device), 200, True, seed=4)
-        assert samples.tolist() == expected, shape
+        assert samples.tolist() == expected, route
 
 
 @pytest.mark.parametrize("length", [18, 300, 3000])
@@ -119,9 +119,8 @@ def test_huge_and_ordinary_tiles_in_one_row(target):
 def test_grid_smaller_than_the_work(gpu, length, count, replacement):
     weights = inputs.weights("softmax", 70 if length < 1000 else 9, length).to(gpu.device)
     expected = gpu.on_cpu(tm.multinomial, weights, count, replacement, seed=6)
-    for shape in gpu.shapes(is_race=not replacement):
-        with gpu.forced(shape, max_blocks=2):
-            assert_same(tm.multinomial(weights, count, replacement, seed=6), expected, shape)
+    for route in gpu.routes(max_blocks=2):
+        assert_same(tm.multinomial(weights, count, replacement, seed=6), expected, route)
 
 
 @pytest.mark.parametrize(

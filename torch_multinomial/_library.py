@@ -6,17 +6,17 @@ from pathlib import Path
 
 import torch
 
-_PACKAGE = Path(__file__).parent
-LIBRARY = _PACKAGE / "libtorch_multinomial.so"
+NATIVE = Path(__file__).parent
+LIBRARY = NATIVE / "libtorch_multinomial.so"
 _REMEDY = (
     "Build it from its source against this torch: "
     "pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps ."
 )
 
 if not LIBRARY.exists():
-    raise ImportError(f"torch_multinomial in {_PACKAGE} has not been built. {_REMEDY}")
+    raise ImportError(f"torch_multinomial in {NATIVE} has not been built. {_REMEDY}")
 
-_BUILD: dict[str, str] = json.loads((_PACKAGE / "build.json").read_text())
+_BUILD: dict[str, str] = json.loads((NATIVE / "build.json").read_text())
 # Under another torch the library may load and then abort, so this comes first.
 if _BUILD["torch"] != str(torch.__version__):
     raise ImportError(

@@ -9,8 +9,7 @@
 // Lay the deficits of the light categories end to end, and beside them the surpluses of the heavy
 // ones. A light column's alias is the heavy category whose surplus covers the start of its deficit.
 // A heavy one so gives until it overshoots the end of its surplus; the overshoot is its own
-// column's deficit, and its alias is the next heavy one. Two prefix sums and a merge give all of
-// that.
+// column's deficit, and its alias is the next heavy one. Two prefix sums and a merge do all that.
 #pragma once
 
 #include "core/philox.h"
@@ -100,8 +99,7 @@ struct TableSize {
   }
 };
 
-// A category's quanta before the leftovers are shared out, packed to wait in the table's own
-// memory.
+// A category's quanta before the leftovers are shared out, packed to wait in the table itself.
 struct Quota {
   uint64_t packed;
 

@@ -25,6 +25,8 @@ enum class Cause : int {
   kBadMinP,
   kBadAlias,
   kBadShare,
+  // The second look found nothing wrong.
+  kChanged,
 };
 
 struct Fault {
@@ -32,6 +34,8 @@ struct Fault {
   int64_t row = 0;
   int64_t index = 0;
   double value = 0;
+  // In place of `value`, where that is a count or an index.
+  int64_t integer = 0;
   // What the value was measured against: the samples asked for, or a table's size.
   int64_t limit = 0;
 };
@@ -65,14 +69,50 @@ MYLIB_INLINE const char* headline(Cause cause) {
     case Cause::kBadShare:
       return "invalid alias table (an entry of q is outside [0, 1])";
     default:
-      return "invalid input (it changed during the call)";
+      return "invalid input (it was written to during the call)";
   }
 }
 
-// Torch's other wording for a negative, infinite or NaN weight.
-#define MYLIB_BAD_WEIGHT "probability tensor contains either `inf`, `nan` or element < 0"
-
-constexpr int64_t kNowhere = std::numeric_limits<int64_t>::max();
+// The rest of each message, for the host and the device. `text` takes strings, integers, and a
+// double for a value in the input's own dtype.
+template <class Text>
+MYLIB_INLINE void describe(const Fault& fault, Text& text) {
+  const auto entry = [&]() -> Text& {
+    return text << "row " << fault.row << ", index " << fault.index << " holds ";
+  };
+  switch (fault.cause) {
+    case Cause::kNegativeWeight:
+    case Cause::kNonFiniteWeight:
+      // Torch's other wording, which callers also match.
+      entry() << fault.value << "; probability tensor contains either `inf`, `nan` or element < 0";
+      break;
+    case Cause::kBadLogit:
+    case Cause::kBadShare:
+      entry() << fault.value;
+      break;
+    case Cause::kBadAlias:
+      entry() << fault.integer << ", in a table of " << fault.limit << " categories";
+      break;
+    case Cause::kNoPositiveWeight:
+      text << "every weight in row " << fault.row << " is 0";
+      break;
+    case Cause::kTooFewPositiveWeights:
+      text << "row " << fault.row << " has " << fault.integer << " positive weight(s) for "
+           << fault.limit << " samples; on_shortfall=\"pad\" or \"fill\" accepts such rows";
+      break;
+    case Cause::kAllLogitsMasked:
+      text << "row " << fault.row << " has no token to draw";
+      break;
+    case Cause::kBadTopK:
+      text << "row " << fault.row << " has " << fault.integer;
+      break;
+    case Cause::kChanged:
+      text << "row " << fault.row << " differed between two reads";
+      break;
+    default:
+      text << "row " << fault.row << " has " << fault.value;
+  }
+}
 
 // What the second look found: the first bad entry, or else how many can be drawn.
 struct Inspection {

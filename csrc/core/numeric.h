@@ -18,6 +18,8 @@
 #define MYLIB_INLINE inline __attribute__((always_inline))
 #endif
 
+#define MYLIB_EXPORT extern "C" __attribute__((visibility("default")))
+
 namespace mylib {
 
 using uint128_t = unsigned __int128;
@@ -26,6 +28,7 @@ template <class T>
 constexpr T kInfinity = std::numeric_limits<T>::infinity();
 template <class T>
 constexpr T kLargest = std::numeric_limits<T>::max();
+constexpr int64_t kNowhere = std::numeric_limits<int64_t>::max();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr double kLn2 = 0.6931471805599453;
 constexpr double kLog2E = 1.4426950408889634;
@@ -92,7 +95,8 @@ struct Ordered {
   }
 };
 
-// A quotient within 2^-21 of the true one, for bounds that carry their own slack.
+// A quotient within 2^-21 of the true one, for bounds that carry their own slack. On CUDA that
+// holds for divisors from 2^-126 to 2^126; a larger one gives 0.
 MYLIB_INLINE float rough_divide(float dividend, float divisor) {
 #ifdef __CUDA_ARCH__
   return __fdividef(dividend, divisor);

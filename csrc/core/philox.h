@@ -84,14 +84,24 @@ struct Seeding {
   PerRowInteger row_id;
   uint64_t row_step = 1;
 
+  // Where the host knows every row's seed, offset and number: the key, and row 0's word.
+  bool is_regular = false;
+  Stream first = {};
+
   MYLIB_INLINE Stream stream(int64_t row) const {
+    if (is_regular) {
+      return {first.key, first.row_word + row * row_step};
+    }
     const PhiloxBlock derived = philox(seed.at(row), {offset.at(row), uint64_t(domain)});
     return {derived.low, derived.high + row_id.at(row) + row * row_step};
   }
 
-  // Whether the rows' streams share a key, and their row words are row_step apart.
-  MYLIB_INLINE bool is_regular() const {
-    return seed.stride == 0 && offset.stride == 0 && row_id.stride == 0;
+  // Derives the key once, if the rows share it. The fields above it must be final.
+  void derive_shared_key() {
+    if (!seed.data && !offset.data && !row_id.data) {
+      first = stream(0);
+      is_regular = true;
+    }
   }
 };
 

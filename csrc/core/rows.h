@@ -1,39 +1,10 @@
-// The input as the kernels see it: rows of any float dtype, at any strides, never copied.
+// Rows of any float dtype, read where they lie and at any stride.
 #pragma once
 
-#include "core/numeric.h"
+#include "core/dtypes.h"
 
 namespace mylib {
 
-enum class Dtype : int { kFloat32, kBFloat16, kFloat16, kFloat64 };
-
-struct BFloat16 {
-  uint16_t bits;
-
-  MYLIB_INLINE operator float() const {
-    return bit_cast<float>(uint32_t{bits} << 16);
-  }
-};
-
-struct Float16 {
-  uint16_t bits;
-
-  MYLIB_INLINE operator float() const {
-#ifdef __CUDA_ARCH__
-    float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-    return value;
-#else
-    const uint32_t magnitude = bits & 0x7fff;
-    const uint32_t rebias = magnitude >= 0x7c00 ? 224 << 23 : 112 << 23;
-    const uint32_t subnormal = bit_cast<uint32_t>(int32_t(magnitude) * 0x1p-24f);
-    const uint32_t widened = magnitude < 0x400 ? subnormal : (magnitude << 13) + rebias;
-    return bit_cast<float>(widened | uint32_t(bits & 0x8000) << 16);
-#endif
-  }
-};
-
-// Kernels are compiled for two types of `Value`: double for float64 rows, and float for the rest.
 struct Row {
   const void* data;
   int64_t length;
@@ -43,15 +14,7 @@ struct Row {
   // Calls `use` with a pointer of the stored type.
   template <class Value, class Use>
   MYLIB_INLINE auto visit(Use use) const {
-    if constexpr (std::is_same_v<Value, double>) {
-      return use(static_cast<const double*>(data));
-    } else if (dtype == Dtype::kFloat32) {
-      return use(static_cast<const float*>(data));
-    } else if (dtype == Dtype::kBFloat16) {
-      return use(static_cast<const BFloat16*>(data));
-    } else {
-      return use(static_cast<const Float16*>(data));
-    }
+    return visit_stored<Value>(StoredTypes{}, dtype, data, use);
   }
 
   template <class Value>
@@ -60,13 +23,13 @@ struct Row {
   }
 
   MYLIB_INLINE double widened(int64_t index) const {
-    return dtype == Dtype::kFloat64 ? at<double>(index) : at<float>(index);
+    return dtype == kDtypeOf<double> ? at<double>(index) : at<float>(index);
   }
 };
 
 template <class Value>
 MYLIB_INLINE Row row_over(const Value* values, int64_t length) {
-  return {values, length, 1, std::is_same_v<Value, double> ? Dtype::kFloat64 : Dtype::kFloat32};
+  return {values, length, 1, kDtypeOf<Value>};
 }
 
 // Rows are numbered in row-major order over the batch axes.
@@ -102,12 +65,8 @@ struct Rows {
 
 // Calls `use` with a zero of the type that kernels compute these rows in.
 template <class Use>
-void with_value_type(const Rows& rows, Use use) {
-  if (rows.first.dtype == Dtype::kFloat64) {
-    use(0.0);
-  } else {
-    use(0.0f);
-  }
+auto with_value_type(const Rows& rows, Use use) {
+  return rows.first.dtype == kDtypeOf<double> ? use(0.0) : use(0.0f);
 }
 
 } // namespace mylib

@@ -1,75 +1,9 @@
-// The arithmetic of sampling from logits that both devices share.
-//
-// Note [One threshold]
-// Top-k, top-p and min-p each keep the logits at or above some value, so together they are one
-// threshold a row. Top-p adds masses as integers, which makes that threshold the same in any order
-// of work. The draw is then Note [Tiles] over exp(logit - the tile's largest), less those below it.
+// The arithmetic that turns logits into weights, on both devices.
 #pragma once
 
-#include "core/faults.h"
 #include "core/tiles.h"
 
 namespace mylib {
-
-// One row's settings.
-struct Filters {
-  double temperature;
-  double top_k;
-  double top_p;
-  double min_p;
-
-  MYLIB_INLINE Fault fault(int64_t row) const {
-    if (!(temperature >= 0 && temperature < kInfinity<double>)) {
-      return {Cause::kBadTemperature, row, 0, temperature};
-    }
-    if (top_k < -1) {
-      return {Cause::kBadTopK, row, 0, top_k};
-    }
-    if (!(top_p >= 0 && top_p <= 1)) {
-      return {Cause::kBadTopP, row, 0, top_p};
-    }
-    if (!(min_p >= 0 && min_p <= 1)) {
-      return {Cause::kBadMinP, row, 0, min_p};
-    }
-    return {};
-  }
-
-  MYLIB_INLINE bool is_valid() const {
-    return fault(0).cause == Cause::kNone;
-  }
-
-  MYLIB_INLINE bool is_greedy() const {
-    return temperature == 0;
-  }
-
-  MYLIB_INLINE bool has_top_k(int64_t length) const {
-    return top_k > 0 && top_k < length;
-  }
-
-  MYLIB_INLINE bool has_top_p() const {
-    return top_p < 1;
-  }
-
-  // A smaller one would only remove tokens whose weight is already 0.
-  MYLIB_INLINE bool has_min_p() const {
-    return min_p > 0x1p-1000;
-  }
-
-  MYLIB_INLINE bool has_filter(int64_t length) const {
-    return !is_greedy() && (has_top_k(length) || has_top_p() || has_min_p());
-  }
-
-  // The least Value that min-p keeps, in a row whose largest logit is `top`.
-  template <class Value>
-  MYLIB_INLINE Value min_p_threshold(double top) const {
-    if (!has_min_p()) {
-      return -kLargest<Value>;
-    }
-    const double exact = greater<double>(top + temperature * shared_log(min_p), -kLargest<Value>);
-    const Value nearest = exact;
-    return nearest < exact ? nextafterf(nearest, kInfinity<float>) : nearest;
-  }
-};
 
 // Turns logits into weights at one temperature.
 struct Tempering {
@@ -79,8 +13,9 @@ struct Tempering {
   double factor;
   float scale;
 
-  MYLIB_INLINE explicit Tempering(const Filters& settings) {
-    const double temperature = settings.is_greedy() ? 1 : settings.temperature;
+  // At 0 one token is left, whose weight is 1 at any temperature.
+  MYLIB_INLINE explicit Tempering(double given) {
+    const double temperature = given == 0 ? 1 : given;
     stretch = temperature >= 0x1p60 ? 0x1p-540 : (temperature > 0x1p-60 ? 1 : 0x1p540);
     factor = kLog2E / (temperature * stretch);
     scale = factor;
@@ -123,6 +58,11 @@ struct Tempering {
     return node.sum * shared_exp2(exponent(node.top, origin(top)));
   }
 
+  // About the logit whose weight is `octaves` below that of `top`. It only steers searches.
+  MYLIB_INLINE double logit_below(double top, double octaves) const {
+    return top - octaves / factor / stretch;
+  }
+
   // `root` holds the largest logit, and the sum of the kept weights relative to it.
   MYLIB_INLINE float log_probability(double logit, Node root) const {
     return stretched_gap(logit, root.top) * factor * kLn2 - shared_log(root.sum);
@@ -143,29 +83,14 @@ struct Masses {
     return int64_t(unrounded(exponent));
   }
 
+  // Tokens this many octaves below the best cannot add up to the mass that top-p removes.
+  static MYLIB_INLINE double octaves_to_tail(int64_t length, double top_p, double total) {
+    return greater(shared_log(length / ((1 - top_p) * total)) * kLog2E, 0.0) + 0.125;
+  }
+
   // The threshold is the largest logit with at least this much mass at or above it.
   static MYLIB_INLINE uint64_t needed(double top_p, double total) {
     return greater<int64_t>(1, ceil(top_p * total));
-  }
-};
-
-// Bins of falling weight, which narrow top-p's threshold down to the few logits of one bin. They
-// steer the search and do not change its result.
-struct NucleusBins {
-  static constexpr int kCount = 1024;
-  // Takes all that is so light that it hardly ever holds the threshold. Its mass is not summed.
-  static constexpr int kLast = kCount - 1;
-
-  float per_octave;
-
-  MYLIB_INLINE NucleusBins(int64_t length, double top_p, double total) {
-    // Tokens lighter than (1 - top_p) * total / length cannot add up to the tail's mass.
-    const double octaves = shared_log(length / ((1 - top_p) * total)) * kLog2E;
-    per_octave = kLast / (greater(octaves, 0.0) + 0.125);
-  }
-
-  MYLIB_INLINE int of(float exponent) const {
-    return lesser<float>(kLast, -exponent * per_octave);
   }
 };
 

@@ -4,10 +4,10 @@
 // A tile is 1,024 weights. Strand s of a tile is its elements s, s + 32, ..., summed left to right
 // in double: a warp's coalesced loads, and 32 vertical accumulators on a CPU.
 //  - A tile's buckets run strand after strand. A bucket ends at the left-to-right sum of the
-//  strands
-//    before it, plus its own strand's prefix. Ends never decrease, and a zero weight has no width.
+//    strands before it, plus its own strand's prefix. Ends never decrease, and a zero weight has no
+//    width.
 //  - A tile's node holds its strands' sum, folded by halves. Nodes are the weights of the level
-//  above.
+//    above.
 // A draw descends from the one tile at the top, with a fresh uniform at each level.
 #pragma once
 
@@ -28,18 +28,30 @@ struct alignas(16) Node {
   double top;
 };
 
-// A tile with a float64 weight this large is shrunk, so that no sum at any level can overflow.
-constexpr double kHugeWeight = 0x1p900;
-constexpr double kShrink = 0x1p-128;
+// A tile with a huge float64 weight is shrunk, so that no sum at any level can overflow.
+struct WeightScale {
+  static constexpr double kHuge = 0x1p900;
+  static constexpr double kShrink = 0x1p-128;
 
-// A negative weight stays as it is, since shrinking could round it to a valid -0.
-MYLIB_INLINE double shrunk(double weight) {
-  return weight < 0 ? weight : weight * kShrink;
-}
+  bool is_shrunk = false;
 
-MYLIB_INLINE double rescaled_weight(Node node, double top) {
-  return node.top == top ? node.sum : node.sum * kShrink;
-}
+  static MYLIB_INLINE WeightScale for_heaviest(double heaviest) {
+    return {heaviest >= kHuge};
+  }
+
+  // A negative weight stays as it is, since shrinking could round it to a valid -0.
+  MYLIB_INLINE double applied(double weight) const {
+    return is_shrunk && weight > 0 ? weight * kShrink : weight;
+  }
+
+  MYLIB_INLINE double top() const {
+    return is_shrunk;
+  }
+
+  static MYLIB_INLINE double rescaled(Node node, double top) {
+    return node.top == top ? node.sum : node.sum * kShrink;
+  }
+};
 
 // A negative weight is made to poison its sums with NaN, as NaN and infinity do by themselves.
 MYLIB_INLINE bool is_valid_total(double total) {

@@ -1,18 +1,11 @@
-// This instruction set's kernels, for bind.cpp to choose from.
+// This instruction set's table of kernels.
+#include "core/kernels.h"
+
 #include "cpu/support/driver.h"
 
 namespace mylib::cpu::MYLIB_ISA {
-namespace {
 
-Fault multinomial(const MultinomialJob& job) {
-  if (suits_short_rows(job)) {
-    return draw_from_short_rows(job);
-  }
-  return job.is_race() ? draw_by_race(job) : draw_by_inverse_cdf(job);
-}
-
-} // namespace
-
-extern const Kernels kKernels = {multinomial, alias_setup, alias_draw, sample_logits};
+// Made at compile time: code that ran at load time could use instructions that the CPU lacks.
+extern constexpr Kernels kKernels([](const auto& job) -> Fault { return run(job); });
 
 } // namespace mylib::cpu::MYLIB_ISA

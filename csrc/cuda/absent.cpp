@@ -1,26 +1,16 @@
-// Takes bind.cpp's place in a build without CUDA.
-#include <torch/library.h>
-
-#include "ops/support/backend.h"
+// Takes the kernels' place in a build without them. CMake defines the reason.
+#include "cuda/library.h"
+#include "cuda/support/device.h"
 
 namespace mylib::cuda {
-namespace {
 
-void refuse(const c10::OperatorHandle&, torch::jit::Stack*) {
-  TORCH_CHECK(
-      false,
-      "torch_multinomial was built without CUDA, but got a CUDA tensor. With nvcc on PATH and a "
-      "CUDA "
-      "build of torch, rebuild it from its source: TORCH_MULTINOMIAL_CUDA=1 pip install "
-      "--no-build-isolation --no-cache-dir --force-reinstall --no-deps .");
+const DeviceKernels* mylib_cuda_kernels() {
+  return nullptr;
 }
 
-} // namespace
-
-TORCH_LIBRARY_IMPL(mylib, CUDA, library) {
-  for (const char* name : kOperatorNames) {
-    library.impl(name, torch::CppFunction::makeFromBoxedFunction<&refuse>());
-  }
+const char* mylib_cuda_obstacle(int) {
+  return "torch_multinomial was built without CUDA kernels (" MYLIB_REASON
+         "), but got a CUDA tensor. Rebuild it: TORCH_MULTINOMIAL_CUDA=1 " MYLIB_REINSTALL;
 }
 
 } // namespace mylib::cuda

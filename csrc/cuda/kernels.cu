@@ -1,28 +1,13 @@
-// The CUDA kernels, for bind.cpp to register.
-#include "cuda/multinomial/paths.cuh"
+// The table of CUDA kernels.
+#include "cuda/library.h"
+#include "cuda/support/launcher.cuh"
 
 namespace mylib::cuda {
-namespace {
 
-Fault multinomial(const MultinomialJob& job) {
-  return run_checked(job, [](const Checked<MultinomialJob>& checked) {
-    if (!checked.is_race()) {
-      draw_by_inverse_cdf(checked);
-    } else if (!race_in_blocks(checked)) {
-      race_in_bins(checked);
-    }
-  });
+const DeviceKernels* mylib_cuda_kernels() {
+  static const DeviceKernels kernels(
+      [](const auto& job, const Context& context) -> Fault { return run(job, context); });
+  return &kernels;
 }
-
-} // namespace
-
-const Kernels kKernels = {multinomial, alias_setup, alias_draw, sample_logits};
 
 } // namespace mylib::cuda
-
-// For tests and tuning, through ctypes. See tuning.h.
-extern "C" __attribute__((visibility("default"))) void mylib_force_launch(
-    int shape, int max_blocks) {
-  mylib::cuda::forced_shape = mylib::cuda::Shape(shape);
-  mylib::cuda::max_blocks = max_blocks;
-}

@@ -1,50 +1,210 @@
-// Launch shapes and the thresholds between them. None changes a sample.
+// How a call is launched: a pure function of its shape and the card. No plan changes a sample.
+//
+// The thresholds are estimates until `tools/check_gpu --stages sweep` has been run on a card.
 #pragma once
 
-#include <cstdint>
+#include <utility>
+
+#include "core/tiles.h"
 
 namespace mylib::cuda {
 
+constexpr int kWarp = 32;
+constexpr int kThreads = 256;
+// Kernels that keep a tile a warp in registers or shared memory run in smaller blocks.
+constexpr int kTileThreads = 128;
+constexpr int kRowThreads = 512;
+constexpr int kMaxRaceThreads = 512;
+constexpr int kArrivalsPerThread = 4;
+// The first bound of a screened race needs at least two threads for each winner.
+constexpr int64_t kMaxScreenedDraws = kMaxRaceThreads / 2;
+// A block's list of candidate logits.
+constexpr int kListBytes = 16384;
+constexpr int kWideWeightBytes = 16;
+// A lane keeps all its logits in registers, to find their largest before it weighs them.
+constexpr int kWideLogitBytes = 8;
+
+enum class Operation : int { kDraw, kRace, kLogits, kFilteredLogits, kOther };
+
+struct Problem {
+  Operation operation;
+  int64_t rows;
+  int64_t length;
+  int64_t draws;
+  int element_bytes;
+  // Every row starts and ends at a multiple of this many bytes. 0 if rows are not consecutive.
+  int alignment;
+
+  int64_t tiles_per_row() const {
+    return divide_up(length, kTile);
+  }
+};
+
+struct Card {
+  int multiprocessors;
+};
+
 enum class Shape : int {
-  kAutomatic,
   kThreadPerDraw,
   kWarpPerDraw,
   kBlockPerRow,
   kStoredBuckets,
-  kWideSums,
   kRaceInBlock,
   kRaceScreened,
   kRaceBinned,
+  // For an operator that is launched in one way.
+  kOnly,
 };
 
-// Tests set these to reach every shape with small inputs. A shape that cannot serve a call is
-// ignored.
-inline Shape forced_shape = Shape::kAutomatic;
-inline int64_t max_blocks = 1 << 20;
+// Who looks for a row's threshold.
+enum class Searchers : int { kNobody, kOneBlock, kWholeGrid };
 
-constexpr int kThreads = 256;
-// Kernels that keep a tile a warp in registers or shared memory run in smaller blocks.
-constexpr int kTileThreads = 128;
-// Beyond this, threads loop over draws and keep their row's stream.
-constexpr int64_t kMaxDrawBlocks = 4096;
+// The choices in a plan. The rest follows from them.
+struct Route {
+  Shape shape;
+  bool has_wide_loads = false;
+  Searchers searchers = Searchers::kNobody;
+};
 
-constexpr int64_t kMaxDrawsForThreadPerDraw = 128;
-// With fewer tiles, a warp for each keeps more of the device busy.
-constexpr int64_t kMinTilesForWideLoads = 8192;
-constexpr int kRowThreads = 512;
-constexpr int64_t kMaxTilesForBlockPerRow = 32;
-constexpr int64_t kMaxDrawsForBlockPerRow = 32;
-// Storing a tile's buckets costs about as much as this many draws that sum it again.
-constexpr int64_t kDrawsPerTileToStore = 2;
-constexpr int64_t kDrawsPerWarpInOneTile = 1024;
+struct Plan : Route {
+  // For the kernel that gives a block to a row.
+  int row_threads;
+  // Every kernel loops over its items, so any grid may be cut to this.
+  int64_t max_blocks;
+  // Beyond this, threads loop over draws and keep their row's stream.
+  int64_t max_draw_blocks;
+  // What a block takes of a row at a time, in a pass of the threshold's search.
+  int64_t tiles_per_share;
+};
 
-constexpr int kMaxRaceThreads = 512;
-constexpr int64_t kMaxScreenedDraws = 256;
-// The binned race takes this many weights at a time, or one row, which bounds its workspace.
-constexpr int64_t kBinnedBatch = 1 << 22;
+struct ShapeFacts {
+  const char* name;
+  bool can_serve;
+};
 
-constexpr int kThresholdThreads = 512;
-// Top-p's passes over a row are cut until the batch has about this many blocks.
-constexpr int64_t kNucleusBlocks = 2048;
+inline ShapeFacts facts_of(Shape shape, const Problem& problem) {
+  const auto is = [&](Operation operation) { return problem.operation == operation; };
+  const bool is_unfiltered = is(Operation::kDraw) || is(Operation::kLogits);
+  const bool uses_tiles = is_unfiltered || is(Operation::kFilteredLogits);
+  switch (shape) {
+    case Shape::kThreadPerDraw:
+      return {"thread_per_draw", is(Operation::kDraw) && problem.length <= kStrands};
+    case Shape::kWarpPerDraw:
+      return {"warp_per_draw", uses_tiles};
+    case Shape::kBlockPerRow:
+      return {"block_per_row", is_unfiltered && Levels(problem.length).count == 2};
+    case Shape::kStoredBuckets:
+      return {"stored_buckets", uses_tiles};
+    case Shape::kRaceInBlock:
+      return {
+          "race_in_block",
+          is(Operation::kRace) && problem.length <= kMaxRaceThreads * kArrivalsPerThread};
+    case Shape::kRaceScreened:
+      return {"race_screened", is(Operation::kRace) && problem.draws <= kMaxScreenedDraws};
+    case Shape::kRaceBinned:
+      return {"race_binned", is(Operation::kRace)};
+    case Shape::kOnly:
+      break;
+  }
+  return {"only", is(Operation::kOther)};
+}
+
+inline bool can_load_wide(const Route& route, const Problem& problem) {
+  const bool sums_apart = route.shape == Shape::kWarpPerDraw && problem.length > kTile;
+  const bool are_wide_logits = problem.element_bytes == 2 && problem.alignment >= kWideLogitBytes;
+  switch (problem.operation) {
+    case Operation::kDraw:
+      return sums_apart && problem.element_bytes <= 4 && problem.alignment >= kWideWeightBytes;
+    case Operation::kLogits:
+      return sums_apart && are_wide_logits;
+    default:
+      return route.searchers == Searchers::kWholeGrid && are_wide_logits;
+  }
+}
+
+inline bool can_serve(const Route& route, const Problem& problem) {
+  const bool is_filtered = problem.operation == Operation::kFilteredLogits;
+  return facts_of(route.shape, problem).can_serve &&
+      is_filtered == (route.searchers != Searchers::kNobody) &&
+      (!route.has_wide_loads || can_load_wide(route, problem));
+}
+
+inline Shape choose_shape(const Problem& problem) {
+  constexpr int64_t kMaxDrawsForThreadPerDraw = 128;
+  constexpr int64_t kMaxTilesForBlockPerRow = 32;
+  constexpr int64_t kMaxDrawsForBlockPerRow = 32;
+  // Storing a tile's buckets costs about as much as this many draws that sum it again.
+  constexpr int64_t kDrawsPerTileToStore = 2;
+  const int64_t tiles = problem.tiles_per_row();
+  const std::pair<Shape, bool> preferences[] = {
+      {Shape::kThreadPerDraw, problem.draws <= kMaxDrawsForThreadPerDraw},
+      {Shape::kBlockPerRow,
+       tiles <= kMaxTilesForBlockPerRow && problem.draws <= kMaxDrawsForBlockPerRow},
+      {Shape::kStoredBuckets, problem.draws > kDrawsPerTileToStore * tiles},
+      {Shape::kWarpPerDraw, true},
+      {Shape::kRaceInBlock, true},
+      {Shape::kRaceScreened, true},
+      {Shape::kRaceBinned, true}};
+  for (const auto& [shape, is_preferred] : preferences) {
+    if (is_preferred && facts_of(shape, problem).can_serve) {
+      return shape;
+    }
+  }
+  return Shape::kOnly;
+}
+
+inline Route choose_route(const Problem& problem, const Card& card) {
+  // With fewer tiles, a warp for each keeps more of the card busy.
+  constexpr int64_t kTilesPerMultiprocessorToLoadWide = 64;
+  Route route = {choose_shape(problem)};
+  if (problem.operation == Operation::kFilteredLogits) {
+    const bool fits_list = problem.length * greater(problem.element_bytes, 4) <= kListBytes;
+    route.searchers = fits_list ? Searchers::kOneBlock : Searchers::kWholeGrid;
+  }
+  route.has_wide_loads = can_load_wide(route, problem) &&
+      problem.rows * problem.tiles_per_row() >=
+          kTilesPerMultiprocessorToLoadWide * card.multiprocessors;
+  return route;
+}
+
+// The least power of two of threads, from a warp up to `most`, that covers the items.
+inline int threads_for(int64_t items, int most) {
+  return lesser<int64_t>(most, greater<int64_t>(kWarp, int64_t{1} << bit_width(items - 1)));
+}
+
+inline int row_threads_for(const Route& route, const Problem& problem) {
+  if (route.searchers != Searchers::kNobody) {
+    return threads_for(divide_up(problem.length, 8), kThreads);
+  }
+  switch (route.shape) {
+    case Shape::kRaceInBlock:
+      return threads_for(divide_up(problem.length, kArrivalsPerThread), kMaxRaceThreads);
+    case Shape::kRaceScreened:
+      // The first bound is good when there are a few threads for each winner.
+      return threads_for(greater(4 * problem.draws, 2 * problem.tiles_per_row()), kMaxRaceThreads);
+    default:
+      return lesser<int64_t>(kRowThreads, problem.tiles_per_row() * kWarp);
+  }
+}
+
+// For a route that can serve the problem.
+inline Plan plan_for(const Route& route, const Problem& problem, const Card& card) {
+  constexpr int64_t kDrawBlocksPerMultiprocessor = 32;
+  constexpr int64_t kSharesPerMultiprocessor = 16;
+  // Keeps a block's count of listed logits within 32 bits.
+  constexpr int64_t kMaxTilesPerShare = 1 << 20;
+  const int64_t share = route.searchers == Searchers::kWholeGrid
+      ? divide_up(
+            problem.rows * problem.tiles_per_row(), kSharesPerMultiprocessor * card.multiprocessors)
+      : problem.tiles_per_row();
+  return {
+      route, row_threads_for(route, problem), 1 << 20,
+      kDrawBlocksPerMultiprocessor * card.multiprocessors,
+      round_up(lesser(share, kMaxTilesPerShare), kThreads / kWarp)};
+}
+
+inline Plan choose_plan(const Problem& problem, const Card& card) {
+  return plan_for(choose_route(problem, card), problem, card);
+}
 
 } // namespace mylib::cuda

@@ -1,6 +1,12 @@
-#include <ATen/native/Resize.h>
+// mylib::multinomial.
+#include "ops/multinomial.h"
 
-#include "ops/support/arguments.h"
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "ops/support/checks.h"
+#include "ops/support/out.h"
+#include "ops/support/registry.h"
+#include "ops/support/seeds.h"
 
 namespace mylib {
 
@@ -38,76 +44,48 @@ at::Tensor multinomial(
   check_categories(categories, kMaxCategories);
   Batch batch(input, axis);
   const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
-  batch.check(seeds);
+  seeds.check(batch);
 
   const at::Tensor samples = batch.empty(num_samples, at::kLong);
   if (!input.is_meta()) {
     job.rows = batch.rows();
-    job.seeding = batch.seeding(seeds);
+    job.seeding = seeds.take(batch);
     job.draws = {samples.mutable_data_ptr<int64_t>(), num_samples.expect_int()};
-    if (job.rows.count > 0) {
-      raise_if_faulty(batch.kernels().multinomial(job), input.scalar_type());
-    }
+    raise_if_faulty(batch.run(job), input.scalar_type());
   }
   return axis == input.dim() - 1 ? samples : samples.movedim(-1, axis).contiguous();
 }
 
-at::Tensor draw_slice(
-    const at::Tensor& weights,
-    int64_t count,
-    int64_t first,
-    int64_t step,
-    int64_t seed,
-    int64_t offset,
-    int64_t row_id) {
-  TORCH_CHECK(
-      weights.dim() == 1, "weights must have one axis, but have shape ", weights.sym_sizes());
-  check_weights_dtype(weights);
-  check_num_samples(count);
-  check_categories(weights.sym_size(0), kMaxCategories);
-  Batch batch(weights, 0);
-  const at::Tensor samples = batch.empty(count, at::kLong);
-  if (!weights.is_meta()) {
-    MultinomialJob job;
-    job.rows = batch.rows();
-    job.on_invalid = OnInvalid::kRaise;
-    job.seeding.seed.constant = seed;
-    job.seeding.offset.constant = offset;
-    job.seeding.row_id.constant = row_id;
-    job.draws = {samples.mutable_data_ptr<int64_t>(), count, first, step};
-    job.replacement = true;
-    job.on_shortfall = OnShortfall::kError;
-    raise_if_faulty(batch.kernels().multinomial(job), weights.scalar_type());
-  }
-  return samples;
-}
+namespace {
 
-void check_out(const at::Tensor& out, const at::Tensor& input) {
-  TORCH_CHECK(
-      out.device() == input.device(),
-      "multinomial arguments must have the same device, but the input is on ", input.device(),
-      " and out is on ", out.device());
-  TORCH_CHECK(
-      out.scalar_type() == at::kLong, "multinomial expects Long tensor out, but got ",
-      out.scalar_type());
-}
+// The `out` overload of an operator whose kernel has this signature.
+template <class Signature>
+struct WithOut;
 
-at::Tensor& write_out(at::Tensor& out, const at::Tensor& samples) {
-  at::native::resize_output_symint(out, samples.sym_sizes());
-  // Torch's own check only finds a stride of 0. Here each axis must step over all the finer ones.
-  for (int64_t axis = 0; axis < out.dim() && !out.is_contiguous(); ++axis) {
-    c10::SymInt finer_extent = 0;
-    for (int64_t other = 0; other < out.dim(); ++other) {
-      if (other != axis && out.sym_stride(other) <= out.sym_stride(axis)) {
-        finer_extent += (out.sym_size(other) - 1) * out.sym_stride(other);
-      }
-    }
-    TORCH_CHECK(
-        out.sym_size(axis) == 1 || out.sym_stride(axis) > finer_extent,
-        "the elements of out must not overlap or interleave, but it has shape ", out.sym_sizes(),
-        " and strides ", out.sym_strides());
+template <class... Rest>
+struct WithOut<at::Tensor(const at::Tensor&, Rest...)> {
+  static at::Tensor& multinomial(const at::Tensor& input, Rest... rest, at::Tensor& out) {
+    static const auto functional = c10::Dispatcher::singleton()
+                                       .findSchemaOrThrow("mylib::multinomial", "")
+                                       .typed<at::Tensor(const at::Tensor&, Rest...)>();
+    check_out(out, input);
+    return write_out(out, functional.call(input, rest...));
   }
-  return out.copy_(samples);
+};
+
+} // namespace
+
+#define MYLIB_MULTINOMIAL_ARGUMENTS                                                  \
+  "Tensor input, SymInt num_samples, bool replacement=False, *, " MYLIB_SEED_NUMBERS \
+  ", int? dim=None, str on_invalid='assert', str on_shortfall='error', " MYLIB_SEED_TENSORS
+
+TORCH_LIBRARY_FRAGMENT(mylib, library) {
+  define_operator(
+      library, "multinomial(" MYLIB_MULTINOMIAL_ARGUMENTS ") -> Tensor", TORCH_FN(multinomial),
+      random_tags());
+  library.def(
+      "multinomial.out(" MYLIB_MULTINOMIAL_ARGUMENTS ", Tensor(a!) out) -> Tensor(a!)",
+      TORCH_FN(WithOut<decltype(multinomial)>::multinomial), random_tags());
 }
 
 } // namespace mylib

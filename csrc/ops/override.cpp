@@ -3,7 +3,9 @@
 
 #include <atomic>
 
-#include "ops/support/arguments.h"
+#include "ops/multinomial.h"
+#include "ops/support/checks.h"
+#include "ops/support/out.h"
 
 namespace mylib {
 namespace {
@@ -36,8 +38,7 @@ struct Silence : c10::WarningHandler {
   void process(const c10::Warning&) override {}
 };
 
-} // namespace
-
+// Reroutes aten::multinomial with this on_shortfall, or restores it.
 void set_override(std::optional<std::string_view> on_shortfall) {
   // Never destroyed: at exit the dispatcher may go first.
   static auto& library = *new std::optional<torch::Library>;
@@ -58,6 +59,12 @@ void set_override(std::optional<std::string_view> on_shortfall) {
       library->impl("multinomial.out", torch::dispatch(device, TORCH_FN(rerouted_out)));
     }
   }
+}
+
+} // namespace
+
+TORCH_LIBRARY_FRAGMENT(mylib, library) {
+  library.def("_set_override(str? on_shortfall) -> ()", TORCH_FN(set_override));
 }
 
 } // namespace mylib

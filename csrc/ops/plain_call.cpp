@@ -5,7 +5,7 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "ops/operators.h"
+#include "ops/multinomial.h"
 
 namespace mylib {
 namespace {

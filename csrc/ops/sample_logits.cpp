@@ -1,31 +1,33 @@
+// mylib::sample_logits.
 #include <ATen/ops/empty.h>
 
-#include "ops/support/arguments.h"
+#include "ops/support/checks.h"
+#include "ops/support/dtypes.h"
+#include "ops/support/registry.h"
+#include "ops/support/seeds.h"
 
 namespace mylib {
+
 namespace {
 
-struct SettingArgument {
+struct FilterArgument {
   const char* name;
-  Cause cause;
-  PerRowNumber LogitsJob::* field;
   double number;
   const OptionalTensor& tensor;
 };
 
-void check_dtype(const SettingArgument& setting) {
-  const at::ScalarType dtype = setting.tensor->scalar_type();
+void check_filter_tensor(const FilterArgument& argument, Filter filter, const Batch& batch) {
+  const at::ScalarType dtype = argument.tensor->scalar_type();
   const bool is_integral = at::isIntegralType(dtype, /*includeBool=*/false);
-  if (setting.cause == Cause::kBadTopK) {
+  if (filter == kTopK) {
     TORCH_CHECK(is_integral, "a tensor top_k must hold integers, but got ", dtype);
   } else {
     TORCH_CHECK(
-        is_integral || is_supported_float(*setting.tensor), "a tensor ", setting.name,
+        is_integral || dtype_of(dtype), "a tensor ", argument.name,
         " must hold real numbers, but got ", dtype);
   }
+  batch.check_per_row(argument.name, *argument.tensor);
 }
-
-} // namespace
 
 std::tuple<at::Tensor, at::Tensor> sample_logits(
     const at::Tensor& logits,
@@ -50,32 +52,31 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
   job.on_invalid = parse_on_invalid(on_invalid, true);
   TORCH_CHECK(logits.dim() > 0, "logits need a last axis for the vocabulary, but have no axes");
   TORCH_CHECK(
-      is_supported_float(logits), "logits must be float16, bfloat16, float32 or float64, but got ",
+      dtype_of(logits.scalar_type()), "logits must be ", dtype_names("or"), ", but got ",
       logits.scalar_type());
   check_categories(logits.sym_size(-1), kMaxCategories);
   check_num_samples(num_samples.value_or(1));
   Batch batch(logits, logits.dim() - 1);
   const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
-  batch.check(seeds);
+  seeds.check(batch);
 
-  // A symbolic top_k is checked when it has a value.
-  const Filters numbers = {temperature, double(top_k.maybe_as_int().value_or(0)), top_p, min_p};
-  const SettingArgument settings[] = {
-      {"temperature", Cause::kBadTemperature, &LogitsJob::temperature, temperature,
-       temperature_tensor},
-      {"top_k", Cause::kBadTopK, &LogitsJob::top_k, numbers.top_k, top_k_tensor},
-      {"top_p", Cause::kBadTopP, &LogitsJob::top_p, top_p, top_p_tensor},
-      {"min_p", Cause::kBadMinP, &LogitsJob::min_p, min_p, min_p_tensor}};
+  // In the order of Filter. A symbolic top_k is checked when it has a value.
+  const FilterArgument arguments[kFilterCount] = {
+      {"temperature", temperature, temperature_tensor},
+      {"top_k", double(top_k.maybe_as_int().value_or(0)), top_k_tensor},
+      {"top_p", top_p, top_p_tensor},
+      {"min_p", min_p, min_p_tensor}};
+  Filters numbers;
+  for (int filter = 0; filter < kFilterCount; ++filter) {
+    numbers.values[filter] = arguments[filter].number;
+    if (arguments[filter].tensor) {
+      check_filter_tensor(arguments[filter], Filter(filter), batch);
+    }
+  }
   const Fault bad_number = numbers.fault(0);
   TORCH_CHECK(
       bad_number.cause == Cause::kNone, headline(bad_number.cause), ", but got ",
       to_text(bad_number.value, false));
-  for (const SettingArgument& setting : settings) {
-    if (setting.tensor) {
-      check_dtype(setting);
-      batch.check_per_row(setting.name, *setting.tensor);
-    }
-  }
 
   const at::Tensor tokens = batch.empty(num_samples, at::kLong);
   const at::Tensor logprobs = return_logprobs ? batch.empty(num_samples, at::kFloat)
@@ -84,21 +85,32 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
     return {tokens, logprobs};
   }
   job.rows = batch.rows();
-  for (const SettingArgument& setting : settings) {
-    job.*setting.field = batch.setting(setting.number, setting.tensor);
+  for (int filter = 0; filter < kFilterCount; ++filter) {
+    job.settings[filter] = batch.numbers(arguments[filter].number, arguments[filter].tensor);
   }
-  job.seeding = batch.seeding(seeds);
+  job.seeding = seeds.take(batch);
   job.draws = {tokens.mutable_data_ptr<int64_t>(), num_samples.value_or(1).expect_int()};
   job.logprobs = return_logprobs ? logprobs.mutable_data_ptr<float>() : nullptr;
-  if (job.rows.count > 0) {
-    const Fault fault = batch.kernels().sample_logits(job);
-    at::ScalarType dtype = logits.scalar_type();
-    for (const SettingArgument& setting : settings) {
-      dtype = fault.cause == setting.cause ? setting.tensor->scalar_type() : dtype;
-    }
-    raise_if_faulty(fault, dtype);
-  }
+  const Fault fault = batch.run(job);
+  const bool is_of_filter =
+      fault.cause != Cause::kNone && fault.cause != Cause::kBadLogit && fault.index < kFilterCount;
+  raise_if_faulty(
+      fault,
+      (is_of_filter ? arguments[fault.index].tensor.value_or(logits) : logits).scalar_type());
   return {tokens, logprobs};
+}
+
+} // namespace
+
+TORCH_LIBRARY_FRAGMENT(mylib, library) {
+  define_operator(
+      library,
+      "sample_logits(Tensor logits, *, float temperature=1.0, SymInt top_k=0, float top_p=1.0, "
+      "float min_p=0.0, SymInt? num_samples=None, bool return_logprobs=False, " MYLIB_SEED_NUMBERS
+      ", str on_invalid='assert', Tensor? temperature_tensor=None, Tensor? top_k_tensor=None, "
+      "Tensor? top_p_tensor=None, Tensor? min_p_tensor=None, " MYLIB_SEED_TENSORS
+      ") -> (Tensor tokens, Tensor logprobs)",
+      TORCH_FN(sample_logits), random_tags());
 }
 
 } // namespace mylib

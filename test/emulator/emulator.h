@@ -1,8 +1,7 @@
 // The part of CUDA that the kernels use, on the host. It is included ahead of each .cu file.
 //
 // A thread is a fiber, and blocks run one at a time. Fibers resume in a shuffled order, so a
-// missing barrier shows as a wrong result. It says nothing about speed or about the GPU's memory
-// model.
+// missing barrier shows as a wrong result. It says nothing about speed or the GPU's memory.
 #pragma once
 
 #include <cassert>
@@ -26,6 +25,10 @@ struct alignas(16) uint4 {
   uint32_t x, y, z, w;
 };
 
+struct alignas(8) uint2 {
+  uint32_t x, y;
+};
+
 struct Index {
   unsigned x;
 };
@@ -34,8 +37,19 @@ inline Index threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 
+struct Kernel {
+  std::string_view name;
+  std::function<void()> body;
+};
+
+// With `is_cooperative`, the blocks take turns from one barrier of the grid to the next.
 void run(
-    const std::function<void()>& kernel, unsigned blocks, unsigned threads, size_t shared_bytes);
+    const Kernel& kernel,
+    unsigned blocks,
+    unsigned threads,
+    size_t shared_bytes,
+    bool is_cooperative);
+void meet_grid();
 char* dynamic_shared();
 // Each waits for the whole block or warp, and returns the words that its threads brought.
 const uint32_t* meet_block(uint32_t word);
@@ -52,6 +66,16 @@ T atomically(T* address, Update update) {
 }
 
 } // namespace emulator
+
+namespace cooperative_groups {
+
+struct this_grid {
+  void sync() const {
+    emulator::meet_grid();
+  }
+};
+
+} // namespace cooperative_groups
 
 inline void __syncthreads() {
   emulator::meet_block(0);
@@ -99,6 +123,11 @@ T atomicAdd(T* address, std::type_identity_t<T> value) {
 template <class T>
 T atomicMax(T* address, std::type_identity_t<T> value) {
   return emulator::atomically(address, [&](T old) { return old < value ? value : old; });
+}
+
+template <class T>
+T atomicMin(T* address, std::type_identity_t<T> value) {
+  return emulator::atomically(address, [&](T old) { return old > value ? value : old; });
 }
 
 template <class T>

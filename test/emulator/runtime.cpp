@@ -1,56 +1,60 @@
-// The CUDA kernels' surroundings, on the host, and the switch that puts them under CPU tensors.
-#include "cuda/support/runtime.h"
-
+// The CUDA kernels' surroundings, on the host, with a record of what they did.
 #include <cstdio>
 #include <cstdlib>
 
-#include "ops/support/backend.h"
+#include "cuda/support/device.h"
+#include "emulator.h"
 
 namespace mylib::cuda {
 namespace {
 
-int launches = 0;
+std::string launches;
 int synchronizations = 0;
 
-} // namespace
-
-void check_launch() {
-  ++launches;
-}
-
 // Filled with junk, as recycled device memory is.
-void* allocate(size_t bytes) {
-  return std::memset(std::aligned_alloc(256, bytes), 0x7b, bytes);
+Allocation allocate(int, size_t bytes) {
+  void* memory = std::memset(std::aligned_alloc(256, bytes), 0x7b, bytes);
+  return {memory, memory};
 }
 
-void release(void* memory) {
-  std::free(memory);
-}
-
-void zero(void* memory, size_t bytes) {
-  std::memset(memory, 0, bytes);
-}
-
-void check_can_synchronize() {}
-
-void copy_to_host(void* to, const void* from, size_t bytes) {
+void copy_to_host(int, void* to, const void* from, size_t bytes) {
   ++synchronizations;
   std::memcpy(to, from, bytes);
 }
 
-extern "C" C10_EXPORT void emulator_enable(bool is_enabled) {
-  Backend& backend = backend_of(c10::DeviceType::CPU);
-  static const Kernels* native = backend.kernels;
-  backend.kernels = is_enabled ? &kKernels : native;
+} // namespace
+
+Card enter_device(int) {
+  return {132};
+}
+
+bool is_capturing(CUstream_st*) {
+  return false;
+}
+
+void zero_memory(void* memory, size_t bytes, CUstream_st*) {
+  std::memset(memory, 0, bytes);
+}
+
+void launch_kernel(const void* opaque, Grid grid, const void*, CUstream_st*) {
+  const auto& kernel = *static_cast<const emulator::Kernel*>(opaque);
+  launches.append(kernel.name).append("\n");
+  emulator::run(kernel, grid.blocks, grid.threads, grid.shared_bytes, grid.is_cooperative);
+}
+
+MYLIB_EXPORT void emulator_context(Context* context) {
+  *context = {0, nullptr, allocate, std::free, copy_to_host};
+  launches.clear();
   // An assert aborts, which would lose what printf has buffered.
   std::setvbuf(stdout, nullptr, _IONBF, 0);
 }
 
-extern "C" C10_EXPORT int emulator_launches() {
-  return launches;
+// The last call's kernels, one a line.
+MYLIB_EXPORT const char* emulator_launches() {
+  return launches.c_str();
 }
 
-extern "C" C10_EXPORT int emulator_synchronizations() {
+MYLIB_EXPORT int emulator_synchronizations() {
   return synchronizations;
 }
 

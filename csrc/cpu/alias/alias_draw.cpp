@@ -1,4 +1,6 @@
 // Draws from alias tables.
+#include "core/jobs/alias_draw.h"
+
 #include "core/alias.h"
 #include "cpu/support/driver.h"
 #include "cpu/support/random.h"
@@ -10,17 +12,17 @@ constexpr double kWorkPerDraw = 30;
 
 class AliasDrawer {
  public:
-  explicit AliasDrawer(const AliasDrawJob& job) : job_(job), streams_(job.seeding) {}
+  explicit AliasDrawer(const AliasDrawJob& job) : job_(job) {}
 
   bool serve(int64_t row) {
     if (job_.is_checked_whole()) {
       Inspection inspection;
-      inspect_entries(job_, row, 0, job_.columns, 1, inspection);
+      inspect_entries(job_, row, 0, job_.length(), 1, inspection);
       if (inspection.first_bad != kNowhere) {
         return false;
       }
     }
-    const Stream stream = streams_[row];
+    const Stream stream = job_.locate(row).stream;
     std::atomic<bool> is_valid = true;
     parallel_for(job_.draws.count, kWorkPerDraw, [&](int64_t begin, int64_t end) {
       for (int64_t start = begin; start < end; start += kBatch) {
@@ -38,22 +40,23 @@ class AliasDrawer {
   // Asks for every column before it reads any, so that the cache misses overlap.
   bool draw_batch(int64_t row, Stream stream, int64_t start, int count) const {
     const AliasDrawJob job = job_;
+    const AliasColumns table = job.table(row);
     PhiloxBlock blocks[kBatch + kBlocksAtOnce];
     fill_blocks(stream, Purpose::kAlias, start, 1, 0, count, blocks);
     int64_t columns[kBatch];
     double coins[kBatch];
     for (int draw = 0; draw < count; ++draw) {
-      const ColumnDraw drawn(blocks[draw], job.columns);
+      const ColumnDraw drawn(blocks[draw], job.length());
       columns[draw] = drawn.column;
       coins[draw] = drawn.coin;
-      __builtin_prefetch(&job.shares.at(row, drawn.column));
-      __builtin_prefetch(&job.aliases.at(row, drawn.column));
+      __builtin_prefetch(&table.share(drawn.column));
+      __builtin_prefetch(&table.alias(drawn.column));
     }
     double shares[kBatch];
     int64_t aliases[kBatch];
     for (int draw = 0; draw < count; ++draw) {
-      shares[draw] = job.shares.at(row, columns[draw]);
-      aliases[draw] = job.aliases.at(row, columns[draw]);
+      shares[draw] = table.share(columns[draw]);
+      aliases[draw] = table.alias(columns[draw]);
     }
     int64_t* indices = job.draws.of_row(row) + start;
     int64_t valid = 0;
@@ -65,13 +68,13 @@ class AliasDrawer {
   }
 
   const AliasDrawJob& job_;
-  RowStreams streams_;
 };
 
 } // namespace
 
-Fault alias_draw(const AliasDrawJob& job) {
-  return serve_rows<AliasDrawer>(job, job.rows, (job.draws.count + 4) * kWorkPerDraw);
+template <>
+Fault run(const AliasDrawJob& job) {
+  return serve_rows<AliasDrawer>(job, (job.draws.count + 4) * kWorkPerDraw);
 }
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -1,4 +1,6 @@
 // Builds alias tables. See Note [Apportioning] and Note [Sweep].
+#include "core/jobs/alias_setup.h"
+
 #include <utility>
 
 #include "core/alias.h"
@@ -279,7 +281,8 @@ class AliasBuilder {
 
 } // namespace
 
-Fault alias_setup(const AliasSetupJob& job) {
+template <>
+Fault run(const AliasSetupJob& job) {
   const double work = job.length() * kWorkPerCategory;
   return serve_by_dtype<AliasBuilder>(job, work);
 }

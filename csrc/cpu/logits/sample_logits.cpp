@@ -1,4 +1,6 @@
 // sample_logits. See Note [One threshold].
+#include "core/jobs/sample_logits.h"
+
 #include "cpu/logits/threshold.h"
 #include "cpu/support/driver.h"
 #include "cpu/tree/tree.h"
@@ -11,34 +13,30 @@ struct LogitSource {
   using Weight = float;
   static constexpr double kWork = 3;
 
-  Row row;
+  LogitRow<Value> row;
   Tempering tempering;
-  Value threshold = -kInfinity<Value>;
   // Each tile's largest logit, if they are known.
   const Value* tile_tops = nullptr;
 
   const float* leaf(int64_t tile, int size, float* __restrict weights, double& top) const {
-    if (tile_tops && tile_tops[tile] < threshold) {
+    if (tile_tops && tile_tops[tile] < row.threshold.value) {
       top = -kInfinity<double>;
       return nullptr;
     }
     alignas(64) Value buffer[kTile];
-    const Value* __restrict logits = read(row, tile * kTile, size, buffer);
+    const Value* __restrict logits = load_tile(row, tile, buffer);
     const Value own_top = tile_tops ? tile_tops[tile] : largest(logits, size);
     top = own_top;
     const Value origin = Tempering::origin(own_top);
     if (!tempering.is_ordinary()) {
       for (int index = 0; index < size; ++index) {
-        const Value logit = logits[index];
-        weights[index] = logit < threshold ? 0 : shared_exp2(tempering.exponent(logit, origin));
+        weights[index] = shared_exp2(tempering.exponent(logits[index], origin));
       }
       return weights;
     }
     const Tempering own = tempering;
-    const Value least = threshold;
     const auto weigh = [&](int index) __attribute__((always_inline)) {
-      const float weight = shared_exp2(own.ordinary_exponent(logits[index], origin));
-      weights[index] = logits[index] < least ? 0 : weight;
+      weights[index] = shared_exp2(own.ordinary_exponent(logits[index], origin));
     };
     int start = 0;
     for (; start + 64 <= size; start += 64) {
@@ -61,59 +59,57 @@ struct LogitSource {
 template <class Value>
 class LogitsWorker {
  public:
-  explicit LogitsWorker(const LogitsJob& job)
-      : job_(job), streams_(job.seeding), tree_(job.length(), job.draws.count) {}
+  explicit LogitsWorker(const LogitsJob& job) : job_(job), tree_(job.length(), job.draws.count) {}
 
   bool serve(int64_t row) {
-    const Filters settings = job_.settings(row);
-    if (!settings.is_valid()) {
+    const Filters filters = job_.filters(row);
+    if (!filters.is_valid()) {
       return false;
     }
-    LogitSource<Value> source{job_.rows[row], Tempering(settings)};
-    if (settings.is_greedy() || settings.has_filter(job_.length())) {
+    const auto [values, stream] = job_.locate(row);
+    LogitSource<Value> source{{values}, Tempering(filters[kTemperature])};
+    if (filters.has_threshold(values.length)) {
       if (!finder_.find_tops(source.row)) {
         return false;
       }
-      if (settings.is_greedy()) {
-        write_best(row);
-        return true;
-      }
       source.tile_tops = finder_.tile_tops();
-      source.threshold = finder_.threshold(settings, source.tempering, [&] {
+      source.row.threshold = finder_.threshold(filters, source.tempering, [&] {
         tree_.build(source);
         return tree_.root(source).sum;
       });
+      if (filters[kTemperature] == 0) {
+        write_only_token(row, source.row.threshold.last_tie);
+        return true;
+      }
     }
     tree_.build(source);
-    const Node root = tree_.draw(source, streams_[row], job_.draws, row);
+    const Node root = tree_.draw(source, stream, job_.draws, row);
     if (!is_valid_total(root.sum)) {
       return false;
     }
     for (int64_t column = 0; job_.logprobs && column < job_.draws.count; ++column) {
-      const Value logit = source.row.template at<Value>(job_.draws.of_row(row)[column]);
-      job_.logprobs[row * job_.draws.count + column] =
-          source.tempering.log_probability(logit, root);
+      job_.write_logprob(source.row, source.tempering, root, row, column);
     }
     return true;
   }
 
  private:
-  void write_best(int64_t row) const {
-    std::fill_n(job_.draws.of_row(row), job_.draws.count, finder_.first_best());
+  void write_only_token(int64_t row, int64_t token) const {
+    std::fill_n(job_.draws.of_row(row), job_.draws.count, token);
     if (job_.logprobs) {
       std::fill_n(job_.logprobs + row * job_.draws.count, job_.draws.count, 0);
     }
   }
 
   const LogitsJob& job_;
-  RowStreams streams_;
   Tree<LogitSource<Value>> tree_;
   ThresholdFinder<Value> finder_;
 };
 
 } // namespace
 
-Fault sample_logits(const LogitsJob& job) {
+template <>
+Fault run(const LogitsJob& job) {
   using Source = LogitSource<float>;
   const double work = job.length() * Source::kWork + job.draws.count * Tree<Source>::kWorkPerSearch;
   return serve_by_dtype<LogitsWorker>(job, work);

@@ -4,11 +4,29 @@
 #include <functional>
 #include <vector>
 
-#include "core/softmax.h"
-#include "cpu/support/runtime.h"
-#include "cpu/support/simd.h"
+#include "core/filters.h"
+#include "cpu/logits/load.h"
+#include "cpu/support/memory.h"
+#include "cpu/support/parallel.h"
 
 namespace mylib::cpu::MYLIB_ISA {
+
+// Bins of falling weight, which narrow top-p's threshold down to the few logits of one bin. They
+// steer the search and do not change its result.
+struct NucleusBins {
+  static constexpr int kCount = 1024;
+  // Takes all that is so light that it hardly ever holds the threshold. Its mass is not summed.
+  static constexpr int kLast = kCount - 1;
+
+  float per_octave;
+
+  NucleusBins(int64_t length, double top_p, double total)
+      : per_octave(kLast / Masses::octaves_to_tail(length, top_p, total)) {}
+
+  MYLIB_INLINE int of(float exponent) const {
+    return lesser<float>(kLast, -exponent * per_octave);
+  }
+};
 
 // The largest of the values with at least `needed` mass at or above it, or `otherwise`.
 template <class Value, class MassOf>
@@ -36,9 +54,9 @@ template <class Value>
 class ThresholdFinder {
  public:
   // Finds the largest logit of each strand and tile. Returns whether the row is valid.
-  bool find_tops(const Row& row) {
+  bool find_tops(const LogitRow<Value>& row) {
     row_ = row;
-    tiles_ = divide_up(row.length, kTile);
+    tiles_ = divide_up(row.length(), kTile);
     strand_tops_.reserve(tiles_ * kStrands);
     tile_tops_.reserve(tiles_);
     parallel_for(tiles_, kTile, [&](int64_t begin, int64_t end) {
@@ -54,54 +72,58 @@ class ThresholdFinder {
     return tile_tops_.data();
   }
 
-  int64_t first_best() const {
-    int64_t index = (std::find(tile_tops(), tile_tops() + tiles_, top_) - tile_tops()) * kTile;
-    while (index + 1 < row_.length && row_.at<Value>(index) != top_) {
-      ++index;
-    }
-    return index;
-  }
-
   // `row_total` gives the sum of all weights, and is called only if top-p needs it.
   template <class RowTotal>
-  Value threshold(const Filters& settings, Tempering tempering, RowTotal row_total) {
-    const Masses masses(row_.length);
+  Threshold<Value> threshold(const Filters& filters, Tempering tempering, RowTotal row_total) {
+    const Masses masses(row_.length());
     const auto mass_of = [&](Value logit) { return masses.of(tempering.exponent(logit, top_)); };
-    Value least = kKeepAll;
-    if (settings.has_top_k(row_.length)) {
-      least = top_k_threshold(settings.top_k);
-      if (settings.has_top_p()) {
+    FilterChain<Value> chain(filters, row_.length(), top_);
+    for (Search search = chain.next(); search.kind != Search::kNone; search = chain.next()) {
+      const Value least = chain.threshold().value;
+      if (search.kind == Search::kFirstBest) {
+        chain.keep_ties_through(first_best());
+      } else if (search.kind == Search::kCount) {
+        chain.keep_from(top_k_threshold(search.amount));
+      } else if (search.kind == Search::kMass) {
         std::erase_if(listed_, [&](Value logit) { return logit < least; });
         uint64_t total = 0;
         for (const Value logit : listed_) {
           total += mass_of(logit);
         }
-        least = select_listed(Masses::needed(settings.top_p, total), least, mass_of);
-      }
-    } else if (settings.has_top_p()) {
-      const double total = row_total();
-      uint64_t needed = Masses::needed(settings.top_p, total * masses.unit);
-      if (row_.length <= kMostToListWhole) {
-        list_within(kKeepAll, top_);
+        chain.keep_from(select_listed(Masses::needed(search.amount, total), least, mass_of));
       } else {
-        const NucleusBins bins(row_.length, settings.top_p, total);
-        needed = list_crossing_bin(tempering, masses, bins, needed);
+        const double total = row_total();
+        uint64_t needed = Masses::needed(search.amount, total * masses.unit);
+        if (row_.length() <= kMostToListWhole) {
+          list_within(kKeepAll, top_);
+        } else {
+          const NucleusBins bins(row_.length(), search.amount, total);
+          needed = list_crossing_bin(tempering, masses, bins, needed);
+        }
+        chain.keep_from(select_listed(needed, least, mass_of));
       }
-      least = select_listed(needed, least, mass_of);
     }
-    return greater(least, settings.min_p_threshold<Value>(top_));
+    return chain.threshold();
   }
 
  private:
   static constexpr Value kKeepAll = -kLargest<Value>;
   static constexpr int kMostToListWhole = 64;
 
+  int64_t first_best() const {
+    int64_t index = (std::find(tile_tops(), tile_tops() + tiles_, top_) - tile_tops()) * kTile;
+    while (index + 1 < row_.length() && row_.unfiltered(index) != top_) {
+      ++index;
+    }
+    return index;
+  }
+
   // A NaN makes the tile's top +inf, which is invalid too.
   void find_tops_of_tile(int64_t tile) {
     constexpr int kVectors = kStrands / kLanes<Value>;
-    const int size = tile_size(row_.length, tile);
+    const int size = tile_size(row_.length(), tile);
     alignas(64) Value buffer[kTile];
-    const Value* logits = read(row_, tile * kTile, size, buffer);
+    const Value* logits = load_tile(row_, tile, buffer);
     Vector<Value> tops[kVectors];
     for (Vector<Value>& top : tops) {
       top = broadcast(-kInfinity<Value>);
@@ -160,8 +182,8 @@ class ThresholdFinder {
     alignas(64) Value buffer[kTile];
     for (int64_t tile = 0; tile < tiles_; ++tile) {
       if (tile_tops_[tile] >= least) {
-        const int size = tile_size(row_.length, tile);
-        use(read(row_, tile * kTile, size, buffer), size);
+        const int size = tile_size(row_.length(), tile);
+        use(load_tile(row_, tile, buffer), size);
       }
     }
   }
@@ -244,7 +266,7 @@ class ThresholdFinder {
     return needed;
   }
 
-  Row row_;
+  LogitRow<Value> row_;
   int64_t tiles_;
   Value top_;
   Buffer<Value> strand_tops_;

@@ -1,5 +1,5 @@
 // multinomial with replacement, and any single draw.
-#include "cpu/support/driver.h"
+#include "cpu/multinomial/paths.h"
 #include "cpu/tree/tree.h"
 
 namespace mylib::cpu::MYLIB_ISA {
@@ -16,10 +16,11 @@ struct WeightSource {
     const Value* weights = read(row, tile * kTile, size, buffer);
     top = 0;
     if constexpr (std::is_same_v<Value, double>) {
-      if (largest(weights, size) >= kHugeWeight) {
-        top = 1;
+      const WeightScale scale = WeightScale::for_heaviest(largest(weights, size));
+      if (scale.is_shrunk) {
+        top = scale.top();
         for (int index = 0; index < size; ++index) {
-          buffer[index] = shrunk(weights[index]);
+          buffer[index] = scale.applied(weights[index]);
         }
         return buffer;
       }
@@ -28,7 +29,7 @@ struct WeightSource {
   }
 
   double rescaled(Node node, double top) const {
-    return rescaled_weight(node, top);
+    return WeightScale::rescaled(node, top);
   }
 };
 
@@ -36,18 +37,22 @@ template <class Value>
 class TreeWorker {
  public:
   explicit TreeWorker(const MultinomialJob& job)
-      : job_(job), streams_(job.seeding), tree_(job.length(), job.draws.count) {}
+      : job_(job), tree_(job.length(), job.draws.count) {}
 
   bool serve(int64_t row) {
-    const WeightSource<Value> source{job_.rows[row]};
+    const auto [values, stream] = job_.locate(row);
+    const WeightSource<Value> source{values};
     tree_.build(source);
-    const double total = tree_.draw(source, streams_[row], job_.draws, row).sum;
-    return is_valid_total(total) || pad_empty_row(job_, row, total);
+    const double total = tree_.draw(source, stream, job_.draws, row).sum;
+    if (!is_valid_total(total) && job_.treatment(total) == OnInvalid::kMask) {
+      mask_columns(job_, row, 0, 1);
+      return true;
+    }
+    return is_valid_total(total);
   }
 
  private:
   const MultinomialJob& job_;
-  RowStreams streams_;
   Tree<WeightSource<Value>> tree_;
 };
 

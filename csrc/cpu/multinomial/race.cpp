@@ -8,7 +8,7 @@
 #include <numeric>
 
 #include "core/tiles.h"
-#include "cpu/support/driver.h"
+#include "cpu/multinomial/paths.h"
 #include "cpu/support/random.h"
 #include "cpu/support/sort.h"
 
@@ -54,7 +54,6 @@ class RaceWorker {
  public:
   explicit RaceWorker(const MultinomialJob& job)
       : job_(job),
-        streams_(job.seeding),
         length_(job.length()),
         tiles_(divide_up(length_, kTile)),
         index_mask_((int64_t{1} << bit_width(length_ - 1)) - 1) {
@@ -66,8 +65,9 @@ class RaceWorker {
   }
 
   bool serve(int64_t row) {
-    row_ = job_.rows[row];
-    stream_ = streams_[row];
+    const LocatedRow located = job_.locate(row);
+    row_ = located.values;
+    stream_ = located.stream;
     const int64_t positives = mark_row();
     if (positives < 0 || !job_.accepts(positives)) {
       return false;
@@ -286,7 +286,6 @@ class RaceWorker {
   }
 
   const MultinomialJob& job_;
-  RowStreams streams_;
   int64_t length_;
   int64_t tiles_;
   int64_t index_mask_;

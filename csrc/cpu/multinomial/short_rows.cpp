@@ -1,7 +1,7 @@
 // multinomial on short rows. One has too little work for a vector, so the vectors run across rows.
 #include "core/race.h"
 #include "core/tiles.h"
-#include "cpu/support/driver.h"
+#include "cpu/multinomial/paths.h"
 #include "cpu/support/random.h"
 
 namespace mylib::cpu::MYLIB_ISA {
@@ -15,7 +15,7 @@ constexpr int kLongestForRace = 24;
 class RowBatch {
  public:
   RowBatch(const MultinomialJob& job, BadRows<MultinomialJob>& bad_rows)
-      : job_(job), bad_rows_(bad_rows), streams_(job.seeding), length_(job.length()) {
+      : job_(job), bad_rows_(bad_rows), length_(job.length()) {
     int bucket = 0;
     for (int strand = 0; strand < std::min(length_, kStrands); ++strand) {
       for (int index = strand; index < length_; index += kStrands) {
@@ -32,7 +32,7 @@ class RowBatch {
     if (job_.is_race()) {
       return race();
     }
-    if (job_.rows.first.dtype == Dtype::kFloat64) {
+    if (job_.rows.first.dtype == kDtypeOf<double>) {
       shrink_huge_rows();
     }
     sum_buckets();
@@ -40,8 +40,8 @@ class RowBatch {
       draw(column);
     }
     for (int row = 0; row < count; ++row) {
-      if (!is_valid_total(totals_[row]) && !pad_empty_row(job_, first_row + row, totals_[row])) {
-        bad_rows_.reject(first_row + row);
+      if (!is_valid_total(totals_[row])) {
+        bad_rows_.reject(first_row + row, job_.treatment(totals_[row]));
       }
     }
   }
@@ -53,7 +53,7 @@ class RowBatch {
     const int64_t stride = job_.rows.first.stride;
     job_.rows.first.visit<Value>([&]<class Stored>(const Stored*) {
       for (int row = 0; row < lanes_; ++row) {
-        const void* data = job_.rows[first_row_ + std::min(row, count_ - 1)].data;
+        const void* data = job_.locate(first_row_ + std::min(row, count_ - 1)).values.data;
         prefetch_ahead(data, length * sizeof(Stored));
         const Stored* stored = static_cast<const Stored*>(data);
         for (int index = 0; index < length; ++index) {
@@ -65,12 +65,13 @@ class RowBatch {
 
   void shrink_huge_rows() {
     for (int row = 0; row < lanes_; ++row) {
-      bool is_huge = false;
+      double heaviest = 0;
       for (int index = 0; index < length_; ++index) {
-        is_huge |= weights_[index][row] >= kHugeWeight;
+        heaviest = greater(heaviest, weights_[index][row]);
       }
-      for (int index = 0; is_huge && index < length_; ++index) {
-        weights_[index][row] = shrunk(weights_[index][row]);
+      const WeightScale scale = WeightScale::for_heaviest(heaviest);
+      for (int index = 0; scale.is_shrunk && index < length_; ++index) {
+        weights_[index][row] = scale.applied(weights_[index][row]);
       }
     }
   }
@@ -100,8 +101,8 @@ class RowBatch {
   void draw(int64_t column) {
     const int length = length_;
     PhiloxBlock blocks[kBatch + kBlocksAtOnce];
-    streams_.fill_across(
-        Purpose::kLowLevels, job_.draws.number(column), first_row_, count_, blocks);
+    fill_across_rows(
+        job_, Purpose::kLowLevels, job_.draws.number(column), first_row_, count_, blocks);
     double points[kBatch] = {};
     for (int row = 0; row < count_; ++row) {
       points[row] = point_in_buckets(uniform_of_level(blocks[row], 0), totals_[row]);
@@ -131,10 +132,10 @@ class RowBatch {
     int64_t valid[kBatch] = {};
     for (int index = 0; index < length; ++index) {
       if (index % kCoarsePerBlock == 0) {
-        streams_.fill_across(
-            Purpose::kRaceCoarse, index / kCoarsePerBlock, first_row_, count_, coarse);
+        fill_across_rows(
+            job_, Purpose::kRaceCoarse, index / kCoarsePerBlock, first_row_, count_, coarse);
       }
-      streams_.fill_across(Purpose::kRaceFine, index, first_row_, count_, fine);
+      fill_across_rows(job_, Purpose::kRaceFine, index, first_row_, count_, fine);
       uint64_t leading[kBatch];
       for (int row = 0; row < lanes_; ++row) {
         leading[row] = coarse_bits(coarse[row], index % kCoarsePerBlock);
@@ -169,14 +170,13 @@ class RowBatch {
       if (valid[row] < length || !job_.accepts(positives[row])) {
         bad_rows_.reject(first_row_ + row);
       } else if (job_.on_shortfall == OnShortfall::kPad) {
-        job_.mask(first_row_ + row, positives[row], 1);
+        mask_columns(job_, first_row_ + row, positives[row], 1);
       }
     }
   }
 
   const MultinomialJob& job_;
   BadRows<MultinomialJob>& bad_rows_;
-  RowStreams streams_;
   int length_;
   int64_t first_row_;
   int count_;

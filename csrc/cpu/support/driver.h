@@ -3,10 +3,15 @@
 
 #include <atomic>
 
-#include "core/jobs.h"
-#include "cpu/support/runtime.h"
+#include "core/jobs/job.h"
+#include "cpu/support/memory.h"
+#include "cpu/support/parallel.h"
 
 namespace mylib::cpu::MYLIB_ISA {
+
+// Each operator's file defines this for its job.
+template <class Job>
+Fault run(const Job& job);
 
 template <class Job>
 class BadRows {
@@ -14,8 +19,12 @@ class BadRows {
   explicit BadRows(const Job& job) : job_(job) {}
 
   void reject(int64_t row) {
-    if (job_.on_invalid == OnInvalid::kMask) {
-      return job_.mask(row, 0, 1);
+    reject(row, job_.on_invalid);
+  }
+
+  void reject(int64_t row, OnInvalid treatment) {
+    if (treatment == OnInvalid::kMask) {
+      return mask_columns(job_, row, 0, 1);
     }
     int64_t known = first_bad_row_;
     while (row < known && !first_bad_row_.compare_exchange_weak(known, row)) {
@@ -44,7 +53,8 @@ class BadRows {
 // A Worker owns one thread's workspace, and its `serve(row)` says whether the row was valid. A few
 // long rows are served in turn, which leaves the threads to the loops within each.
 template <class Worker, class Job>
-Fault serve_rows(const Job& job, int64_t rows, double work_per_row) {
+Fault serve_rows(const Job& job, double work_per_row) {
+  const int64_t rows = job.rows.count;
   const ExactArithmetic exact;
   BadRows bad_rows(job);
   const auto serve = [&](int64_t begin, int64_t end) {
@@ -55,7 +65,7 @@ Fault serve_rows(const Job& job, int64_t rows, double work_per_row) {
       }
     }
   };
-  const int64_t threads = work_per_row < 2 * kWorkPerThread ? 1 : thread_count();
+  const int64_t threads = work_per_row < 2 * kWorkPerThread ? 1 : host.thread_count();
   const double within_row = std::min<double>(threads, work_per_row / kWorkPerThread);
   if (threads > 1 && rows < 2 * threads && rows < within_row) {
     serve(0, rows);
@@ -68,26 +78,8 @@ Fault serve_rows(const Job& job, int64_t rows, double work_per_row) {
 // For a Worker that is compiled for both types of Value.
 template <template <class> class Worker, class Job>
 Fault serve_by_dtype(const Job& job, double work_per_row) {
-  return job.rows.first.dtype == Dtype::kFloat64
-      ? serve_rows<Worker<double>>(job, job.rows.count, work_per_row)
-      : serve_rows<Worker<float>>(job, job.rows.count, work_per_row);
+  return with_value_type(
+      job.rows, [&]<class Value>(Value) { return serve_rows<Worker<Value>>(job, work_per_row); });
 }
-
-// Whether a row that has no valid total is served all the same: it is all zero, and padded.
-inline bool pad_empty_row(const MultinomialJob& job, int64_t row, double total) {
-  const bool is_padded = total == 0 && job.accepts(0);
-  if (is_padded) {
-    job.mask(row, 0, 1);
-  }
-  return is_padded;
-}
-
-bool suits_short_rows(const MultinomialJob& job);
-Fault draw_from_short_rows(const MultinomialJob& job);
-Fault draw_by_inverse_cdf(const MultinomialJob& job);
-Fault draw_by_race(const MultinomialJob& job);
-Fault alias_setup(const AliasSetupJob& job);
-Fault alias_draw(const AliasDrawJob& job);
-Fault sample_logits(const LogitsJob& job);
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -1,7 +1,7 @@
 // Philox, many blocks at a time.
 #pragma once
 
-#include "core/philox.h"
+#include "core/jobs/job.h"
 #include "cpu/support/simd.h"
 
 namespace mylib::cpu::MYLIB_ISA {
@@ -96,30 +96,21 @@ inline void gather_blocks(
   });
 }
 
-// The rows' streams, with the key derived only once where they share it.
-class RowStreams {
- public:
-  explicit RowStreams(const Seeding& seeding) : seeding_(seeding), first_(seeding.stream(0)) {}
-
-  Stream operator[](int64_t row) const {
-    return seeding_.is_regular() ? Stream{first_.key, first_.row_word + row * seeding_.row_step}
-                                 : seeding_.stream(row);
+// The block at one index, for each of `count` rows.
+inline void fill_across_rows(
+    const SamplingJob& job,
+    Purpose purpose,
+    uint64_t index,
+    int64_t row,
+    int count,
+    PhiloxBlock* blocks) {
+  if (job.seeding.is_regular) {
+    return fill_blocks(
+        job.locate(row).stream, purpose, index, 0, job.seeding.row_step, count, blocks);
   }
-
-  // The block at one index, for each of `count` rows.
-  void fill_across(
-      Purpose purpose, uint64_t index, int64_t row, int count, PhiloxBlock* blocks) const {
-    if (seeding_.is_regular()) {
-      return fill_blocks((*this)[row], purpose, index, 0, seeding_.row_step, count, blocks);
-    }
-    for (int next = 0; next < count; ++next) {
-      blocks[next] = (*this)[row + next].block(purpose, index);
-    }
+  for (int next = 0; next < count; ++next) {
+    blocks[next] = job.locate(row + next).stream.block(purpose, index);
   }
-
- private:
-  const Seeding& seeding_;
-  Stream first_;
-};
+}
 
 } // namespace mylib::cpu::MYLIB_ISA

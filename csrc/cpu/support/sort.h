@@ -3,7 +3,8 @@
 
 #include <utility>
 
-#include "cpu/support/runtime.h"
+#include "cpu/support/memory.h"
+#include "cpu/support/parallel.h"
 #include "cpu/support/simd.h"
 
 namespace mylib::cpu::MYLIB_ISA {

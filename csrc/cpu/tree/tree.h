@@ -1,9 +1,10 @@
 // The levels of tiles over one row, and draws that descend them. See Note [Tiles].
 #pragma once
 
-#include "core/jobs.h"
+#include "core/jobs/job.h"
+#include "cpu/support/memory.h"
+#include "cpu/support/parallel.h"
 #include "cpu/support/random.h"
-#include "cpu/support/runtime.h"
 #include "cpu/tree/stored_tile.h"
 
 namespace mylib::cpu::MYLIB_ISA {

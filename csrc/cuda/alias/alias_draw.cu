@@ -1,6 +1,7 @@
 // Draws from alias tables.
 #include "core/alias.h"
-#include "cuda/multinomial/paths.cuh"
+#include "core/jobs/alias_draw.h"
+#include "cuda/support/each_draw.cuh"
 
 namespace mylib::cuda {
 namespace {
@@ -8,29 +9,33 @@ namespace {
 __global__ void __launch_bounds__(kThreads, 3)
     draw_columns(const __grid_constant__ Checked<AliasDrawJob> job) {
   if (job.is_checked_whole()) {
-    for (int64_t row = warp_in_grid(); row < job.rows; row += warps_in_grid()) {
+    Team::whole_grid(job.rows.count).by_warps(1, [&](int64_t row, int64_t) {
       Inspection inspection;
-      inspect_entries(job, row, lane(), job.columns, kWarp, inspection);
+      inspect_entries(job, row, lane(), job.length(), kWarp, inspection);
       if (__any_sync(kAllLanes, inspection.first_bad != kNowhere)) {
         reject(job, row);
       }
-    }
+    });
   }
   const auto draw = [&](int64_t row, int64_t column, Stream stream) {
-    const ColumnDraw drawn(stream.block(Purpose::kAlias, column), job.columns);
-    const double share = __ldg(&job.shares.at(row, drawn.column));
-    const int64_t alias = __ldg(&job.aliases.at(row, drawn.column));
+    const ColumnDraw drawn(stream.block(Purpose::kAlias, column), job.length());
+    const AliasColumns table = job.table(row);
+    const double share = __ldg(&table.share(drawn.column));
+    const int64_t alias = __ldg(&table.alias(drawn.column));
     job.draws.of_row(row)[column] = drawn.coin < share ? drawn.column : alias;
     return job.is_valid_column(share, alias);
   };
-  for_each_draw(job, job.rows, draw, [&](int64_t row) { reject(job, row); });
+  for_each_draw(job, draw, [&](int64_t) { return job.on_invalid; });
 }
 
 } // namespace
 
-Fault alias_draw(const AliasDrawJob& job) {
-  return run_checked(job, [](const Checked<AliasDrawJob>& checked) {
-    launch(draw_columns, thread_each_draw(checked.rows * checked.draws.count), checked);
+template <>
+Fault run(const AliasDrawJob& job, const Context& context) {
+  const Problem problem = problem_of(Operation::kOther, job.rows, job.draws.count);
+  return run_checked(job, context, problem, [](const auto& checked, const Launcher& launcher) {
+    launcher.launch<draw_columns>(
+        launcher.thread_each_draw(checked.rows.count * checked.draws.count), checked);
   });
 }
 

@@ -1,6 +1,7 @@
 // Builds alias tables. See Note [Apportioning] and Note [Sweep].
 #include "core/alias.h"
-#include "cuda/multinomial/paths.cuh"
+#include "core/jobs/alias_setup.h"
+#include "cuda/support/checked.cuh"
 #include "cuda/support/chunks.cuh"
 
 namespace mylib::cuda {
@@ -66,6 +67,11 @@ struct SetupTask {
   uint64_t* starts = nullptr;
   uint64_t* ends = nullptr;
 
+  // The first pass leaves the weights in the shares' place, where no other writer changes them.
+  __device__ Row weights(int64_t row) const {
+    return row_over(job.shares + row * job.length(), job.length());
+  }
+
   __device__ bool is_valid(int64_t row) const {
     return is_valid_total(ranges[row].heaviest());
   }
@@ -92,7 +98,7 @@ __global__ void __launch_bounds__(kThreads) sum_weights(const __grid_constant__ 
       return;
     }
     const double heaviest = task.ranges[row].heaviest();
-    const ThreadWeights own(task.job.rows[row], first);
+    const ThreadWeights own(task.weights(row), first);
     FixedPointSum total = {};
     int64_t heaviest_index = kNowhere;
 #pragma unroll
@@ -119,7 +125,7 @@ __global__ void __launch_bounds__(kThreads) apportion(const __grid_constant__ Se
     if (!task.is_valid(row)) {
       return;
     }
-    const ThreadWeights own(task.job.rows[row], first);
+    const ThreadWeights own(task.weights(row), first);
     if (threadIdx.x == 0) {
       const RowSums& sums = task.sums[row];
       const uint128_t total = FixedPointSum{sums.high, sums.middle, sums.low}.total();
@@ -229,29 +235,30 @@ __global__ void __launch_bounds__(kThreads) sweep(const __grid_constant__ SetupT
   });
 }
 
-void build_tables(const Checked<AliasSetupJob>& job) {
+void build_tables(const Checked<AliasSetupJob>& job, const Launcher& launcher) {
   const int64_t rows = job.rows.count;
   SetupTask task{job, Chunks(rows, job.length()), TableSize(job.length())};
   const int64_t starts = rows * (task.chunks.per_row + 1);
   const Workspace workspace(
-      array_of(task.ranges, rows), array_of(task.sums, rows),
+      launcher, array_of(task.ranges, rows), array_of(task.sums, rows),
       array_of(task.rounded_down_starts, starts), array_of(task.starts, 2 * starts),
       array_of(task.ends, 2 * rows * job.length()));
   const Grid grid = task.chunks.grid();
-  zero_between(task.ranges, task.ends);
-  find_ranges(job.rows, 0, task.chunks, task.ranges);
-  launch(sum_weights, grid, task);
-  launch(apportion, grid, task);
-  scan_rows(task.rounded_down_starts, rows, task.chunks.per_row);
-  launch(settle_masses, grid, task);
-  scan_rows(task.starts, 2 * rows, task.chunks.per_row);
-  launch(sweep, grid, task);
+  launcher.zero_between(task.ranges, task.ends);
+  find_ranges(launcher, job.rows, 0, task.chunks, task.ranges, job.shares);
+  launcher.launch<sum_weights>(grid, task);
+  launcher.launch<apportion>(grid, task);
+  scan_rows(launcher, task.rounded_down_starts, rows, task.chunks.per_row);
+  launcher.launch<settle_masses>(grid, task);
+  scan_rows(launcher, task.starts, 2 * rows, task.chunks.per_row);
+  launcher.launch<sweep>(grid, task);
 }
 
 } // namespace
 
-Fault alias_setup(const AliasSetupJob& job) {
-  return run_checked(job, build_tables);
+template <>
+Fault run(const AliasSetupJob& job, const Context& context) {
+  return run_checked(job, context, problem_of(Operation::kOther, job.rows, 0), build_tables);
 }
 
 } // namespace mylib::cuda

@@ -1,44 +1,47 @@
 // Logits as the weights of Note [Tiles]. See Note [One threshold].
 #pragma once
 
-#include "cuda/multinomial/paths.cuh"
-#include "cuda/tree/tile.cuh"
+#include "core/jobs/sample_logits.h"
+#include "cuda/tree/tree.cuh"
 
 namespace mylib::cuda {
+
+// A lane's strand of a tile, with -inf for the logits that the threshold removes.
+template <class Value>
+__device__ Strand<Value> load_strand(
+    const LogitRow<Value>& row, int64_t tile, bool is_wanted = true) {
+  Strand<Value> logits;
+  logits.load(row.stored, tile, -kInfinity<Value>, is_wanted);
+  if (row.threshold.is_set()) {
+    const auto threshold = row.threshold.from(tile * kTile + lane());
+    logits.for_each(
+        [&](int depth, Value& logit) { logit = threshold.applied(logit, depth * kStrands); });
+  }
+  return logits;
+}
 
 template <class Value>
 struct LogitSource {
   static constexpr bool kIsScaled = true;
 
-  Row row;
+  LogitRow<Value> row;
   Tempering tempering;
-  bool is_greedy;
-  Value threshold;
-  // Each strand's largest logit, if they are known. A strand below the threshold is not read.
+  // Each strand's largest logit, for a row with a threshold. A strand below that is not read.
   const Value* strand_tops;
 
-  __device__ Strand<float> leaf(int64_t tile, double& top) const {
-    const bool is_wanted = !strand_tops || !(strand_tops[tile * kStrands + lane()] < threshold);
-    Strand<Value> logits;
-    logits.load(row, tile, -kInfinity<Value>, is_wanted);
-    if (strand_tops) {
-      logits.for_each(
-          [&](int, Value& logit) { logit = logit < threshold ? -kInfinity<Value> : logit; });
-    }
-    return weigh(logits, logits.largest(), top);
+  __device__ bool reaches_threshold(int64_t tile) const {
+    return !row.threshold.is_set() || strand_tops[tile * kStrands + lane()] >= row.threshold.value;
   }
 
-  __device__ Strand<float> weigh(const Strand<Value>& logits, Value strand_top, double& top) const {
-    const Value tile_top = warp_reduce(strand_top, Greatest{});
-    const Value origin = Tempering::origin(tile_top);
+  __device__ Strand<float> leaf(int64_t tile, double& top) const {
+    const Strand<Value> logits = load_strand(row, tile, reaches_threshold(tile));
+    const Value tile_top = warp_reduce(logits.largest(), Greatest{});
     top = tile_top;
-    int first = kTile;
-    if (is_greedy) {
-      logits.for_each([&](int depth, Value logit) {
-        first = logit == tile_top ? lesser(first, depth * kStrands + lane()) : first;
-      });
-      first = warp_reduce(first, Least{});
-    }
+    return weigh(logits, tile_top);
+  }
+
+  __device__ Strand<float> weigh(const Strand<Value>& logits, Value tile_top) const {
+    const Value origin = Tempering::origin(tile_top);
     Strand<float> weights;
     weights.size = logits.size;
     if (tempering.is_ordinary()) {
@@ -53,50 +56,48 @@ struct LogitSource {
       }
     }
     weights.for_each([](int, float& weight) { weight = shared_exp2(weight); });
-    if (is_greedy) {
-      // A product, so that NaN still poisons the sum.
-      weights.for_each(
-          [&](int depth, float& weight) { weight *= depth * kStrands + lane() == first; });
-    }
     return weights;
   }
 
   __device__ double rescaled(Node node, double top) const {
     return tempering.rescaled(node, top);
   }
-
-  __device__ bool keeps_only_first_top() const {
-    return is_greedy;
-  }
 };
 
 template <class Value>
 struct LogitSampler {
-  static constexpr bool kHasPlainWeights = false;
-
   Checked<LogitsJob> job;
-  // Both null if no row is filtered. An invalid row's threshold is NaN, which hides nothing.
-  const Value* thresholds = nullptr;
-  const Value* strand_tops = nullptr;
+  // Both null if no row can have a threshold.
+  Threshold<Value>* thresholds = nullptr;
+  Value* strand_tops = nullptr;
 
   MYLIB_INLINE int64_t strands() const {
     return divide_up(job.length(), kTile) * kStrands;
   }
 
-  __device__ LogitSource<Value> source(int64_t row) const {
-    Filters settings = job.settings(row);
-    if (!settings.is_valid()) {
-      // Poisons every weight, so the row fails like any other.
-      settings.temperature = kNan;
-    }
-    return {
-        job.rows[row], Tempering(settings), settings.is_greedy(),
-        thresholds ? thresholds[row] : -kInfinity<Value>,
-        thresholds ? strand_tops + row * strands() : nullptr};
+  __device__ Value* strand_tops_of(int64_t row) const {
+    return strand_tops + row * strands();
   }
 
-  __device__ void fail(int64_t row, double) const {
-    reject(job, row);
+  __device__ LogitSource<Value> unfiltered(int64_t row, const Filters& filters) const {
+    // A bad setting poisons every weight, so the row fails like any other.
+    return {
+        {job.locate(row).values},
+        Tempering(filters.is_valid() ? filters[kTemperature] : kNan),
+        nullptr};
+  }
+
+  __device__ LogitSource<Value> source(int64_t row) const {
+    LogitSource<Value> own = unfiltered(row, job.filters(row));
+    if (thresholds) {
+      own.row.threshold = thresholds[row];
+      own.strand_tops = strand_tops_of(row);
+    }
+    return own;
+  }
+
+  __device__ OnInvalid treatment(double) const {
+    return job.on_invalid;
   }
 
   __device__ void record(
@@ -107,14 +108,16 @@ struct LogitSampler {
       Node root) const {
     job.draws.of_row(row)[column] = index;
     if (job.logprobs) {
-      job.logprobs[row * job.draws.count + column] =
-          source.tempering.log_probability(source.row.template at<Value>(index), root);
+      job.write_logprob(source.row, source.tempering, root, row, column);
     }
   }
 };
 
-// Writes each row's threshold and strand tops.
 template <class Value>
-void find_thresholds(const Checked<LogitsJob>& job, Value* thresholds, Value* strand_tops);
+using LogitTree = Tree<LogitSampler<Value>>;
+
+// Writes the thresholds and strand tops. With a plan of a warp a draw, it also draws.
+template <class Value>
+void filter_rows(const LogitSampler<Value>& sampler, const Launcher& launcher);
 
 } // namespace mylib::cuda

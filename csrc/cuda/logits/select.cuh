@@ -1,21 +1,29 @@
 // A block finds the largest of some values that has enough mass at or above it, without sorting.
 #pragma once
 
-#include "cuda/support/threads.cuh"
+#include "core/rows.h"
+#include "cuda/support/block.cuh"
 
 namespace mylib::cuda {
 
+// Both ends are Ordered integers, in which neighbours are one apart and the two zeros are one.
 template <class Value>
 struct Interval {
-  Value low;
-  Value high;
+  using Bits = typename Ordered<Value>::Bits;
 
-  static __device__ Interval empty() {
-    return {kInfinity<Value>, -kInfinity<Value>};
+  Bits low;
+  Bits high;
+
+  static __device__ Interval between(Value low, Value high) {
+    return {Ordered<Value>::of(low), Ordered<Value>::of(high)};
   }
 
-  __device__ bool holds(Value value) const {
-    return value >= low && value <= high;
+  static __device__ Interval empty() {
+    return {~Bits{0}, 0};
+  }
+
+  __device__ bool holds(Bits bits) const {
+    return bits >= low && bits <= high;
   }
 
   __device__ Interval joined(Interval other) const {
@@ -46,33 +54,73 @@ struct SharedSum {
   }
 };
 
+constexpr int kBinsPerThread = 4;
+constexpr int kMaxBins = kThreads * kBinsPerThread;
+
+__device__ inline int bin_count() {
+  return blockDim.x * kBinsPerThread;
+}
+
+// The block's bins, emptied. A barrier must come before their first use.
+__device__ inline SharedSum* empty_bins() {
+  __shared__ SharedSum bins[kMaxBins];
+  for (int bin = threadIdx.x; bin < bin_count(); bin += blockDim.x) {
+    bins[bin] = {0, 0};
+  }
+  return bins;
+}
+
+// Cuts an interval into equal bins, from its high end down.
+template <class Value>
+struct Binning {
+  using Bits = typename Ordered<Value>::Bits;
+
+  Interval<Value> whole;
+  int shift;
+
+  __device__ explicit Binning(Interval<Value> whole)
+      : whole(whole),
+        shift(greater(0, bit_width(whole.high - whole.low) - bit_width(bin_count() - 1))) {}
+
+  __device__ int of(Bits bits) const {
+    return (whole.high - bits) >> shift;
+  }
+
+  __device__ Interval<Value> interval(int bin) const {
+    const Bits nearest = Bits(bin) << shift;
+    const Bits farthest = lesser<Bits>(whole.high - whole.low, nearest + ((Bits{1} << shift) - 1));
+    return {whole.high - farthest, whole.high - nearest};
+  }
+};
+
 struct Crossing {
-  // The number of bins, if the mass never gets there.
+  // -1 if the mass never gets there.
   int bin;
-  // What that bin must add to the mass before it.
+  // What that bin must add to the mass before it, or else what is lacking.
   uint64_t needed;
 };
 
-// The first bin at which the running mass reaches `needed`. A thread takes kEach neighbouring bins.
-template <int kEach, class MassOfBin>
-__device__ Crossing find_crossing(uint64_t needed, MassOfBin mass_of_bin) {
+// The first bin at which the running mass reaches needed_of(total).
+template <class MassOfBin, class NeededOf>
+__device__ Crossing find_crossing(MassOfBin mass_of_bin, NeededOf needed_of) {
   __shared__ Crossing crossing;
-  uint64_t masses[kEach];
+  uint64_t masses[kBinsPerThread];
   uint64_t sum = 0;
 #pragma unroll
-  for (int next = 0; next < kEach; ++next) {
-    masses[next] = mass_of_bin(threadIdx.x * kEach + next);
+  for (int next = 0; next < kBinsPerThread; ++next) {
+    masses[next] = mass_of_bin(threadIdx.x * kBinsPerThread + next);
     sum += masses[next];
   }
   const Prefix<uint64_t> prefix = block_prefix(sum);
+  const uint64_t needed = needed_of(prefix.total);
   if (prefix.total < needed) {
-    return {int(blockDim.x) * kEach, needed - prefix.total};
+    return {-1, needed - prefix.total};
   }
   uint64_t before = prefix.before;
 #pragma unroll
-  for (int next = 0; next < kEach; ++next) {
+  for (int next = 0; next < kBinsPerThread; ++next) {
     if (before < needed && before + masses[next] >= needed) {
-      crossing = {int(threadIdx.x) * kEach + next, needed - before};
+      crossing = {int(threadIdx.x) * kBinsPerThread + next, needed - before};
     }
     before += masses[next];
   }
@@ -80,60 +128,54 @@ __device__ Crossing find_crossing(uint64_t needed, MassOfBin mass_of_bin) {
   return crossing;
 }
 
+// Calls use(value, its Ordered bits) for each value in the interval, a thread each.
 template <class Value, class Use>
-__device__ void for_each_within(const Row& values, Interval<Value> interval, Use use) {
-  values.visit<Value>([&](auto* stored) {
-#pragma unroll 4
-    for (int64_t index = threadIdx.x; index < values.length; index += blockDim.x) {
-      const Value value = stored[index * values.stride];
-      if (interval.holds(value)) {
-        use(value);
-      }
+__device__ void for_each_within(const Value* values, int count, Interval<Value> interval, Use use) {
+  for (int index = threadIdx.x; index < count; index += blockDim.x) {
+    const auto bits = Ordered<Value>::of(values[index]);
+    if (interval.holds(bits)) {
+      use(values[index], bits);
     }
-  });
+  }
 }
 
-// Among the values in `interval`; `otherwise` if they have too little mass. Each round shrinks the
-// interval to its members, cuts it into bins, and keeps the bin where the mass gets to `needed`.
+// Among the listed values in `interval`; `otherwise` if they have too little mass. Each round
+// shrinks the interval to its members, cuts it into bins, and keeps the bin where the mass gets to
+// `needed`.
 template <class Value, class MassOf>
-__device__ Value select(
-    const Row& values, Interval<Value> interval, uint64_t needed, Value otherwise, MassOf mass_of) {
-  using Bits = typename Ordered<Value>::Bits;
-  constexpr int kBinsPerThread = 2;
-  __shared__ SharedSum bins[kThresholdThreads * kBinsPerThread];
-  const int bin_count = blockDim.x * kBinsPerThread;
+__device__ __noinline__ Value select(
+    const Value* values,
+    int count,
+    Interval<Value> interval,
+    uint64_t needed,
+    Value otherwise,
+    MassOf mass_of) {
   for (bool is_first = true;; is_first = false) {
     Interval<Value> members = Interval<Value>::empty();
     for_each_within(
-        values, interval, [&](Value value) { members = members.joined({value, value}); });
-    for (int bin = threadIdx.x; bin < bin_count; bin += blockDim.x) {
-      bins[bin] = {0, 0};
-    }
+        values, count, interval, [&](Value, auto bits) { members = members.joined({bits, bits}); });
+    SharedSum* bins = empty_bins();
     members = members.joined_across_block();
     if (members.low > members.high) {
       return otherwise;
     }
     if (members.low == members.high && !is_first) {
-      return members.low;
+      return Ordered<Value>::value(members.low);
     }
-    const Bits high = Ordered<Value>::of(members.high);
-    const Bits range = high - Ordered<Value>::of(members.low);
-    const int shift = greater(0, bit_width(range) - bit_width(bin_count - 1));
-    for_each_within(values, members, [&](Value value) {
-      bins[(high - Ordered<Value>::of(value)) >> shift].add(mass_of(value));
+    const Binning<Value> binning(members);
+    for_each_within(values, count, members, [&](Value value, auto bits) {
+      bins[binning.of(bits)].add(mass_of(value));
     });
     __syncthreads();
     const Crossing crossing =
-        find_crossing<kBinsPerThread>(needed, [&](int bin) { return bins[bin].total(); });
-    if (crossing.bin == bin_count) {
+        find_crossing([&](int bin) { return bins[bin].total(); }, [&](uint64_t) { return needed; });
+    if (crossing.bin < 0) {
       return otherwise;
     }
     needed = crossing.needed;
-    const Bits nearest = Bits(crossing.bin) << shift;
-    const Bits farthest = lesser<Bits>(range, nearest + ((Bits{1} << shift) - 1));
-    interval = {Ordered<Value>::value(high - farthest), Ordered<Value>::value(high - nearest)};
-    if (shift == 0) {
-      return interval.high;
+    interval = binning.interval(crossing.bin);
+    if (interval.low == interval.high) {
+      return Ordered<Value>::value(interval.low);
     }
   }
 }

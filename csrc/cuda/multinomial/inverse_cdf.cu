@@ -1,6 +1,7 @@
 // multinomial with replacement, and any single draw.
 #include "cuda/multinomial/paths.cuh"
 #include "cuda/tree/draws.cuh"
+#include "cuda/tree/wide_sums.cuh"
 
 namespace mylib::cuda {
 namespace {
@@ -16,39 +17,31 @@ struct WeightSource {
     strand.load(row, tile, 0);
     top = 0;
     if constexpr (kIsScaled) {
-      if (__any_sync(kAllLanes, strand.largest() >= kHugeWeight)) {
-        top = 1;
-        strand.for_each([](int, double& weight) { weight = shrunk(weight); });
+      const WeightScale scale = {
+          __any_sync(kAllLanes, WeightScale::for_heaviest(strand.largest()).is_shrunk) != 0};
+      if (scale.is_shrunk) {
+        top = scale.top();
+        strand.for_each([&](int, double& weight) { weight = scale.applied(weight); });
       }
     }
     return strand;
   }
 
   __device__ double rescaled(Node node, double top) const {
-    return rescaled_weight(node, top);
-  }
-
-  __device__ bool keeps_only_first_top() const {
-    return false;
+    return WeightScale::rescaled(node, top);
   }
 };
 
 template <class Value>
 struct WeightSampler {
-  static constexpr bool kHasPlainWeights = !WeightSource<Value>::kIsScaled;
-
   Checked<MultinomialJob> job;
 
   __device__ WeightSource<Value> source(int64_t row) const {
-    return {job.rows[row]};
+    return {job.locate(row).values};
   }
 
-  __device__ void fail(int64_t row, double total) const {
-    if (total == 0 && job.accepts(0)) {
-      job.mask(row, lane(), kWarp);
-    } else {
-      reject(job, row);
-    }
+  __device__ OnInvalid treatment(double total) const {
+    return job.treatment(total);
   }
 
   __device__ void record(
@@ -57,18 +50,52 @@ struct WeightSampler {
   }
 };
 
+template <class Stored>
+__global__ void __launch_bounds__(kTileThreads, 4)
+    sum_weights_wide(const __grid_constant__ Tree<WeightSampler<float>> tree) {
+  using Part = WidePart<Stored, uint4>;
+  static_assert(sizeof(uint4) == kWideWeightBytes);
+  constexpr int kWidth = Part::kWidth;
+  constexpr int kLoadsAtOnce = 16;
+  Part::for_each(tree, [&](const Part& part) {
+    double sums[kWidth] = {};
+    float most_negative = 0;
+#pragma unroll 1
+    for (int start = 0; start < kStrandLength; start += kLoadsAtOnce) {
+      uint4 loaded[kLoadsAtOnce];
+#pragma unroll
+      for (int next = 0; next < kLoadsAtOnce; ++next) {
+        loaded[next] = part.load(start + next, {});
+      }
+#pragma unroll
+      for (const uint4& bits : loaded) {
+        Stored values[kWidth];
+        memcpy(values, &bits, sizeof bits);
+#pragma unroll
+        for (int strand = 0; strand < kWidth; ++strand) {
+          const float weight = values[strand];
+          sums[strand] += weight;
+          most_negative = fmax(-weight, most_negative);
+        }
+      }
+    }
+    sums[0] = most_negative > 0 ? kNan : sums[0];
+    part.write_node(tree, sums, 0);
+  });
+}
+
 // In a row of at most 32 weights each strand is one weight, and buckets are a plain running sum.
 template <class Value>
 struct ShortRow {
   Row row;
-  bool is_shrunk = false;
+  WeightScale scale = {};
   double total = 0;
 
   __device__ explicit ShortRow(const Row& row) : row(row) {
     if constexpr (std::is_same_v<Value, double>) {
-      bool has_huge = false;
-      for_each([&](double weight) { has_huge |= weight >= kHugeWeight; });
-      is_shrunk = has_huge;
+      double heaviest = 0;
+      for_each([&](double weight) { heaviest = greater(heaviest, weight); });
+      scale = WeightScale::for_heaviest(heaviest);
     }
     for_each([&](Value weight) { total += weight < 0 ? Value(kNan) : weight; });
   }
@@ -79,7 +106,7 @@ struct ShortRow {
 #pragma unroll 8
       for (int index = 0; index < int(row.length); ++index) {
         const Value weight = read_only(stored + index * row.stride);
-        use(std::is_same_v<Value, double> && is_shrunk ? Value(shrunk(weight)) : weight);
+        use(std::is_same_v<Value, double> ? Value(scale.applied(weight)) : weight);
       }
     });
   }
@@ -92,40 +119,49 @@ struct ShortRow {
       end += weight;
       passed += end <= point;
     });
-    return passed;
+    // The bound only matters if the row was written to since it was summed.
+    return lesser<int>(passed, row.length - 1);
   }
 };
 
 template <class Value>
 __global__ void __launch_bounds__(kThreads, 3)
     thread_per_draw(const __grid_constant__ WeightSampler<Value> sampler) {
-  const MultinomialJob& job = sampler.job;
+  const Checked<MultinomialJob>& job = sampler.job;
   const auto draw = [&](int64_t row, int64_t column, Stream stream) {
-    const ShortRow<Value> weights(job.rows[row]);
+    const ShortRow<Value> weights(job.locate(row).values);
     if (!is_valid_total(weights.total)) {
-      return column != 0;
+      return false;
     }
     const PhiloxBlock block = stream.block(purpose_of_level(0), job.draws.number(column));
     job.draws.of_row(row)[column] = weights.pick(uniform_of_level(block, 0));
     return true;
   };
-  const auto fail = [&](int64_t row) { sampler.fail(row, ShortRow<Value>(job.rows[row]).total); };
-  for_each_draw(job, job.rows.count, draw, fail);
+  for_each_draw(job, draw, [&](int64_t row) {
+    return job.treatment(ShortRow<Value>(job.locate(row).values).total);
+  });
+}
+
+template <class Value>
+void launch_wide(const Tree<WeightSampler<Value>>& tree, const Launcher& launcher) {
+  if constexpr (std::is_same_v<Value, float>) {
+    tree.sampler.job.rows.first.template visit<float>([&]<class Stored>(const Stored*) {
+      launcher.launch<sum_weights_wide<Stored>>(
+          WidePart<Stored, uint4>::grid(tree.rows() * tree.levels.tiles(0)), tree);
+    });
+  }
 }
 
 } // namespace
 
-void draw_by_inverse_cdf(const Checked<MultinomialJob>& job) {
+void draw_by_inverse_cdf(const Checked<MultinomialJob>& job, const Launcher& launcher) {
   with_value_type(job.rows, [&]<class Value>(Value) {
     const WeightSampler<Value> sampler{job};
-    const bool prefers_threads = forced_shape == Shape::kAutomatic
-        ? job.draws.count <= kMaxDrawsForThreadPerDraw
-        : forced_shape == Shape::kThreadPerDraw;
-    if (job.length() <= kStrands && prefers_threads) {
-      launch(thread_per_draw<Value>, thread_each_draw(job.rows.count * job.draws.count), sampler);
-    } else {
-      draw_from_tiles(sampler);
+    if (launcher.plan.shape == Shape::kThreadPerDraw) {
+      return launcher.launch<thread_per_draw<Value>>(
+          launcher.thread_each_draw(job.rows.count * job.draws.count), sampler);
     }
+    draw_from_tiles(sampler, launcher, [&](const auto& tree) { launch_wide(tree, launcher); });
   });
 }
 

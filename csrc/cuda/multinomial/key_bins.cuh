@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/race.h"
-#include "cuda/support/threads.cuh"
+#include "cuda/support/block.cuh"
 
 namespace mylib::cuda {
 

@@ -9,6 +9,9 @@
 namespace mylib::cuda {
 namespace {
 
+// Rows are taken in batches of this many weights, or one at a time, which bounds the workspace.
+constexpr int64_t kBinnedBatch = 1 << 22;
+
 // A row has as many bins as its chunks have room for categories.
 struct BinsTask {
   Checked<MultinomialJob> job;
@@ -29,7 +32,7 @@ struct BinsTask {
   }
 
   __device__ bool has_arrivals(int64_t row) const {
-    return ranges[row].is_valid() && ranges[row].positives > 0;
+    return ranges[row].is_valid() && ranges[row].heaviest() > 0;
   }
 
   // Fewer than one arrival a row is expected outside this range.
@@ -51,8 +54,10 @@ __global__ void __launch_bounds__(kThreads) count_keys(const __grid_constant__ B
     if (!task.has_arrivals(row)) {
       return;
     }
-    const ThreadWeights own(task.job.rows[task.first_row + row], first);
-    const Stream stream = task.job.seeding.stream(task.first_row + row);
+    const LocatedRow located = task.job.locate(task.first_row + row);
+    const ThreadWeights own(located.values, first);
+    const Stream stream = located.stream;
+    const WeightRange range = task.ranges[row];
     const PhiloxBlock block = stream.block(Purpose::kRaceCoarse, first / kCoarsePerBlock);
     const KeyBins key_bins = task.key_bins(row);
     struct alignas(16) {
@@ -65,7 +70,10 @@ __global__ void __launch_bounds__(kThreads) count_keys(const __grid_constant__ B
     for (int next = 0; next < kPerThread; ++next) {
       if (own.weights[next] > 0) {
         const uint32_t coarse = coarse_bits(block, (first + next) % kCoarsePerBlock);
-        keys.of[next] = key_of(stream, first + next, coarse, own.weights[next]);
+        // A weight that was written since must not crowd an end bin, where ranking is quadratic.
+        const double weight =
+            lesser(greater(own.weights[next], range.lightest()), range.heaviest());
+        keys.of[next] = key_of(stream, first + next, coarse, weight);
         slots.of[next] = atomicAdd(task.bins + row * task.room() + key_bins.of(keys.of[next]), 1);
       }
     }
@@ -114,10 +122,10 @@ __global__ void __launch_bounds__(kThreads) lay_out(const __grid_constant__ Bins
 __global__ void __launch_bounds__(kThreads) rank_arrivals(const __grid_constant__ BinsTask task) {
   const int64_t wanted = task.job.draws.count;
   const int64_t shares = divide_up(wanted, kThreads);
-  for (int64_t item = blockIdx.x; item < task.chunks.rows * shares; item += gridDim.x) {
-    const int64_t row = item / shares;
-    const int64_t first = (item - row * shares) * kThreads;
-    const int64_t positives = task.ranges[row].positives;
+  Team::whole_grid(task.chunks.rows).by_blocks(shares, [&](int64_t row, int64_t share) {
+    const int64_t first = share * kThreads;
+    // The keys that were made, and not what an earlier read of the weights counted.
+    const int64_t positives = task.start_of(row, task.room());
     const bool is_served = task.ranges[row].is_valid() && task.job.accepts(positives);
     if (first == 0 && warp_in_block() == 0) {
       if (!is_served) {
@@ -127,7 +135,7 @@ __global__ void __launch_bounds__(kThreads) rank_arrivals(const __grid_constant_
       }
     }
     if (!is_served || positives == 0) {
-      continue;
+      return;
     }
     const KeyBins key_bins = task.key_bins(row);
     const Arrival* arrivals = task.arrivals + row * task.room();
@@ -141,29 +149,29 @@ __global__ void __launch_bounds__(kThreads) rank_arrivals(const __grid_constant_
         task.job.draws.of_row(task.first_row + row)[rank] = own.index;
       }
     }
-  }
+  });
 }
 
 } // namespace
 
-void race_in_bins(const Checked<MultinomialJob>& job) {
+void race_in_bins(const Checked<MultinomialJob>& job, const Launcher& launcher) {
   const int64_t batch = lesser(job.rows.count, divide_up(kBinnedBatch, job.length()));
   BinsTask task{job, Chunks(batch, job.length())};
   const int64_t entries = batch * task.room();
   const Workspace workspace(
-      array_of(task.ranges, batch), array_of(task.bins, entries),
+      launcher, array_of(task.ranges, batch), array_of(task.bins, entries),
       array_of(task.chunk_starts, batch * (task.chunks.per_row + 1)), array_of(task.keys, entries),
       array_of(task.slots, entries), array_of(task.arrivals, entries), array_of(task.kept, batch));
   for (; task.first_row < job.rows.count; task.first_row += batch) {
     task.chunks.rows = lesser(batch, job.rows.count - task.first_row);
-    zero_between(task.ranges, task.chunk_starts);
-    find_ranges(job.rows, task.first_row, task.chunks, task.ranges);
-    launch(count_keys, task.chunks.grid(), task);
-    launch(scan_bins, task.chunks.grid(), task);
-    scan_rows(task.chunk_starts, task.chunks.rows, task.chunks.per_row);
-    launch(lay_out, task.chunks.grid(), task);
-    launch(
-        rank_arrivals, {task.chunks.rows * divide_up(job.draws.count, kThreads), kThreads}, task);
+    launcher.zero_between(task.ranges, task.chunk_starts);
+    find_ranges(launcher, job.rows, task.first_row, task.chunks, task.ranges);
+    launcher.launch<count_keys>(task.chunks.grid(), task);
+    launcher.launch<scan_bins>(task.chunks.grid(), task);
+    scan_rows(launcher, task.chunk_starts, task.chunks.rows, task.chunks.per_row);
+    launcher.launch<lay_out>(task.chunks.grid(), task);
+    launcher.launch<rank_arrivals>(
+        {task.chunks.rows * divide_up(job.draws.count, kThreads), kThreads}, task);
   }
 }
 

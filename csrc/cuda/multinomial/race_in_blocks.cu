@@ -5,18 +5,17 @@
 // read again. Whenever the block's list fills, it is cut to the k best, which tightens the bound.
 #include "cuda/multinomial/key_bins.cuh"
 #include "cuda/multinomial/paths.cuh"
+#include "cuda/support/team.cuh"
 #include "cuda/tree/tile.cuh"
 
 namespace mylib::cuda {
 namespace {
 
-constexpr int kHeldPerThread = 4;
 constexpr int kBinsPerThread = 2;
 constexpr int kGroupsAtOnce = 4096;
 constexpr int kOctetsPerGroup = kStrandLength / kCoarsePerBlock;
 
-// `earliest` is infinite for a group with no positive weight, and NaN for one with an invalid
-// weight.
+// `earliest` is infinite for a group with no positive weight, and NaN for one with a bad one.
 struct alignas(8) Bounds {
   float earliest;
   float latest;
@@ -66,37 +65,37 @@ __device__ void load_group(const Row& row, int64_t group, Value (&weights)[kStra
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads, 4)
     bound_groups(const __grid_constant__ RaceTask task) {
-  const int64_t tiles = task.groups / kWarp;
-  for (int64_t item = warp_in_grid(); item < task.job.rows.count * tiles; item += warps_in_grid()) {
-    const int64_t row = item / tiles;
-    const int64_t group = (item - row * tiles) * kWarp + lane();
-    Value weights[kStrandLength];
-    load_group(task.job.rows[row], group, weights);
-    const Stream stream = task.job.seeding.stream(row);
-    // Any one member's upper bound serves the group, and the earliest-looking member's is best.
-    float earliest = kInfinity<float>;
-    float best_coarse = 0;
-    float best_weight = 0;
-    bool is_valid = true;
+  Team::whole_grid(task.job.rows.count)
+      .by_warps(task.groups / kWarp, [&](int64_t row, int64_t tile) {
+        const int64_t group = tile * kWarp + lane();
+        const LocatedRow located = task.job.locate(row);
+        const Stream stream = located.stream;
+        Value weights[kStrandLength];
+        load_group(located.values, group, weights);
+        // Any one member's upper bound serves the group, and the earliest-looking member's is best.
+        float earliest = kInfinity<float>;
+        float best_coarse = 0;
+        float best_weight = 0;
+        bool is_valid = true;
 #pragma unroll
-    for (int octet = 0; octet < kOctetsPerGroup; ++octet) {
-      const PhiloxBlock block =
-          stream.block(Purpose::kRaceCoarse, first_of_octet(group, octet) / kCoarsePerBlock);
+        for (int octet = 0; octet < kOctetsPerGroup; ++octet) {
+          const PhiloxBlock block =
+              stream.block(Purpose::kRaceCoarse, first_of_octet(group, octet) / kCoarsePerBlock);
 #pragma unroll
-      for (int slot = 0; slot < kCoarsePerBlock; ++slot) {
-        const Value weight = weights[octet * kCoarsePerBlock + slot];
-        const float coarse = bit_cast<float>(coarse_bits(block, slot) | 0x4b000000) - 0x1p23f;
-        const float time = earliest_time(coarse, weight);
-        const bool is_best = weight > 0 && time < earliest;
-        earliest = is_best ? time : earliest;
-        best_coarse = is_best ? coarse : best_coarse;
-        best_weight = is_best ? float(weight) : best_weight;
-        is_valid &= is_valid_weight(weight);
-      }
-    }
-    task.bounds[row * task.groups + group] = {
-        is_valid ? earliest : float(kNan), latest_time(best_coarse, best_weight)};
-  }
+          for (int slot = 0; slot < kCoarsePerBlock; ++slot) {
+            const Value weight = weights[octet * kCoarsePerBlock + slot];
+            const float coarse = bit_cast<float>(coarse_bits(block, slot) | 0x4b000000) - 0x1p23f;
+            const float time = earliest_time(coarse, weight);
+            const bool is_best = weight > 0 && time < earliest;
+            earliest = is_best ? time : earliest;
+            best_coarse = is_best ? coarse : best_coarse;
+            best_weight = is_best ? float(weight) : best_weight;
+            is_valid &= is_valid_weight(weight);
+          }
+        }
+        task.bounds[row * task.groups + group] = {
+            is_valid ? earliest : float(kNan), latest_time(best_coarse, best_weight)};
+      });
 }
 
 // One row's race. Every thread of the block makes the same calls.
@@ -104,27 +103,27 @@ template <class Value>
 class BlockRace {
  public:
   static size_t shared_bytes(int threads, bool is_screened) {
-    return threads * (kHeldPerThread * sizeof(Arrival) + kBinsPerThread * sizeof(int)) +
+    return threads * (kArrivalsPerThread * sizeof(Arrival) + kBinsPerThread * sizeof(int)) +
         (is_screened ? kGroupsAtOnce * sizeof(uint16_t) : 0);
   }
 
   __device__ BlockRace(const Checked<MultinomialJob>& job, int64_t row, int& counter)
       : job_(job),
         row_(row),
-        weights_(job.rows[row]),
-        stream_(job.seeding.stream(row)),
+        weights_(job.locate(row).values),
+        stream_(job.locate(row).stream),
         wanted_(job.draws.count),
-        capacity_(blockDim.x * kHeldPerThread),
+        capacity_(blockDim.x * kArrivalsPerThread),
         counter_(counter),
         held_(reinterpret_cast<Arrival*>(dynamic_shared())),
         bins_(reinterpret_cast<int*>(held_ + capacity_)) {}
 
   // A row that fits the list: each thread's neighbours share their coarse bits.
   __device__ void enter_all() {
-    const int first = threadIdx.x * kHeldPerThread;
+    const int first = threadIdx.x * kArrivalsPerThread;
     const PhiloxBlock block = stream_.block(Purpose::kRaceCoarse, first / kCoarsePerBlock);
 #pragma unroll
-    for (int next = 0; next < kHeldPerThread; ++next) {
+    for (int next = 0; next < kArrivalsPerThread; ++next) {
       const int index = first + next;
       const Value weight = index < weights_.length ? weights_.template at<Value>(index) : 0;
       is_invalid_ |= !is_valid_weight(weight);
@@ -164,7 +163,7 @@ class BlockRace {
   __device__ void finish() {
     int arrivals = 0;
     const bool is_invalid = __syncthreads_or(is_invalid_);
-    int ranks[kHeldPerThread];
+    int ranks[kArrivalsPerThread];
     if (!is_invalid) {
       arrivals = rank_own(ranks);
     }
@@ -175,7 +174,7 @@ class BlockRace {
       return;
     }
 #pragma unroll
-    for (int next = 0; next < kHeldPerThread; ++next) {
+    for (int next = 0; next < kArrivalsPerThread; ++next) {
       if (ranks[next] < wanted_) {
         job_.draws.of_row(row_)[ranks[next]] = own_[next].index;
       }
@@ -241,7 +240,7 @@ class BlockRace {
 
   __device__ void take_held() {
 #pragma unroll
-    for (int next = 0; next < kHeldPerThread; ++next) {
+    for (int next = 0; next < kArrivalsPerThread; ++next) {
       const int place = next * blockDim.x + threadIdx.x;
       own_[next] = place < count_ ? held_[place] : Arrival{0, kNobody};
     }
@@ -250,11 +249,11 @@ class BlockRace {
   // Keeps the k best of a list that holds more.
   __device__ void cut() {
     take_held();
-    int ranks[kHeldPerThread];
+    int ranks[kArrivalsPerThread];
     rank_own(ranks);
     __syncthreads();
 #pragma unroll
-    for (int next = 0; next < kHeldPerThread; ++next) {
+    for (int next = 0; next < kArrivalsPerThread; ++next) {
       if (ranks[next] < wanted_) {
         held_[ranks[next]] = own_[next];
       }
@@ -268,7 +267,7 @@ class BlockRace {
   }
 
   // Ranks the threads' arrivals; a rank from k on only says "too late". Returns how many there are.
-  __device__ int rank_own(int (&ranks)[kHeldPerThread]) {
+  __device__ int rank_own(int (&ranks)[kArrivalsPerThread]) {
     struct Range {
       uint32_t least;
       uint32_t greatest;
@@ -290,10 +289,10 @@ class BlockRace {
     const int bin_count = blockDim.x * kBinsPerThread;
     const KeyBins bins(
         uint64_t{range.least} << 32, uint64_t{range.greatest} << 32 | ~0u, bin_count);
-    int bin[kHeldPerThread];
-    int slot[kHeldPerThread];
+    int bin[kArrivalsPerThread];
+    int slot[kArrivalsPerThread];
 #pragma unroll
-    for (int next = 0; next < kHeldPerThread; ++next) {
+    for (int next = 0; next < kArrivalsPerThread; ++next) {
       if (own_[next].index != kNobody) {
         bin[next] = bins.of(own_[next].key);
         slot[next] = atomicAdd(bins_ + bin[next], 1);
@@ -306,7 +305,7 @@ class BlockRace {
     own_bins[1] = prefix.before + first_size;
     __syncthreads();
 #pragma unroll
-    for (int next = 0; next < kHeldPerThread; ++next) {
+    for (int next = 0; next < kArrivalsPerThread; ++next) {
       ranks[next] = own_[next].index == kNobody ? wanted_ : bins_[bin[next]];
       if (ranks[next] < wanted_) {
         held_[ranks[next] + slot[next]] = own_[next];
@@ -314,7 +313,7 @@ class BlockRace {
     }
     __syncthreads();
 #pragma unroll
-    for (int next = 0; next < kHeldPerThread; ++next) {
+    for (int next = 0; next < kArrivalsPerThread; ++next) {
       if (ranks[next] < wanted_) {
         const int end = bin[next] + 1 < bin_count ? bins_[bin[next] + 1] : prefix.total;
         ranks[next] = rank_in_bin(held_, ranks[next], end, own_[next]);
@@ -329,15 +328,14 @@ class BlockRace {
   Stream stream_;
   int wanted_;
   int capacity_;
-  // The list's length: `counter_` is shared and moves, `count_` is each thread's copy between
-  // rounds.
+  // The list's length: `counter_` is shared and moves, `count_` is each thread's copy of it.
   int& counter_;
   int count_ = 0;
   Arrival* held_;
   int* bins_;
   float bound_ = kInfinity<float>;
   bool is_invalid_ = false;
-  Arrival own_[kHeldPerThread];
+  Arrival own_[kArrivalsPerThread];
 };
 
 template <class Value, bool kIsScreened>
@@ -358,29 +356,22 @@ __global__ void __launch_bounds__(kMaxRaceThreads, 1)
 
 } // namespace
 
-bool race_in_blocks(const Checked<MultinomialJob>& job) {
-  const bool can_screen = job.draws.count <= kMaxScreenedDraws;
-  const bool is_screened = can_screen &&
-      (job.length() > kMaxRaceThreads * kHeldPerThread || forced_shape == Shape::kRaceScreened);
-  const bool fits = is_screened || job.length() <= kMaxRaceThreads * kHeldPerThread;
-  if (!fits || forced_shape == Shape::kRaceBinned) {
-    return false;
-  }
+void race_in_blocks(const Checked<MultinomialJob>& job, const Launcher& launcher) {
+  const bool is_screened = launcher.plan.shape == Shape::kRaceScreened;
   const int64_t rows = job.rows.count;
   RaceTask task{job, is_screened ? divide_up(job.length(), kTile) * kWarp : 0, nullptr};
-  const Workspace workspace(array_of(task.bounds, rows * task.groups));
+  const Workspace workspace(launcher, array_of(task.bounds, rows * task.groups));
   with_value_type(job.rows, [&]<class Value>(Value) {
-    if (is_screened) {
-      launch(bound_groups<Value>, warp_each(rows * task.groups / kWarp, kTileThreads), task);
-    }
-    // With screening, the first bound is good when there are a few threads for each winner.
-    const int64_t useful = is_screened ? greater(4 * job.draws.count, divide_up(task.groups, 16))
-                                       : divide_up(job.length(), kHeldPerThread);
-    const int threads = threads_for(useful, kMaxRaceThreads);
+    const int threads = launcher.plan.row_threads;
     const Grid grid = {rows, threads, BlockRace<Value>::shared_bytes(threads, is_screened)};
-    launch(is_screened ? race_rows<Value, true> : race_rows<Value, false>, grid, task);
+    if (is_screened) {
+      launcher.launch<bound_groups<Value>>(
+          warp_each(rows * task.groups / kWarp, kTileThreads), task);
+      launcher.launch<race_rows<Value, true>>(grid, task);
+    } else {
+      launcher.launch<race_rows<Value, false>>(grid, task);
+    }
   });
-  return true;
 }
 
 } // namespace mylib::cuda

@@ -4,8 +4,11 @@
 #undef NDEBUG
 #include <cassert>
 #include <cstdio>
+#include <stdexcept>
 
-#include "cuda/support/threads.cuh"
+#include "core/jobs/job.h"
+#include "cuda/support/block.cuh"
+#include "cuda/support/launcher.cuh"
 
 namespace mylib::cuda {
 
@@ -40,37 +43,35 @@ __device__ Fault find_fault(const Job& job, int64_t row) {
   return job.explain(row, inspection);
 }
 
-__device__ inline void assert_on(Fault fault) {
-  const long long row = fault.row;
-  const long long index = fault.index;
-  const char* cause = headline(fault.cause);
-  switch (fault.cause) {
-    case Cause::kNegativeWeight:
-    case Cause::kNonFiniteWeight:
-      printf(
-          "%s: row %lld, index %lld holds %.9g; " MYLIB_BAD_WEIGHT "\n", cause, row, index,
-          fault.value);
-      break;
-    case Cause::kBadLogit:
-    case Cause::kBadAlias:
-    case Cause::kBadShare:
-      printf("%s: row %lld, index %lld holds %.10g\n", cause, row, index, fault.value);
-      break;
-    case Cause::kNoPositiveWeight:
-    case Cause::kAllLogitsMasked:
-      printf("%s: row %lld\n", cause, row);
-      break;
-    default:
-      printf("%s: row %lld has %.10g\n", cause, row, fault.value);
+struct Printer {
+  __device__ Printer& operator<<(const char* text) {
+    printf("%s", text);
+    return *this;
   }
-  __assert_fail(cause, __FILE__, __LINE__, "torch_multinomial");
+
+  __device__ Printer& operator<<(int64_t integer) {
+    printf("%lld", static_cast<long long>(integer));
+    return *this;
+  }
+
+  __device__ Printer& operator<<(double value) {
+    printf("%.9g", value);
+    return *this;
+  }
+};
+
+static __device__ __noinline__ void assert_on(Fault fault) {
+  Printer printer;
+  describe(fault, printer << headline(fault.cause) << ": ");
+  printer << "\n";
+  __assert_fail(headline(fault.cause), __FILE__, __LINE__, "torch_multinomial");
 }
 
 // Called by a whole warp. Out of line, to keep the rare path out of the kernels' hot code.
 template <class Job>
 __device__ __noinline__ void reject(const Checked<Job>& job, int64_t row) {
   if (job.on_invalid == OnInvalid::kMask) {
-    job.mask(row, lane(), kWarp);
+    mask_columns(job, row, lane(), kWarp);
   } else if (job.on_invalid == OnInvalid::kRaise) {
     if (lane() == 0) {
       atomicMax(&job.report->inverted_first_bad_row, ~Atomic64(row));
@@ -80,6 +81,18 @@ __device__ __noinline__ void reject(const Checked<Job>& job, int64_t row) {
     if (lane() == 0) {
       assert_on(fault);
     }
+  }
+}
+
+// Called by a whole warp, for a draw that it cannot make. Each draw answers for itself, since
+// another may have read the row before it was written to.
+template <class Job>
+__device__ void reject_draw(
+    const Checked<Job>& job, int64_t row, int64_t column, OnInvalid treatment) {
+  if (treatment != OnInvalid::kMask) {
+    reject(job, row);
+  } else if (lane() == 0) {
+    job.mask(row, column);
   }
 }
 
@@ -94,21 +107,25 @@ __global__ void explain_first_bad_row(const __grid_constant__ Checked<Job> job) 
   }
 }
 
-// Calls run(checked job). Only on_invalid="raise" then waits for the device.
-template <class Job, class Run>
-Fault run_checked(const Job& job, Run run) {
+// Calls serve(checked job, launcher). Only on_invalid="raise" then waits for the device.
+template <class Job, class Serve>
+Fault run_checked(const Job& job, const Context& context, const Problem& problem, Serve serve) {
+  const Launcher launcher(context, problem);
   Checked<Job> checked{job, nullptr};
   if (job.on_invalid != OnInvalid::kRaise) {
-    run(checked);
+    serve(checked, launcher);
     return {};
   }
-  check_can_synchronize();
-  const Workspace workspace(array_of(checked.report, 1));
-  zero(checked.report, sizeof(Report));
-  run(checked);
-  launch(explain_first_bad_row<Job>, {1, kWarp}, checked);
+  if (is_capturing(context.stream)) {
+    throw std::runtime_error(
+        R"(on_invalid="raise" waits for the device, which a CUDA graph cannot capture; use "assert" or "mask")");
+  }
+  const Workspace workspace(context, array_of(checked.report, 1));
+  launcher.zero_between(checked.report, checked.report + 1);
+  serve(checked, launcher);
+  launcher.launch<explain_first_bad_row<Job>>({1, kWarp}, checked);
   Fault fault;
-  copy_to_host(&fault, &checked.report->fault, sizeof fault);
+  context.copy_to_host(context.device, &fault, &checked.report->fault, sizeof fault);
   return fault;
 }
 

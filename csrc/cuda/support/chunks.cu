@@ -1,3 +1,4 @@
+#include "core/weights.h"
 #include "cuda/support/chunks.cuh"
 
 namespace mylib::cuda {
@@ -8,28 +9,33 @@ struct RangeTask {
   int64_t first_row;
   Chunks chunks;
   WeightRange* ranges;
+  double* copy;
 };
 
 __device__ WeightRange merge(WeightRange first, WeightRange second) {
   return {
       greater(first.heaviest_bits, second.heaviest_bits),
-      greater(first.inverted_lightest_bits, second.inverted_lightest_bits),
-      first.positives + second.positives};
+      greater(first.inverted_lightest_bits, second.inverted_lightest_bits)};
 }
 
 __global__ void range_of_chunks(const __grid_constant__ RangeTask task) {
   task.chunks.for_each([&](int64_t row, int64_t, int64_t first) {
     WeightRange range = {};
-    for (const double weight : ThreadWeights(task.rows[task.first_row + row], first).weights) {
+    const ThreadWeights own(task.rows[task.first_row + row], first);
+#pragma unroll
+    for (int next = 0; next < kPerThread; ++next) {
+      const double weight = own.weights[next];
+      if (task.copy && first + next < task.rows.length()) {
+        task.copy[row * task.rows.length() + first + next] = weight;
+      }
       const auto bits = bit_cast<Atomic64>(is_valid_weight(weight) ? weight : kInfinity<double>);
-      range = weight == 0 ? range : merge(range, {bits, ~bits, 1});
+      range = weight == 0 ? range : merge(range, {bits, ~bits});
     }
     range = block_reduce(
         range, WeightRange{}, [](WeightRange one, WeightRange other) { return merge(one, other); });
     if (threadIdx.x == 0) {
       atomicMax(&task.ranges[row].heaviest_bits, range.heaviest_bits);
       atomicMax(&task.ranges[row].inverted_lightest_bits, range.inverted_lightest_bits);
-      atomicAdd(&task.ranges[row].positives, range.positives);
     }
   });
 }
@@ -58,12 +64,18 @@ __global__ void __launch_bounds__(1024) scan_counts(const ScanTask task) {
 
 } // namespace
 
-void find_ranges(const Rows& rows, int64_t first_row, const Chunks& chunks, WeightRange* ranges) {
-  launch(range_of_chunks, chunks.grid(), RangeTask{rows, first_row, chunks, ranges});
+void find_ranges(
+    const Launcher& launcher,
+    const Rows& rows,
+    int64_t first_row,
+    const Chunks& chunks,
+    WeightRange* ranges,
+    double* copy) {
+  launcher.launch<range_of_chunks>(chunks.grid(), {rows, first_row, chunks, ranges, copy});
 }
 
-void scan_rows(uint64_t* counts, int64_t rows, int64_t length) {
-  launch(scan_counts, {rows, threads_for(length + 1, 1024)}, ScanTask{counts, rows, length});
+void scan_rows(const Launcher& launcher, uint64_t* counts, int64_t rows, int64_t length) {
+  launcher.launch<scan_counts>({rows, threads_for(length + 1, 1024)}, {counts, rows, length});
 }
 
 } // namespace mylib::cuda

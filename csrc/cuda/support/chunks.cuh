@@ -1,7 +1,8 @@
 // Whole-row passes in which a block takes a chunk of a row, and a thread four neighbours in it.
 #pragma once
 
-#include "cuda/support/threads.cuh"
+#include "cuda/support/launcher.cuh"
+#include "cuda/support/team.cuh"
 
 namespace mylib::cuda {
 
@@ -28,11 +29,9 @@ struct Chunks {
   // Calls use(row, chunk, this thread's first index).
   template <class Use>
   __device__ void for_each(Use use) const {
-    for (int64_t item = blockIdx.x; item < rows * per_row; item += gridDim.x) {
-      const int64_t row = item / per_row;
-      const int64_t chunk = item - row * per_row;
+    Team::whole_grid(rows).by_blocks(per_row, [&](int64_t row, int64_t chunk) {
       use(row, chunk, chunk * size() + threadIdx.x * kPerThread);
-    }
+    });
   }
 };
 
@@ -52,7 +51,6 @@ struct ThreadWeights {
 struct WeightRange {
   Atomic64 heaviest_bits;
   Atomic64 inverted_lightest_bits;
-  Atomic64 positives;
 
   // An invalid weight counts as an infinite one.
   __device__ bool is_valid() const {
@@ -68,10 +66,16 @@ struct WeightRange {
   }
 };
 
-// Finds the range of each row from `first_row` on.
-void find_ranges(const Rows& rows, int64_t first_row, const Chunks& chunks, WeightRange* ranges);
+// Finds the range of each row from `first_row` on. A `copy`, if given, gets the weights as read.
+void find_ranges(
+    const Launcher& launcher,
+    const Rows& rows,
+    int64_t first_row,
+    const Chunks& chunks,
+    WeightRange* ranges,
+    double* copy = nullptr);
 
 // Each row has `length` counts and then room for one more. They become exclusive prefix sums.
-void scan_rows(uint64_t* counts, int64_t rows, int64_t length);
+void scan_rows(const Launcher& launcher, uint64_t* counts, int64_t rows, int64_t length);
 
 } // namespace mylib::cuda

@@ -1,6 +1,7 @@
 // Many draws a row: the buckets are written out once, and a thread serves a draw.
 #pragma once
 
+#include "cuda/support/each_draw.cuh"
 #include "cuda/tree/tree.cuh"
 
 namespace mylib::cuda {
@@ -72,35 +73,34 @@ __global__ void __launch_bounds__(kTileThreads)
     store_tiles(const __grid_constant__ StoredTree<Sampler> tree) {
   __shared__ SharedBuckets all_buckets[kTileThreads / kWarp];
   SharedBuckets& buckets = all_buckets[warp_in_block()];
-  const int64_t tiles = tree.levels.tiles(tree.level);
-  for (int64_t item = warp_in_grid(); item < tree.rows() * tiles; item += warps_in_grid()) {
-    const int64_t row = item / tiles;
-    const int64_t tile = item - row * tiles;
-    const auto source = tree.sampler.source(row);
-    double top;
-    const auto fill = [&](const auto& strand) {
-      const StrandSpan span(strand);
-      buckets.fill(strand, span);
-      return span;
-    };
-    const StrandSpan span = tree.level == 0
-        ? fill(source.leaf(tile, top))
-        : fill(upper_tile(source, tree.levels, tree.nodes_of(row), tree.level, tile, top));
-    const double sum = warp_reduce(span.sum, Sum{});
-    const GuideScale scale = {span.total, span.total > 0x1p-900 ? (kTile - 2) / span.total : 0};
-    const int64_t node = row * tree.levels.all_tiles() + tree.levels.first_tiles[tree.level] + tile;
-    if (lane() == 0) {
-      tree.nodes[node] = {sum, top};
-      tree.scales[node] = scale;
-    }
-    if (is_valid_total(span.total)) {
+  Team::whole_grid(tree.rows())
+      .by_warps(tree.levels.tiles(tree.level), [&](int64_t row, int64_t tile) {
+        const auto source = tree.sampler.source(row);
+        double top;
+        const auto fill = [&](const auto& strand) {
+          const StrandSpan span(strand);
+          buckets.fill(strand, span);
+          return span;
+        };
+        const StrandSpan span = tree.level == 0
+            ? fill(source.leaf(tile, top))
+            : fill(upper_tile(source, tree.levels, tree.nodes_of(row), tree.level, tile, top));
+        const double sum = warp_reduce(span.sum, Sum{});
+        const GuideScale scale = {span.total, span.total > 0x1p-900 ? (kTile - 2) / span.total : 0};
+        const int64_t node =
+            row * tree.levels.all_tiles() + tree.levels.first_tiles[tree.level] + tile;
+        if (lane() == 0) {
+          tree.nodes[node] = {sum, top};
+          tree.scales[node] = scale;
+        }
+        if (is_valid_total(span.total)) {
 #pragma unroll 8
-      for (int bucket = lane(); bucket < kTile; bucket += kWarp) {
-        tree.ends[node * kTile + bucket] = buckets[bucket];
-      }
-      write_guide(buckets, scale, span.base, tree.guides + node * kTile);
-    }
-  }
+          for (int bucket = lane(); bucket < kTile; bucket += kWarp) {
+            tree.ends[node * kTile + bucket] = buckets[bucket];
+          }
+          write_guide(buckets, scale, span.base, tree.guides + node * kTile);
+        }
+      });
 }
 
 template <class Sampler>
@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(kThreads, 3)
   const auto draw = [&](int64_t row, int64_t column, Stream stream) {
     const Node root = root_of(row);
     if (!is_valid_total(root.sum)) {
-      return column != 0;
+      return false;
     }
     int64_t index = 0;
     PhiloxBlock block = {};
@@ -148,9 +148,10 @@ __global__ void __launch_bounds__(kThreads, 3)
     tree.sampler.record(tree.sampler.source(row), row, column, index, root);
     return true;
   };
-  for_each_draw(
-      job, tree.rows(), draw, [&](int64_t row) { tree.sampler.fail(row, root_of(row).sum); });
+  for_each_draw(job, draw, [&](int64_t row) { return tree.sampler.treatment(root_of(row).sum); });
 }
+
+constexpr int64_t kDrawsPerWarpInOneTile = 1024;
 
 // For rows of one tile: a warp keeps the buckets in shared memory, for a share of the row's draws.
 template <class Sampler>
@@ -160,49 +161,51 @@ __global__ void __launch_bounds__(kTileThreads)
   SharedBuckets& buckets = all_buckets[warp_in_block()];
   const auto& job = tree.sampler.job;
   const int64_t shares = divide_up(job.draws.count, kDrawsPerWarpInOneTile);
-  for (int64_t item = warp_in_grid(); item < tree.rows() * shares; item += warps_in_grid()) {
-    const int64_t row = item / shares;
-    const int64_t first = (item - row * shares) * kDrawsPerWarpInOneTile;
+  Team::whole_grid(tree.rows()).by_warps(shares, [&](int64_t row, int64_t share) {
+    const int64_t first = share * kDrawsPerWarpInOneTile;
+    const int64_t end = lesser(first + kDrawsPerWarpInOneTile, job.draws.count);
     const auto source = tree.sampler.source(row);
     Node root;
     const auto strand = source.leaf(0, root.top);
     const StrandSpan span(strand);
     root.sum = span.total;
     if (!is_valid_total(root.sum)) {
-      if (first == 0) {
-        tree.sampler.fail(row, root.sum);
+      for (int64_t column = first + lane(); column < end; column += kWarp) {
+        job.mask(row, column);
       }
-      continue;
+      if (tree.sampler.treatment(root.sum) != OnInvalid::kMask) {
+        reject(job, row);
+      }
+      return;
     }
     buckets.fill(strand, span);
-    const Stream stream = job.seeding.stream(row);
-    const int64_t end = lesser(first + kDrawsPerWarpInOneTile, job.draws.count);
+    const Stream stream = job.locate(row).stream;
 #pragma unroll 2
     for (int64_t column = first + lane(); column < end; column += kWarp) {
       const PhiloxBlock block = stream.block(purpose_of_level(0), job.draws.number(column));
       const int index = buckets.search(point_in_buckets(uniform_of_level(block, 0), root.sum));
       tree.sampler.record(source, row, column, index, root);
     }
-  }
+  });
 }
 
 template <class Sampler>
-void draw_from_stored_buckets(const Sampler& sampler) {
+void draw_from_stored_buckets(const Sampler& sampler, const Launcher& launcher) {
   StoredTree<Sampler> tree(sampler);
   const int64_t draws = sampler.job.draws.count;
   if (tree.levels.count == 1) {
     const int64_t warps = tree.rows() * divide_up(draws, kDrawsPerWarpInOneTile);
-    return launch<Tree<Sampler>>(search_one_tile<Sampler>, warp_each(warps, kTileThreads), tree);
+    return launcher.launch<search_one_tile<Sampler>>(warp_each(warps, kTileThreads), tree);
   }
   const int64_t nodes = tree.rows() * tree.levels.all_tiles();
   const Workspace workspace(
-      array_of(tree.nodes, nodes), array_of(tree.scales, nodes), array_of(tree.ends, nodes * kTile),
-      array_of(tree.guides, nodes * kTile));
+      launcher, array_of(tree.nodes, nodes), array_of(tree.scales, nodes),
+      array_of(tree.ends, nodes * kTile), array_of(tree.guides, nodes * kTile));
   for (; tree.level < tree.levels.count; ++tree.level) {
     const int64_t tiles = tree.rows() * tree.levels.tiles(tree.level);
-    launch(store_tiles<Sampler>, warp_each(tiles, kTileThreads), tree);
+    launcher.launch<store_tiles<Sampler>>(warp_each(tiles, kTileThreads), tree);
   }
-  launch(search_tiles<Sampler>, thread_each_draw(tree.rows() * draws), tree);
+  launcher.launch<search_tiles<Sampler>>(launcher.thread_each_draw(tree.rows() * draws), tree);
 }
 
 } // namespace mylib::cuda

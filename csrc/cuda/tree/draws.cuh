@@ -1,49 +1,37 @@
-// Chooses the shape in which a Sampler's draws run.
+// Launches a Sampler's draws in the plan's shape.
 #pragma once
 
 #include "cuda/tree/buckets.cuh"
-#include "cuda/tree/wide_sums.cuh"
 
 namespace mylib::cuda {
 
-inline Shape shape_of_draws(const Levels& levels, int64_t draws) {
-  const bool fits_block = levels.count == 2;
-  if (forced_shape == Shape::kWideSums) {
-    return Shape::kWarpPerDraw;
-  }
-  if (forced_shape == Shape::kWarpPerDraw || forced_shape == Shape::kStoredBuckets ||
-      (forced_shape == Shape::kBlockPerRow && fits_block)) {
-    return forced_shape;
-  }
-  if (fits_block && levels.tiles(0) <= kMaxTilesForBlockPerRow &&
-      draws <= kMaxDrawsForBlockPerRow) {
-    return Shape::kBlockPerRow;
-  }
-  return draws > kDrawsPerTileToStore * levels.tiles(0) ? Shape::kStoredBuckets
-                                                        : Shape::kWarpPerDraw;
-}
-
-template <class Sampler>
-void draw_from_tiles(const Sampler& sampler) {
+// `sum_leaves_wide(tree)` launches the Sampler's kernel for a plan with wide loads.
+template <class Sampler, class SumLeavesWide>
+void draw_from_tiles(
+    const Sampler& sampler, const Launcher& launcher, SumLeavesWide sum_leaves_wide) {
   Tree<Sampler> tree(sampler);
-  const int64_t draws = sampler.job.draws.count;
-  const Shape shape = shape_of_draws(tree.levels, draws);
-  if (shape == Shape::kStoredBuckets) {
-    return draw_from_stored_buckets(sampler);
+  const Plan& plan = launcher.plan;
+  if (plan.shape == Shape::kStoredBuckets) {
+    return draw_from_stored_buckets(sampler, launcher);
   }
-  if (shape == Shape::kBlockPerRow) {
-    const int64_t tiles = tree.levels.tiles(0);
-    const int threads = lesser<int64_t>(kRowThreads, tiles * kWarp);
-    return launch(block_per_row<Sampler>, {tree.rows(), threads, tiles * sizeof(Node)}, tree);
+  if (plan.shape == Shape::kBlockPerRow) {
+    const Grid grid = {tree.rows(), plan.row_threads, tree.levels.tiles(0) * sizeof(Node)};
+    return launcher.launch<block_per_row<Sampler>>(grid, tree);
   }
   const int64_t nodes = tree.levels.count == 1 ? 0 : tree.rows() * tree.levels.all_tiles();
-  const Workspace workspace(array_of(tree.nodes, nodes));
-  int first_level = 0;
-  if constexpr (Sampler::kHasPlainWeights) {
-    first_level = nodes > 0 && sum_leaves_wide(tree) ? 1 : 0;
+  const Workspace workspace(launcher, array_of(tree.nodes, nodes));
+  for (; tree.level + 1 < tree.levels.count; ++tree.level) {
+    const Grid grid = warp_each(tree.rows() * tree.levels.tiles(tree.level), kTileThreads);
+    if (tree.level > 0) {
+      launcher.launch<sum_upper_level<Sampler>>(grid, tree);
+    } else if (plan.has_wide_loads) {
+      sum_leaves_wide(tree);
+    } else {
+      launcher.launch<sum_leaves<Sampler>>(grid, tree);
+    }
   }
-  sum_levels(tree, first_level);
-  launch(warp_per_draw<Sampler>, warp_each(tree.rows() * draws, kTileThreads), tree);
+  const Grid grid = warp_each(tree.rows() * sampler.job.draws.count, kTileThreads);
+  launcher.launch<warp_per_draw<Sampler>>(grid, tree);
 }
 
 } // namespace mylib::cuda

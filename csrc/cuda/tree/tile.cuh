@@ -1,8 +1,9 @@
 // One tile, worked on by one warp with a strand a lane. See Note [Tiles].
 #pragma once
 
+#include "core/rows.h"
 #include "core/tiles.h"
-#include "cuda/support/threads.cuh"
+#include "cuda/support/block.cuh"
 
 namespace mylib::cuda {
 
@@ -10,7 +11,7 @@ static_assert(kStrands == kWarp);
 
 template <class Stored>
 __device__ Stored read_only(const Stored* from) {
-  if constexpr (sizeof(Stored) == 2) {
+  if constexpr (std::is_class_v<Stored>) {
     return {__ldg(&from->bits)};
   } else {
     return __ldg(from);
@@ -105,13 +106,6 @@ class NodeStrand {
         top_ = greater(top_, nodes[index].top);
       }
       top_ = warp_reduce(top_, Greatest{});
-      if (source.keeps_only_first_top()) {
-        int first = kTile;
-        for (int index = lane(); index < size; index += kStrands) {
-          first = nodes[index].top == top_ ? lesser(first, index) : first;
-        }
-        only_ = warp_reduce(first, Least{});
-      }
     }
     top = top_;
   }
@@ -125,8 +119,7 @@ class NodeStrand {
       if (index < size_) {
         weight = Source::kIsScaled ? source_.rescaled(nodes_[index], top_) : nodes_[index].sum;
       }
-      // A product, so that NaN still poisons the sum.
-      use(depth, only_ < 0 || index == only_ ? weight : weight * 0);
+      use(depth, weight);
     }
   }
 
@@ -135,7 +128,6 @@ class NodeStrand {
   const Node* nodes_;
   int size_;
   double top_ = 0;
-  int only_ = -1;
 };
 
 template <class Tile>

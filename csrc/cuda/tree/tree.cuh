@@ -1,15 +1,15 @@
-// The levels of tiles over each row, and the shapes in which a warp serves a draw. See Note
-// [Tiles].
+// The levels of tiles over each row, and draws that a warp serves. See Note [Tiles].
 //
 // A Sampler says what is drawn from, and where it goes:
 //   job                                         the checked job
-//   kHasPlainWeights                            whether the stored values are the weights
 //   Source source(row)
-//   void fail(row, total)                       by a warp, once for a row without a valid total
+//   OnInvalid treatment(total)                  for a row without a valid total
 //   void record(source, row, column, index, root)
 // Its Source has `leaf(tile, top)`, which returns a Strand of weights, and what NodeStrand uses.
 #pragma once
 
+#include "cuda/support/checked.cuh"
+#include "cuda/support/team.cuh"
 #include "cuda/tree/tile.cuh"
 
 namespace mylib::cuda {
@@ -20,7 +20,7 @@ struct Tree {
   Levels levels;
   // Each row's nodes, for its tiles numbered through all levels.
   Node* nodes = nullptr;
-  // The level that a launch of sum_tiles works on.
+  // The level that a launch works on.
   int level = 0;
 
   explicit Tree(const Sampler& sampler) : sampler(sampler), levels(sampler.job.length()) {}
@@ -31,6 +31,13 @@ struct Tree {
 
   MYLIB_INLINE Node* nodes_of(int64_t row) const {
     return nodes + row * levels.all_tiles();
+  }
+
+  // Called by a whole warp.
+  __device__ void write_node(int64_t row, int level, int64_t tile, Node node) const {
+    if (lane() == 0) {
+      nodes_of(row)[levels.first_tiles[level] + tile] = node;
+    }
   }
 };
 
@@ -73,7 +80,7 @@ __device__ void descend(
     int64_t column) {
   const auto& job = tree.sampler.job;
   const int top_level = tree.levels.count - 1;
-  const Stream stream = job.seeding.stream(row);
+  const Stream stream = job.locate(row).stream;
   PhiloxBlock block = stream.block(purpose_of_level(top_level), job.draws.number(column));
   Node root = {};
   int64_t index = 0;
@@ -100,41 +107,48 @@ __device__ void descend(
     if (lane() == 0) {
       tree.sampler.record(source, row, column, index, root);
     }
-  } else if (column == 0) {
-    tree.sampler.fail(row, root.sum);
+  } else {
+    reject_draw(job, row, column, tree.sampler.treatment(root.sum));
   }
 }
 
-template <class Sampler, bool kIsLeaf>
+// Writes the node of a tile above the row. Called by a whole warp.
+template <class Sampler>
+__device__ void sum_upper_tile(const Tree<Sampler>& tree, int64_t row, int level, int64_t tile) {
+  const auto source = tree.sampler.source(row);
+  Node node;
+  node.sum = fold_tile(upper_tile(source, tree.levels, tree.nodes_of(row), level, tile, node.top));
+  tree.write_node(row, level, tile, node);
+}
+
+template <class Sampler>
+__device__ void draw_by_warps(const Tree<Sampler>& tree, const Team& team) {
+  team.by_warps(tree.sampler.job.draws.count, [&](int64_t row, int64_t column) {
+    descend(tree, tree.sampler.source(row), tree.nodes_of(row), row, column);
+  });
+}
+
+template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
-    sum_tiles(const __grid_constant__ Tree<Sampler> tree) {
-  const int level = kIsLeaf ? 0 : tree.level;
-  const int64_t tiles = tree.levels.tiles(level);
-  for (int64_t item = warp_in_grid(); item < tree.rows() * tiles; item += warps_in_grid()) {
-    const int64_t row = item / tiles;
-    const int64_t tile = item - row * tiles;
-    const auto source = tree.sampler.source(row);
-    Node* nodes = tree.nodes_of(row);
-    Node node;
-    if constexpr (kIsLeaf) {
-      node = sum_leaf(source, tile);
-    } else {
-      node.sum = fold_tile(upper_tile(source, tree.levels, nodes, level, tile, node.top));
-    }
-    if (lane() == 0) {
-      nodes[tree.levels.first_tiles[level] + tile] = node;
-    }
-  }
+    sum_leaves(const __grid_constant__ Tree<Sampler> tree) {
+  Team::whole_grid(tree.rows()).by_warps(tree.levels.tiles(0), [&](int64_t row, int64_t tile) {
+    tree.write_node(row, 0, tile, sum_leaf(tree.sampler.source(row), tile));
+  });
+}
+
+template <class Sampler>
+__global__ void __launch_bounds__(kTileThreads)
+    sum_upper_level(const __grid_constant__ Tree<Sampler> tree) {
+  Team::whole_grid(tree.rows())
+      .by_warps(tree.levels.tiles(tree.level), [&](int64_t row, int64_t tile) {
+        sum_upper_tile(tree, row, tree.level, tile);
+      });
 }
 
 template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
     warp_per_draw(const __grid_constant__ Tree<Sampler> tree) {
-  const int64_t draws = tree.sampler.job.draws.count;
-  for (int64_t item = warp_in_grid(); item < tree.rows() * draws; item += warps_in_grid()) {
-    const int64_t row = item / draws;
-    descend(tree, tree.sampler.source(row), tree.nodes_of(row), row, item - row * draws);
-  }
+  draw_by_warps(tree, Team::whole_grid(tree.rows()));
 }
 
 // For rows of two levels: one launch, and no workspace.
@@ -156,15 +170,6 @@ __global__ void __launch_bounds__(kRowThreads)
       descend(tree, source, nodes, row, column);
     }
     __syncthreads();
-  }
-}
-
-// Writes the nodes of every level from `level` up to the one below the top.
-template <class Sampler>
-void sum_levels(Tree<Sampler> tree, int level) {
-  for (tree.level = level; tree.level + 1 < tree.levels.count; ++tree.level) {
-    const Grid grid = warp_each(tree.rows() * tree.levels.tiles(tree.level), kTileThreads);
-    launch(tree.level == 0 ? sum_tiles<Sampler, true> : sum_tiles<Sampler, false>, grid, tree);
   }
 }
 

@@ -1,4 +1,4 @@
-// Sums tiles of weights with 16-byte loads, in the order of Note [Tiles].
+// Sums tiles with wide loads, in the order of Note [Tiles].
 //
 // A lane takes as many neighbouring strands as one load holds, so a few lanes cover a tile and a
 // warp covers several. That suits large, aligned inputs; the others take a tile a warp.
@@ -8,46 +8,52 @@
 
 namespace mylib::cuda {
 
-template <class Stored, class Sampler>
-__global__ void __launch_bounds__(kTileThreads, 4)
-    sum_tiles_wide(const __grid_constant__ Tree<Sampler> tree) {
-  constexpr int kWidth = sizeof(uint4) / sizeof(Stored);
-  constexpr int kLanesPerTile = kStrands / kWidth;
-  constexpr int kLoadsAtOnce = 16;
-  const int64_t tiles = tree.levels.tiles(0);
-  const int64_t items = tree.rows() * tiles;
-  const int own = lane() % kLanesPerTile;
-  for (int64_t first = warp_in_grid() * kWidth; first < items; first += warps_in_grid() * kWidth) {
-    // Spare lanes repeat the last tile, so that all of them reach the shuffles.
-    const int64_t item = first + lane() / kLanesPerTile;
-    const int64_t row = lesser(item, items - 1) / tiles;
-    const int64_t tile = lesser(item, items - 1) - row * tiles;
-    const Row weights = tree.sampler.job.rows[row];
-    const uint4* loads = static_cast<const uint4*>(weights.data) + tile * (kTile / kWidth) + own;
-    const int own_size = tile_size(weights.length, tile) - own * kWidth;
-    double sums[kWidth] = {};
-    float most_negative = 0;
-#pragma unroll 1
-    for (int start = 0; start < kStrandLength; start += kLoadsAtOnce) {
-      uint4 loaded[kLoadsAtOnce];
-#pragma unroll
-      for (int next = 0; next < kLoadsAtOnce; ++next) {
-        const int depth = start + next;
-        loaded[next] = depth * kStrands < own_size ? __ldg(loads + depth * kLanesPerTile) : uint4{};
-      }
-#pragma unroll
-      for (const uint4& bits : loaded) {
-        Stored values[kWidth];
-        memcpy(values, &bits, sizeof bits);
-#pragma unroll
-        for (int strand = 0; strand < kWidth; ++strand) {
-          const float weight = values[strand];
-          sums[strand] += weight;
-          most_negative = fmax(-weight, most_negative);
-        }
-      }
+// A lane's part of a tile: one Load of Stored values at each depth.
+template <class Stored, class Load>
+struct WidePart {
+  static constexpr int kWidth = sizeof(Load) / sizeof(Stored);
+  static constexpr int kLanesPerTile = kStrands / kWidth;
+
+  int64_t row;
+  int64_t tile;
+  // A spare lane repeats the last tile, so that it reaches the shuffles, and writes nothing.
+  bool is_spare;
+  const Load* loads;
+  // The tile's size, less the strands before this lane's.
+  int size;
+
+  static Grid grid(int64_t tiles) {
+    return warp_each(divide_up(tiles, kWidth), kTileThreads);
+  }
+
+  static __device__ int first_strand() {
+    return lane() % kLanesPerTile * kWidth;
+  }
+
+  // Calls use(part) for this lane's part of each leaf.
+  template <class Sampler, class Use>
+  static __device__ void for_each(const Tree<Sampler>& tree, Use use) {
+    const Team team = Team::whole_grid(tree.rows());
+    const int64_t items = team.rows * tree.levels.tiles(0);
+    for (int64_t first = team.warp() * kWidth; first < items; first += team.warps() * kWidth) {
+      const int64_t number = first + lane() / kLanesPerTile;
+      const Team::Item item = team.item(lesser(number, items - 1), tree.levels.tiles(0));
+      const Row values = tree.sampler.job.locate(item.row).values;
+      const Stored* start =
+          static_cast<const Stored*>(values.data) + item.part * kTile + first_strand();
+      use(WidePart{
+          item.row, item.part, number >= items, reinterpret_cast<const Load*>(start),
+          tile_size(values.length, item.part) - first_strand()});
     }
-    sums[0] = most_negative > 0 ? kNan : sums[0];
+  }
+
+  __device__ Load load(int depth, Load padding) const {
+    return depth * kStrands < size ? __ldg(loads + depth * kLanesPerTile) : padding;
+  }
+
+  // Folds the tile's strands by halves, and writes its node.
+  template <class Sampler>
+  __device__ void write_node(const Tree<Sampler>& tree, double (&sums)[kWidth], double top) const {
 #pragma unroll
     for (int half = kStrands / 2; half > 0; half /= 2) {
 #pragma unroll
@@ -59,36 +65,10 @@ __global__ void __launch_bounds__(kTileThreads, 4)
         }
       }
     }
-    if (own == 0 && item < items) {
-      tree.nodes_of(row)[tile] = {sums[0], 0};
+    if (first_strand() == 0 && !is_spare) {
+      tree.nodes_of(row)[tile] = {sums[0], top};
     }
   }
-}
-
-// Returns false, having done nothing, unless every row is made of whole aligned loads.
-template <class Sampler>
-bool sum_leaves_wide(const Tree<Sampler>& tree) {
-  const Rows& rows = tree.sampler.job.rows;
-  const int64_t tiles = rows.count * tree.levels.tiles(0);
-  if (forced_shape == Shape::kAutomatic ? tiles < kMinTilesForWideLoads
-                                        : forced_shape != Shape::kWideSums) {
-    return false;
-  }
-  const auto launch_for = [&]<class Stored>(Stored) {
-    uint64_t boundaries = uintptr_t(rows.first.data) | rows.length() * sizeof(Stored);
-    for (const int64_t byte_stride : rows.byte_strides) {
-      boundaries |= byte_stride;
-    }
-    if (rows.first.stride != 1 || boundaries % sizeof(uint4) != 0) {
-      return false;
-    }
-    const int64_t warps = divide_up(tiles, sizeof(uint4) / sizeof(Stored));
-    launch(sum_tiles_wide<Stored, Sampler>, warp_each(warps, kTileThreads), tree);
-    return true;
-  };
-  return rows.first.dtype == Dtype::kFloat32 ? launch_for(float{})
-      : rows.first.dtype == Dtype::kBFloat16 ? launch_for(BFloat16{})
-                                             : launch_for(Float16{});
-}
+};
 
 } // namespace mylib::cuda

@@ -5,27 +5,27 @@
 
 #include <optional>
 
-#include "core/jobs.h"
-
-namespace torch {
-class Library;
-}
+#include "core/kernels.h"
 
 namespace mylib {
 
 struct Backend {
-  const Kernels* kernels = nullptr;
+  // Null where this build has none.
+  const Kernels* kernels;
   // Takes one key from a generator, or from the device's default one.
-  Seeding (*take_key)(const std::optional<at::Generator>&) = nullptr;
+  Seeding (*take_key)(const std::optional<at::Generator>&);
+  // Why the kernels cannot run on a device, and the remedy. Null if they can.
+  const char* (*obstacle)(int device);
 };
 
-// Exported for the emulator, which puts the CUDA kernels in the CPU's place.
-C10_EXPORT Backend& backend_of(c10::DeviceType type);
+Backend& cpu_backend();
+Backend& cuda_backend();
 
-inline constexpr const char* kOperatorNames[] = {
-    "multinomial", "_draw_slice", "alias_setup", "alias_draw", "sample_logits"};
+inline Backend& backend_of(c10::DeviceType type) {
+  return type == c10::DeviceType::CUDA ? cuda_backend() : cpu_backend();
+}
 
-// Registers the operators under a library's dispatch key.
-void register_kernels(torch::Library& library);
+// Asks for huge pages under a large fresh buffer: page faults otherwise rival the kernel's work.
+void prefer_huge_pages(void* memory, size_t bytes);
 
 } // namespace mylib

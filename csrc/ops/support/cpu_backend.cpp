@@ -7,30 +7,10 @@
 #include <torch/csrc/stable/c/shim.h>
 #include <torch/library.h>
 
-#include "cpu/support/runtime.h"
+#include "cpu/library.h"
 #include "ops/support/backend.h"
 
-namespace mylib::cpu {
-
-namespace portable {
-extern const Kernels kKernels;
-}
-namespace avx2 {
-extern const Kernels kKernels;
-}
-namespace avx512 {
-extern const Kernels kKernels;
-}
-
-void* allocate(size_t bytes) {
-  void* memory = c10::GetCPUAllocator()->raw_allocate(bytes);
-  prefer_huge_pages(memory, bytes);
-  return memory;
-}
-
-void release(void* memory) {
-  c10::GetCPUAllocator()->raw_deallocate(memory);
-}
+namespace mylib {
 
 void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE
@@ -44,13 +24,26 @@ void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t by
 #endif
 }
 
+namespace cpu {
+namespace {
+
+void* allocate(size_t bytes) {
+  void* memory = c10::GetCPUAllocator()->raw_allocate(bytes);
+  prefer_huge_pages(memory, bytes);
+  return memory;
+}
+
+void release(void* memory) {
+  c10::GetCPUAllocator()->raw_deallocate(memory);
+}
+
 int64_t thread_count() {
   return at::in_parallel_region() ? 1 : at::get_num_threads();
 }
 
 void run_tasks(int64_t count, void (*task)(int64_t, const void*), const void* context) {
   // The shim would log an exception and return a code, so each is kept and thrown afterwards.
-  std::exception_ptr errors[Parts::kMax];
+  std::exception_ptr errors[kMaxTasks];
   auto guarded = [&](int64_t index) {
     try {
       task(index, context);
@@ -72,24 +65,11 @@ void run_tasks(int64_t count, void (*task)(int64_t, const void*), const void* co
   }
 }
 
-namespace {
+constexpr Host kTorchHost = {allocate, release, thread_count, run_tasks};
 
-struct InstructionSet {
-  const char* name;
-  const Kernels* kernels;
-};
-
-InstructionSet choose_instruction_set() {
-#ifdef __x86_64__
+const char* instruction_set() {
   const std::string capability = at::get_cpu_capability();
-  if (capability == "AVX512") {
-    return {"avx512", &avx512::kKernels};
-  }
-  if (capability == "AVX2") {
-    return {"avx2", &avx2::kKernels};
-  }
-#endif
-  return {"portable", &portable::kKernels};
+  return capability == "AVX512" ? "avx512" : capability == "AVX2" ? "avx2" : "portable";
 }
 
 Seeding take_key(const std::optional<at::Generator>& given) {
@@ -103,15 +83,22 @@ Seeding take_key(const std::optional<at::Generator>& given) {
 }
 
 } // namespace
+} // namespace cpu
 
-TORCH_LIBRARY_IMPL(mylib, CPU, library) {
-  backend_of(c10::DeviceType::CPU) = {choose_instruction_set().kernels, take_key};
-  register_kernels(library);
+Backend& cpu_backend() {
+  static Backend backend = {
+      cpu::mylib_cpu_kernels(cpu::instruction_set(), &cpu::kTorchHost), cpu::take_key,
+      [](int) -> const char* { return nullptr; }};
+  return backend;
+}
+
+// Lets the emulator, and the sweep of launch plans, stand in for a device's kernels.
+MYLIB_EXPORT const Kernels** mylib_kernels_slot(bool is_cuda) {
+  return &(is_cuda ? cuda_backend() : cpu_backend()).kernels;
 }
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  library.def(
-      "_instruction_set() -> str", [] { return std::string(choose_instruction_set().name); });
+  library.def("_instruction_set() -> str", [] { return std::string(cpu::instruction_set()); });
 }
 
-} // namespace mylib::cpu
+} // namespace mylib

@@ -1,50 +1,41 @@
-// Binds the CUDA kernels to torch: its stream, allocator and generator.
-#include <ATen/cuda/CUDAGeneratorImpl.h>
-#include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAException.h>
-#include <c10/cuda/CUDAFunctions.h>
-#include <c10/cuda/CUDAGraphsC10Utils.h>
-#include <c10/cuda/CUDAStream.h>
-#include <torch/library.h>
-
-#include "cuda/support/runtime.h"
+// Binds the CUDA kernels to torch: its stream, allocator and generator. It needs no CUDA toolkit.
+#include "cuda/library.h"
 #include "ops/support/backend.h"
 
+#ifdef MYLIB_TORCH_HAS_CUDA
+
+#include <ATen/cuda/CUDAGeneratorImpl.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/csrc/inductor/aoti_torch/c/shim.h>
+
+// The shim declares this only under USE_CUDA, which would make other headers need the toolkit.
+extern "C" AOTI_TORCH_EXPORT AOTITorchError
+aoti_torch_get_current_cuda_stream(int32_t device, void** stream);
+
 namespace mylib::cuda {
-
-CUstream_st* current_stream() {
-  return c10::cuda::getCurrentCUDAStream();
-}
-
-void check_launch() {
-  C10_CUDA_KERNEL_LAUNCH_CHECK();
-}
-
-void* allocate(size_t bytes) {
-  return c10::cuda::CUDACachingAllocator::raw_alloc(bytes);
-}
-
-void release(void* memory) {
-  c10::cuda::CUDACachingAllocator::raw_delete(memory);
-}
-
-void zero(void* memory, size_t bytes) {
-  C10_CUDA_CHECK(cudaMemsetAsync(memory, 0, bytes, current_stream()));
-}
-
-void check_can_synchronize() {
-  TORCH_CHECK(
-      c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None,
-      "on_invalid=\"raise\" waits for the device, which a CUDA graph cannot capture; use "
-      "\"assert\" "
-      "or \"mask\"");
-}
-
-void copy_to_host(void* to, const void* from, size_t bytes) {
-  c10::cuda::memcpy_and_sync(to, from, bytes, cudaMemcpyDeviceToHost, current_stream());
-}
-
 namespace {
+
+at::TensorOptions bytes_on(int device) {
+  return at::TensorOptions(at::kByte).device(at::kCUDA, device);
+}
+
+Allocation allocate(int device, size_t bytes) {
+  auto* tensor = new at::Tensor(at::empty({int64_t(bytes)}, bytes_on(device)));
+  return {tensor->mutable_data_ptr(), tensor};
+}
+
+void release(void* owner) {
+  delete static_cast<at::Tensor*>(owner);
+}
+
+// Through torch, so that its set_sync_debug_mode sees the wait.
+void copy_to_host(int device, void* to, const void* from, size_t bytes) {
+  const int64_t size = bytes;
+  at::from_blob(to, {size}, at::kByte)
+      .copy_(at::from_blob(const_cast<void*>(from), {size}, bytes_on(device)));
+}
 
 Seeding take_key(const std::optional<at::Generator>& given) {
   auto* generator = at::check_generator<at::CUDAGeneratorImpl>(
@@ -66,9 +57,39 @@ Seeding take_key(const std::optional<at::Generator>& given) {
 
 } // namespace
 
-TORCH_LIBRARY_IMPL(mylib, CUDA, library) {
-  backend_of(c10::DeviceType::CUDA) = {&kKernels, take_key};
-  register_kernels(library);
+// For the current device and stream. The sweep of launch plans calls it too.
+MYLIB_EXPORT void mylib_cuda_context(Context* context) {
+  const int device = c10::impl::getDeviceGuardImpl(c10::kCUDA)->getDevice().index();
+  void* stream = nullptr;
+  TORCH_CHECK(
+      aoti_torch_get_current_cuda_stream(device, &stream) == AOTI_TORCH_SUCCESS,
+      "torch has no current stream for CUDA device ", device);
+  *context = {device, static_cast<CUstream_st*>(stream), allocate, release, copy_to_host};
 }
 
 } // namespace mylib::cuda
+
+mylib::Backend& mylib::cuda_backend() {
+  static const Kernels kernels([](const auto& job) -> Fault {
+    cuda::Context context;
+    cuda::mylib_cuda_context(&context);
+    return cuda::mylib_cuda_kernels()->run(job, context);
+  });
+  static Backend backend = {
+      cuda::mylib_cuda_kernels() ? &kernels : nullptr, cuda::take_key, cuda::mylib_cuda_obstacle};
+  return backend;
+}
+
+#else
+
+mylib::Backend& mylib::cuda_backend() {
+  static Backend backend = {nullptr, nullptr, [](int device) {
+                              return cuda::mylib_cuda_kernels()
+                                  ? "torch_multinomial's GPU kernels need a build of torch for "
+                                    "NVIDIA's CUDA, and this is none"
+                                  : cuda::mylib_cuda_obstacle(device);
+                            }};
+  return backend;
+}
+
+#endif

@@ -7,39 +7,23 @@
 namespace mylib {
 namespace {
 
-std::string to_integer_text(double value) {
-  char text[32];
-  const auto format = std::chars_format::fixed;
-  return {text, std::to_chars(std::begin(text), std::end(text), value, format).ptr};
-}
+struct Message {
+  bool is_single;
+  std::string text = {};
 
-std::string describe(const Fault& fault, c10::ScalarType dtype) {
-  const std::string value = to_text(fault.value, dtype != c10::kDouble);
-  const std::string entry = c10::str("row ", fault.row, ", index ", fault.index, " holds ");
-  switch (fault.cause) {
-    case Cause::kNegativeWeight:
-    case Cause::kNonFiniteWeight:
-      return c10::str(entry, value, "; " MYLIB_BAD_WEIGHT);
-    case Cause::kBadLogit:
-    case Cause::kBadShare:
-      return entry + value;
-    case Cause::kBadAlias:
-      return c10::str(
-          entry, to_integer_text(fault.value), ", in a table of ", fault.limit, " categories");
-    case Cause::kNoPositiveWeight:
-      return c10::str("every weight in row ", fault.row, " is 0");
-    case Cause::kTooFewPositiveWeights:
-      return c10::str(
-          "row ", fault.row, " has ", to_integer_text(fault.value), " positive weight(s) for ",
-          fault.limit, " samples; on_shortfall=\"pad\" or \"fill\" accepts such rows");
-    case Cause::kAllLogitsMasked:
-      return c10::str("row ", fault.row, " has no token to draw");
-    case Cause::kBadTopK:
-      return c10::str("row ", fault.row, " has ", to_integer_text(fault.value));
-    default:
-      return c10::str("row ", fault.row, " has ", value);
+  Message& operator<<(const std::string& part) {
+    text += part;
+    return *this;
   }
-}
+
+  Message& operator<<(int64_t integer) {
+    return *this << std::to_string(integer);
+  }
+
+  Message& operator<<(double value) {
+    return *this << to_text(value, is_single);
+  }
+};
 
 } // namespace
 
@@ -54,7 +38,11 @@ std::string to_text(double value, bool is_single) {
 }
 
 void raise_if_faulty(const Fault& fault, c10::ScalarType dtype) {
-  TORCH_CHECK(fault.cause == Cause::kNone, headline(fault.cause), ": ", describe(fault, dtype));
+  if (fault.cause != Cause::kNone) {
+    Message message{dtype != c10::kDouble};
+    describe(fault, message);
+    TORCH_CHECK(false, headline(fault.cause), ": ", message.text);
+  }
 }
 
 } // namespace mylib

@@ -1,38 +1,12 @@
+// mylib::alias_draw.
 #include "core/alias.h"
-
-#include "ops/support/arguments.h"
+#include "ops/support/checks.h"
+#include "ops/support/registry.h"
+#include "ops/support/seeds.h"
 
 namespace mylib {
+
 namespace {
-
-template <class T>
-Matrix<T> matrix_of(const at::Tensor& table) {
-  return {table.const_data_ptr<T>(), table.dim() == 2 ? table.stride(0) : 0, table.stride(-1)};
-}
-
-} // namespace
-
-std::tuple<at::Tensor, at::Tensor> alias_setup(
-    const at::Tensor& weights, std::string_view on_invalid) {
-  AliasSetupJob job;
-  job.on_invalid = parse_on_invalid(on_invalid, false);
-  check_rank_1_or_2(weights);
-  check_categories(weights.sym_size(-1), kMaxAliasCategories);
-  const bool is_counts = at::isIntegralType(weights.scalar_type(), /*includeBool=*/true);
-  const at::Tensor floats = is_counts ? weights.to(at::kDouble) : weights;
-  check_weights_dtype(floats);
-
-  Batch batch(floats, floats.dim() - 1);
-  const at::Tensor aliases = batch.empty(floats.sym_size(-1), at::kLong);
-  const at::Tensor shares = batch.empty(floats.sym_size(-1), at::kDouble);
-  if (!floats.is_meta() && floats.numel() > 0) {
-    job.rows = batch.rows();
-    job.aliases = aliases.mutable_data_ptr<int64_t>();
-    job.shares = shares.mutable_data_ptr<double>();
-    raise_if_faulty(batch.kernels().alias_setup(job), floats.scalar_type());
-  }
-  return {aliases, shares};
-}
 
 at::Tensor alias_draw(
     const at::Tensor& q,
@@ -62,21 +36,29 @@ at::Tensor alias_draw(
   check_categories(q.sym_size(-1), kMaxAliasCategories);
   Batch batch(q, q.dim() - 1);
   const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
-  batch.check(seeds);
+  seeds.check(batch);
 
   const at::Tensor samples = batch.empty(num_samples, at::kLong);
   if (!q.is_meta()) {
-    job.shares = matrix_of<double>(q);
-    job.aliases = matrix_of<int64_t>(J);
-    job.rows = q.dim() == 2 ? q.size(0) : 1;
-    job.columns = q.size(-1);
-    job.seeding = batch.seeding(seeds);
+    job.rows = batch.rows();
+    job.aliases = J.const_data_ptr<int64_t>();
+    job.alias_row_stride = J.dim() == 2 ? J.stride(0) : 0;
+    job.alias_stride = J.stride(-1);
+    job.seeding = seeds.take(batch);
     job.draws = {samples.mutable_data_ptr<int64_t>(), num_samples.expect_int()};
-    if (job.rows > 0) {
-      raise_if_faulty(batch.kernels().alias_draw(job), at::kDouble);
-    }
+    raise_if_faulty(batch.run(job), at::kDouble);
   }
   return samples;
+}
+
+} // namespace
+
+TORCH_LIBRARY_FRAGMENT(mylib, library) {
+  define_operator(
+      library,
+      "alias_draw(Tensor q, Tensor J, SymInt num_samples, *, " MYLIB_SEED_NUMBERS
+      ", str on_invalid='assert', " MYLIB_SEED_TENSORS ") -> Tensor",
+      TORCH_FN(alias_draw), random_tags());
 }
 
 } // namespace mylib

@@ -1,0 +1,45 @@
+// Draws from weights, with or without replacement.
+#pragma once
+
+#include "core/jobs/job.h"
+#include "core/weights.h"
+
+namespace mylib {
+
+enum class OnShortfall : int { kError, kPad, kFill };
+
+struct MultinomialJob : SamplingJob {
+  bool replacement;
+  OnShortfall on_shortfall;
+
+  MYLIB_INLINE bool is_race() const {
+    return !replacement && draws.count > 1;
+  }
+
+  // Whether a row of valid weights, `positives` of them positive, is served.
+  MYLIB_INLINE bool accepts(int64_t positives) const {
+    if (replacement || on_shortfall == OnShortfall::kFill) {
+      return positives > 0;
+    }
+    return on_shortfall == OnShortfall::kPad || positives >= draws.count;
+  }
+
+  // What becomes of a row without a valid total. Padding an all-zero row is masking it.
+  MYLIB_INLINE OnInvalid treatment(double total) const {
+    return total == 0 && accepts(0) ? OnInvalid::kMask : on_invalid;
+  }
+
+  MYLIB_INLINE Entry classify(int64_t row, int64_t index) const {
+    return classify_weight(locate(row).values.widened(index));
+  }
+
+  MYLIB_INLINE Fault explain(int64_t row, Inspection inspection) const {
+    const int64_t positives = inspection.drawable;
+    if (inspection.first_bad == kNowhere && positives > 0 && !accepts(positives)) {
+      return {Cause::kTooFewPositiveWeights, row, 0, 0, positives, draws.count};
+    }
+    return explain_weights(locate(row).values, row, inspection);
+  }
+};
+
+} // namespace mylib

@@ -1,0 +1,91 @@
+// Draws from logits, after a temperature and filters.
+#pragma once
+
+#include "core/filters.h"
+#include "core/jobs/job.h"
+
+namespace mylib {
+
+// A number, or a tensor with one entry a row.
+struct PerRowNumber {
+  enum class Kind : int { kConstant, kFloats, kInt32, kInt64 };
+
+  double constant = 0;
+  Kind kind = Kind::kConstant;
+  Row entries = {};
+
+  MYLIB_INLINE double at(int64_t row) const {
+    switch (kind) {
+      case Kind::kConstant:
+        return constant;
+      case Kind::kFloats:
+        return entries.widened(row);
+      case Kind::kInt32:
+        return static_cast<const int32_t*>(entries.data)[row * entries.stride];
+      default:
+        return static_cast<const int64_t*>(entries.data)[row * entries.stride];
+    }
+  }
+};
+
+struct LogitsJob : SamplingJob {
+  PerRowNumber settings[kFilterCount];
+  // Shaped like the draws, or null.
+  float* logprobs;
+
+  MYLIB_INLINE Filters filters(int64_t row) const {
+    Filters own;
+    for (int filter = 0; filter < kFilterCount; ++filter) {
+      own.values[filter] = settings[filter].at(row);
+    }
+    return own;
+  }
+
+  // Whether some row may need a threshold, without reading a tensor.
+  bool may_filter() const {
+    for (const PerRowNumber& setting : settings) {
+      if (setting.kind != PerRowNumber::Kind::kConstant) {
+        return true;
+      }
+    }
+    return filters(0).has_threshold(length());
+  }
+
+  // `root` holds the row's largest logit, and the kept weights' sum relative to it.
+  template <class Value>
+  MYLIB_INLINE void write_logprob(
+      const LogitRow<Value>& logits, Tempering tempering, Node root, int64_t row, int64_t column)
+      const {
+    const Value logit = logits.unfiltered(draws.of_row(row)[column]);
+    logprobs[row * draws.count + column] = tempering.log_probability(logit, root);
+  }
+
+  MYLIB_INLINE void mask(int64_t row, int64_t column) const {
+    SamplingJob::mask(row, column);
+    if (logprobs) {
+      logprobs[row * draws.count + column] = kNan;
+    }
+  }
+
+  MYLIB_INLINE Entry classify(int64_t row, int64_t index) const {
+    const double logit = locate(row).values.widened(index);
+    return !(logit < kInfinity<double>) ? Entry::kBad
+        : logit > -kInfinity<double>    ? Entry::kDrawable
+                                        : Entry::kUndrawable;
+  }
+
+  MYLIB_INLINE Fault explain(int64_t row, Inspection inspection) const {
+    const Fault fault = filters(row).fault(row);
+    if (fault.cause != Cause::kNone) {
+      return fault;
+    }
+    if (inspection.first_bad == kNowhere) {
+      return {inspection.drawable == 0 ? Cause::kAllLogitsMasked : Cause::kChanged, row};
+    }
+    const double logit = locate(row).values.widened(inspection.first_bad);
+    const Cause cause = logit < kInfinity<double> ? Cause::kChanged : Cause::kBadLogit;
+    return {cause, row, inspection.first_bad, logit};
+  }
+};
+
+} // namespace mylib

@@ -1,0 +1,36 @@
+// The one list of jobs, and a device's table of kernels for them.
+#pragma once
+
+#include <tuple>
+
+#include "core/jobs/alias_draw.h"
+#include "core/jobs/alias_setup.h"
+#include "core/jobs/multinomial.h"
+#include "core/jobs/sample_logits.h"
+
+namespace mylib {
+
+using Jobs = TypeList<MultinomialJob, AliasSetupJob, AliasDrawJob, LogitsJob>;
+
+template <class List, class... Context>
+struct KernelTable;
+
+// A kernel returns the first bad row's fault, if the host is to raise it.
+template <class... Job, class... Context>
+struct KernelTable<TypeList<Job...>, Context...> {
+  std::tuple<Fault (*)(const Job&, Context...)...> entries;
+
+  // `kernel` is a lambda without captures that takes every job.
+  template <class Kernel>
+  constexpr explicit KernelTable(Kernel kernel)
+      : entries(static_cast<Fault (*)(const Job&, Context...)>(kernel)...) {}
+
+  template <class Own>
+  Fault run(const Own& job, Context... context) const {
+    return std::get<Fault (*)(const Own&, Context...)>(entries)(job, context...);
+  }
+};
+
+using Kernels = KernelTable<Jobs>;
+
+} // namespace mylib

@@ -1,0 +1,49 @@
+// The one view of a row of logits, through which both devices read them.
+#pragma once
+
+#include "core/rows.h"
+
+namespace mylib {
+
+// Keeps the logits above `value`, and those equal to it up to index `last_tie`.
+template <class Value>
+struct Threshold {
+  Value value = -kInfinity<Value>;
+  int64_t last_tie = kNowhere;
+
+  MYLIB_INLINE bool is_set() const {
+    return value > -kInfinity<Value>;
+  }
+
+  // The same for the logits from index `first` on, counted from there and within 32 bits.
+  struct Local {
+    Value value;
+    int last_tie;
+
+    // NaN stays, so that it still poisons the sums.
+    MYLIB_INLINE Value applied(Value logit, int index) const {
+      return (logit < value) | ((logit == value) & (index > last_tie)) ? -kInfinity<Value> : logit;
+    }
+  };
+
+  MYLIB_INLINE Local from(int64_t first) const {
+    return {value, int(greater<int64_t>(-1, lesser<int64_t>(last_tie - first, 1 << 30)))};
+  }
+};
+
+// Each device has one function that loads a tile of it, with -inf for what the threshold removes.
+template <class Value>
+struct LogitRow {
+  Row stored;
+  Threshold<Value> threshold = {};
+
+  MYLIB_INLINE int64_t length() const {
+    return stored.length;
+  }
+
+  MYLIB_INLINE Value unfiltered(int64_t index) const {
+    return stored.at<Value>(index);
+  }
+};
+
+} // namespace mylib

@@ -1,0 +1,68 @@
+// What the threads of a block do together.
+#pragma once
+
+#include "cuda/support/warp.cuh"
+
+namespace mylib::cuda {
+
+// The type that CUDA's 64-bit atomics take.
+using Atomic64 = unsigned long long;
+
+__device__ inline char* dynamic_shared() {
+#ifdef __CUDACC__
+  extern __shared__ __align__(16) char memory[];
+  return memory;
+#else
+  return emulator::dynamic_shared();
+#endif
+}
+
+__device__ inline int warp_in_block() {
+  return threadIdx.x / kWarp;
+}
+
+__device__ inline int warps_in_block() {
+  return blockDim.x / kWarp;
+}
+
+// Gives every thread the result. Like block_prefix, it is also a barrier.
+template <class T, class Combine>
+__device__ T block_reduce(T value, T identity, Combine combine) {
+  __shared__ T of_warps[kWarp];
+  value = warp_reduce(value, combine);
+  __syncthreads();
+  if (blockDim.x == kWarp) {
+    return value;
+  }
+  if (lane() == 0) {
+    of_warps[warp_in_block()] = value;
+  }
+  __syncthreads();
+  return warp_reduce(lane() < warps_in_block() ? of_warps[lane()] : identity, combine);
+}
+
+template <class T>
+struct Prefix {
+  T before;
+  T total;
+};
+
+template <class T>
+__device__ Prefix<T> block_prefix(T value) {
+  __shared__ T of_warps[kWarp];
+  const T through = warp_scan(value, Sum{});
+  __syncthreads();
+  if (blockDim.x == kWarp) {
+    return {through - value, from_lane(through, kWarp - 1)};
+  }
+  if (lane() == kWarp - 1) {
+    of_warps[warp_in_block()] = through;
+  }
+  __syncthreads();
+  const T of_warp = lane() < warps_in_block() ? of_warps[lane()] : 0;
+  const T through_warp = warp_scan(of_warp, Sum{});
+  const T before_warp = from_lane(through_warp - of_warp, warp_in_block());
+  return {before_warp + through - value, from_lane(through_warp, kWarp - 1)};
+}
+
+} // namespace mylib::cuda

@@ -1,0 +1,49 @@
+// One call's input, seen as a batch of rows.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/DeviceGuard.h>
+
+#include "ops/support/backend.h"
+#include "ops/support/messages.h"
+
+namespace mylib {
+
+using OptionalTensor = std::optional<at::Tensor>;
+
+// It keeps alive whatever its raw pointers point into, and makes the input's device current.
+class Batch {
+ public:
+  Batch(const at::Tensor& input, int64_t category_axis);
+
+  c10::Device device() const {
+    return input_.device();
+  }
+
+  void check_per_row(const char* name, const at::Tensor& tensor) const;
+
+  // The batch's shape, and then `last` if it is given.
+  c10::SymDimVector shape(const std::optional<c10::SymInt>& last) const;
+  at::Tensor empty(const std::optional<c10::SymInt>& last, at::ScalarType dtype) const;
+
+  // The rest is for checked arguments that have data.
+  Rows rows();
+  PerRowInteger integers(int64_t constant, const OptionalTensor& tensor);
+  PerRowNumber numbers(double constant, const OptionalTensor& tensor);
+
+  template <class Job>
+  Fault run(const Job& job) const {
+    return job.rows.count == 0 ? Fault{} : backend_of(device().type()).kernels->run(job);
+  }
+
+ private:
+  // A tensor's entries along one axis, with stride 0 if it has no axes.
+  const at::Tensor& flattened(const at::Tensor& tensor, int64_t& stride);
+
+  const at::Tensor& input_;
+  int64_t axis_;
+  c10::OptionalDeviceGuard guard_;
+  c10::SmallVector<at::Tensor, 8> kept_;
+};
+
+} // namespace mylib

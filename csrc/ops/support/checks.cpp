@@ -1,0 +1,58 @@
+#include "ops/support/checks.h"
+
+#include "ops/support/dtypes.h"
+
+namespace mylib {
+
+OnInvalid parse_on_invalid(std::string_view name, bool can_mask) {
+  if (name == "assert") {
+    return OnInvalid::kAssert;
+  }
+  if (name == "raise") {
+    return OnInvalid::kRaise;
+  }
+  const char* options = can_mask ? R"("assert", "raise" or "mask")" : R"("assert" or "raise")";
+  TORCH_CHECK(
+      can_mask && name == "mask", "on_invalid must be ", options, ", but got \"", name, "\"");
+  return OnInvalid::kMask;
+}
+
+OnShortfall parse_on_shortfall(std::string_view name) {
+  if (name == "error") {
+    return OnShortfall::kError;
+  }
+  if (name == "pad") {
+    return OnShortfall::kPad;
+  }
+  TORCH_CHECK(
+      name == "fill", R"(on_shortfall must be "error", "pad" or "fill", but got ")", name, "\"");
+  return OnShortfall::kFill;
+}
+
+void check_weights_dtype(const at::Tensor& weights) {
+  TORCH_CHECK(
+      dtype_of(weights.scalar_type()),
+      "multinomial only supports floating-point dtypes for input (", dtype_names("and"),
+      "), but got ", weights.scalar_type());
+}
+
+void check_rank_1_or_2(const at::Tensor& weights, const char* remedy) {
+  TORCH_CHECK(
+      weights.dim() == 1 || weights.dim() == 2, "prob_dist must be 1 or 2 dim, but got shape ",
+      weights.sym_sizes(), remedy);
+}
+
+void check_num_samples(const c10::SymInt& num_samples) {
+  TORCH_SYM_CHECK(
+      num_samples.sym_gt(0),
+      "cannot sample n_sample <= 0 samples, but got num_samples=", num_samples);
+}
+
+void check_categories(const c10::SymInt& categories, int64_t limit) {
+  TORCH_SYM_CHECK(categories.sym_gt(0), "a row needs at least one category, but got 0");
+  // A symbolic size is checked when it has a value; a guard on it would narrow exported ranges.
+  const int64_t known = categories.maybe_as_int().value_or(0);
+  TORCH_CHECK(known <= limit, "a row may have at most ", limit, " categories, but got ", known);
+}
+
+} // namespace mylib

@@ -1,0 +1,44 @@
+#include "ops/support/seeds.h"
+
+namespace mylib {
+
+void SeedArguments::check(const Batch& batch) const {
+  const bool is_seeded = seed || seed_tensor;
+  TORCH_CHECK(!(seed && seed_tensor), "pass seed or seed_tensor, not both");
+  TORCH_CHECK(!(is_seeded && generator), "pass seed or generator, not both");
+  TORCH_CHECK(is_seeded || !offset_tensor, "offset needs a seed, but got a tensor and no seed");
+  TORCH_CHECK(
+      is_seeded || offset == 0, "offset needs a seed, but got offset=", offset, " and no seed");
+  TORCH_CHECK(
+      !generator || batch.device().is_meta() || generator->device().type() == batch.device().type(),
+      "Expected a '", batch.device().type(), "' device type for generator but found '",
+      generator->device().type(), "'");
+  const auto check_integers = [&](const char* name, const OptionalTensor& tensor) {
+    if (tensor) {
+      TORCH_CHECK(
+          tensor->scalar_type() == at::kLong, "a tensor ", name, " must be int64, but got ",
+          tensor->scalar_type());
+      batch.check_per_row(name, *tensor);
+    }
+  };
+  check_integers("seed", seed_tensor);
+  check_integers("offset", offset_tensor);
+  check_integers("row_ids", row_ids);
+}
+
+Seeding SeedArguments::take(Batch& batch) const {
+  Seeding seeding;
+  if (seed || seed_tensor) {
+    seeding.seed = batch.integers(seed ? seed->expect_int() : 0, seed_tensor);
+    seeding.offset = batch.integers(offset.expect_int(), offset_tensor);
+  } else {
+    seeding = backend_of(batch.device().type()).take_key(generator);
+  }
+  const bool has_own_seeds = seed_tensor && seed_tensor->dim() > 0;
+  seeding.row_id = batch.integers(0, row_ids);
+  seeding.row_step = has_own_seeds || row_ids ? 0 : 1;
+  seeding.derive_shared_key();
+  return seeding;
+}
+
+} // namespace mylib

@@ -1,0 +1,25 @@
+// The arguments that choose an operator's random streams.
+#pragma once
+
+#include "ops/support/batch.h"
+
+namespace mylib {
+
+#define MYLIB_SEED_NUMBERS "Generator? generator=None, SymInt? seed=None, SymInt offset=0"
+#define MYLIB_SEED_TENSORS \
+  "Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None"
+
+struct SeedArguments {
+  const std::optional<at::Generator>& generator;
+  const std::optional<c10::SymInt>& seed;
+  const c10::SymInt& offset;
+  const OptionalTensor& seed_tensor;
+  const OptionalTensor& offset_tensor;
+  const OptionalTensor& row_ids;
+
+  void check(const Batch& batch) const;
+  // Advances the generator, if there is no seed.
+  Seeding take(Batch& batch) const;
+};
+
+} // namespace mylib

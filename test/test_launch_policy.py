@@ -1,0 +1,147 @@
+"""Which plan each kind of call gets, and which kernels a plan really launches."""
+
+import ctypes
+import re
+
+import inputs
+import pytest
+import torch
+from targets import assert_same
+
+import torch_multinomial as tm
+from tools.launch_probe import probe
+
+VOCABULARY = 128_256
+BFLOAT16 = {"element_bytes": 2}
+
+
+@pytest.mark.parametrize(
+    ("problem", "facts", "route"),
+    [
+        (("draw", 65_536, 18, 1), {}, "thread_per_draw"),
+        (("draw", 8, 32, 128), {}, "thread_per_draw"),
+        (("draw", 8, 32, 129), {}, "stored_buckets"),
+        (("draw", 8, 33, 1), {}, "warp_per_draw"),
+        (("draw", 4096, 1024, 128), {}, "stored_buckets"),
+        (("draw", 8, 1025, 32), {}, "block_per_row"),
+        (("draw", 8, 32_768, 1), {}, "block_per_row"),
+        (("draw", 8, 32_769, 1), {}, "warp_per_draw"),
+        (("draw", 1, VOCABULARY, 252), {}, "warp_per_draw"),
+        (("draw", 1, VOCABULARY, 253), {}, "stored_buckets"),
+        (("draw", 256, VOCABULARY, 1), {}, "warp_per_draw+wide"),
+        (("draw", 256, VOCABULARY, 1), {"alignment": 8}, "warp_per_draw"),
+        (("draw", 256, VOCABULARY, 1), {"element_bytes": 8}, "warp_per_draw"),
+        (("draw", 32, VOCABULARY, 1), {}, "warp_per_draw"),
+        (("draw", 32, VOCABULARY, 1), {"multiprocessors": 40}, "warp_per_draw+wide"),
+        (("race", 8, 2048, 2048), {}, "race_in_block"),
+        (("race", 8, 2049, 256), {}, "race_screened"),
+        (("race", 8, 2049, 257), {}, "race_binned"),
+        (("logits", 8, 18, 1), {}, "warp_per_draw"),
+        (("logits", 256, VOCABULARY, 1), {}, "warp_per_draw"),
+        (("logits", 256, VOCABULARY, 1), BFLOAT16, "warp_per_draw+wide"),
+        (("logits", 256, 50_257, 1), BFLOAT16 | {"alignment": 2}, "warp_per_draw"),
+        (("filtered logits", 8, 4096, 1), {}, "warp_per_draw+one_block"),
+        (("filtered logits", 8, 4096, 1), {"element_bytes": 8}, "warp_per_draw+whole_grid"),
+        (("filtered logits", 1, VOCABULARY, 1), {}, "warp_per_draw+whole_grid"),
+        (("filtered logits", 256, VOCABULARY, 1), BFLOAT16, "warp_per_draw+whole_grid+wide"),
+        (("filtered logits", 1, VOCABULARY, 10**6), {}, "stored_buckets+whole_grid"),
+        (("other", 1, 10**6, 10**7), {}, "only"),
+    ],
+    ids=str,
+)
+def test_choice(problem, facts, route):
+    assert probe(True).choice(*problem, **facts) == route
+
+
+def launched(gpu, call):
+    """The names of the kernels of one call, in order."""
+    if gpu.name == "emulated":
+        call()
+        gpu.probe.library.emulator_launches.restype = ctypes.c_char_p
+        names = gpu.probe.library.emulator_launches().decode()
+        return re.findall(r"kKernel = &?(?:[\w{}() ]+::)*(\w+)", names)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        call()
+        torch.cuda.synchronize()
+    events = sorted(profile.events(), key=lambda event: event.time_range.start)
+    found = (re.search(r"mylib::(?:[\w() ]+::)*(\w+)", event.name) for event in events)
+    return [match[1] for match in found if match]
+
+
+BUCKETS = "store_tiles store_tiles search_tiles"
+KERNELS = {
+    "short": (
+        lambda values: tm.multinomial(values[:, :24], 1, seed=0),
+        {
+            "thread_per_draw": "thread_per_draw",
+            "warp_per_draw": "warp_per_draw",
+            "stored_buckets": "search_one_tile",
+        },
+    ),
+    "long": (
+        lambda values: tm.multinomial(values, 1, seed=0),
+        {
+            "block_per_row": "block_per_row",
+            "warp_per_draw": "sum_leaves warp_per_draw",
+            "warp_per_draw+wide": "sum_weights_wide warp_per_draw",
+            "stored_buckets": BUCKETS,
+        },
+    ),
+    "race": (
+        lambda values: tm.multinomial(values[:, :2000], 5, seed=0),
+        {
+            "race_in_block": "race_rows",
+            "race_screened": "bound_groups race_rows",
+            "race_binned": "range_of_chunks count_keys scan_bins scan_counts lay_out rank_arrivals",
+        },
+    ),
+    "logits": (
+        lambda values: tm.sample_logits(values, seed=0),
+        {
+            "block_per_row": "block_per_row",
+            "warp_per_draw": "sum_leaves warp_per_draw",
+            "warp_per_draw+wide": "sum_logits_wide warp_per_draw",
+            "stored_buckets": BUCKETS,
+        },
+    ),
+    "filtered": (
+        lambda values: tm.sample_logits(values, top_p=0.9, seed=0),
+        {
+            "warp_per_draw+one_block": "filter_and_draw",
+            "warp_per_draw+whole_grid": "find_tops filter_and_draw",
+            "warp_per_draw+whole_grid+wide": "sum_logits_wide filter_and_draw",
+            "stored_buckets+one_block": f"filter_and_draw {BUCKETS}",
+            "stored_buckets+whole_grid": f"find_tops filter_and_draw {BUCKETS}",
+            "stored_buckets+whole_grid+wide": f"sum_logits_wide filter_and_draw {BUCKETS}",
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KERNELS)
+def test_a_forced_route_launches_its_own_kernels(gpu, kind):
+    call, routes = KERNELS[kind]
+    values = inputs.weights("zipf", 2, 5000, torch.bfloat16).to(gpu.device)
+    expected = gpu.on_cpu(call, values)
+    for route, kernels in routes.items():
+        with gpu.probe.forcing(route):
+            assert launched(gpu, lambda: call(values)) == kernels.split(), route
+            assert gpu.probe.offered() == sorted(routes)
+            assert_same(call(values), expected, route)
+
+
+@pytest.mark.parametrize("length", [18, 1000, 32_000, 128_256])
+@pytest.mark.parametrize(
+    "settings",
+    [None, {}, {"top_k": 50}, {"top_p": 0.9}, {"top_k": 9000, "top_p": 0.9, "min_p": 0.1}],
+    ids=str,
+)
+def test_one_draw_takes_at_most_two_launches(gpu, length, settings):
+    values = inputs.weights("zipf", 1, length).to(gpu.device)
+
+    def call():
+        return (
+            tm.multinomial(values, 1) if settings is None else tm.sample_logits(values, **settings)
+        )
+
+    assert 1 <= len(launched(gpu, call)) <= 2

@@ -1,0 +1,111 @@
+// Stands in for a device's kernels, to hand them a plan. It is not part of the shipped library.
+//
+// CMake builds it once over the real CUDA kernels, and once into the emulator.
+#include <set>
+#include <string>
+#include <vector>
+
+#include "cuda/library.h"
+
+namespace mylib::cuda {
+namespace {
+
+void (*make_context)(Context*);
+std::string wanted_route;
+int64_t wanted_max_blocks = 0;
+bool is_frozen = false;
+Plan last_plan;
+std::set<std::string> offered_routes;
+std::set<std::string> taken_routes;
+
+std::string name_of(const Route& route, const Problem& problem) {
+  constexpr const char* kSearchers[] = {"", "+one_block", "+whole_grid"};
+  return std::string(facts_of(route.shape, problem).name) + kSearchers[int(route.searchers)] +
+      (route.has_wide_loads ? "+wide" : "");
+}
+
+std::vector<Route> routes_for(const Problem& problem) {
+  std::vector<Route> routes;
+  for (int shape = 0; shape <= int(Shape::kOnly); ++shape) {
+    for (int searchers = 0; searchers <= int(Searchers::kWholeGrid); ++searchers) {
+      for (const bool has_wide_loads : {false, true}) {
+        const Route route = {Shape(shape), has_wide_loads, Searchers(searchers)};
+        if (can_serve(route, problem)) {
+          routes.push_back(route);
+        }
+      }
+    }
+  }
+  return routes;
+}
+
+Plan forcing_policy(const Problem& problem, const Card& card) {
+  Plan plan = choose_plan(problem, card);
+  for (const Route& route : routes_for(problem)) {
+    offered_routes.insert(name_of(route, problem));
+    if (name_of(route, problem) == wanted_route) {
+      plan = plan_for(route, problem, card);
+    }
+  }
+  taken_routes.insert(name_of(plan, problem));
+  plan.max_blocks = wanted_max_blocks > 0 ? wanted_max_blocks : plan.max_blocks;
+  return plan;
+}
+
+const char* lasting(const std::string& text) {
+  static std::string kept;
+  return (kept = text).c_str();
+}
+
+} // namespace
+
+MYLIB_EXPORT const Kernels* probe_kernels(void (*context_maker)(Context*)) {
+  make_context = context_maker;
+  static const Kernels kernels([](const auto& job) -> Fault {
+    Context context;
+    make_context(&context);
+    context.policy = [](const Problem& problem, const Card& card) {
+      return is_frozen ? last_plan : last_plan = forcing_policy(problem, card);
+    };
+    return mylib_cuda_kernels()->run(job, context);
+  });
+  return &kernels;
+}
+
+// A route that cannot serve a call is not taken. 0 blocks means the policy's own limit.
+MYLIB_EXPORT void probe_force(const char* route, int64_t max_blocks) {
+  wanted_route = route;
+  wanted_max_blocks = max_blocks;
+  is_frozen = false;
+  offered_routes.clear();
+  taken_routes.clear();
+}
+
+// Repeats the last plan without asking the policy again, so that a timing does not include the
+// probe.
+MYLIB_EXPORT void probe_freeze() {
+  is_frozen = true;
+}
+
+// The routes that were taken, or that could have been, since probe_force.
+MYLIB_EXPORT const char* probe_routes(bool only_taken) {
+  std::string names;
+  for (const std::string& name : only_taken ? taken_routes : offered_routes) {
+    names += name + " ";
+  }
+  return lasting(names);
+}
+
+MYLIB_EXPORT const char* probe_choice(
+    int operation,
+    int64_t rows,
+    int64_t length,
+    int64_t draws,
+    int element_bytes,
+    int alignment,
+    int multiprocessors) {
+  const Problem problem = {Operation(operation), rows, length, draws, element_bytes, alignment};
+  return lasting(name_of(choose_plan(problem, {multiprocessors}), problem));
+}
+
+} // namespace mylib::cuda
