@@ -1,6 +1,7 @@
 """Times torch_multinomial beside its peers, and writes JSON, a table and a plot."""
 
 import argparse
+import contextlib
 import json
 from pathlib import Path
 
@@ -8,15 +9,26 @@ import torch
 from tqdm import tqdm
 
 from . import report
-from .case import Setup, Unavailable
+from .case import Case, Setup, Unavailable
 from .measure import measure
+from .rehearsal import stand_in_for_cuda
 from .suites import SUITES
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.benchmark", description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--suites", nargs="+", choices=list(SUITES), default=list(SUITES))
+    parser.add_argument(
+        "--device",
+        choices=["cpu", "cuda", "rehearsal"],
+        default="cpu",
+        help="a rehearsal runs the code for cuda on tiny CPU tensors",
+    )
+    parser.add_argument(
+        "--suites",
+        nargs="+",
+        choices=list(SUITES),
+        default=[name for name in SUITES if name != "headline"],
+    )
     parser.add_argument("--match", default="", help="run only the cases with this in their label")
     parser.add_argument("--seconds", type=float, default=0.02, help="the length of a timed round")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name or a folder")
@@ -25,7 +37,9 @@ def main() -> None:
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and torch sees none")
 
-    setup = Setup(torch.device(arguments.device), arguments.model, arguments.output)
+    is_rehearsal = arguments.device == "rehearsal"
+    device = torch.device("cpu" if is_rehearsal else arguments.device)
+    setup = Setup(device, arguments.model, arguments.output, is_rehearsal)
     cases = [
         (name, case)
         for name in arguments.suites
@@ -34,14 +48,18 @@ def main() -> None:
     ]
     if not cases:
         parser.error(f"no case in {arguments.suites} matches {arguments.match!r} on this device")
+    with stand_in_for_cuda() if is_rehearsal else contextlib.nullcontext():
+        run(setup, cases, arguments.seconds, setup.folder / arguments.device)
+
+
+def run(setup: Setup, cases: list[tuple[str, Case]], seconds: float, stem: Path) -> None:
     setup.folder.mkdir(parents=True, exist_ok=True)
     machine = report.describe_machine(setup)
     suites: dict[str, list[report.Result]] = {}
-    stem = setup.folder / arguments.device
     for name, case in (progress := tqdm(cases, unit="case", disable=None)):
         progress.set_description(f"{name}: {case.label}")
         try:
-            result = measure(setup, case, arguments.seconds)
+            result = measure(setup, case, seconds)
         except Unavailable as reason:
             result = {"label": case.label, "skipped": str(reason)}
         suites.setdefault(name, []).append(result)
@@ -49,8 +67,8 @@ def main() -> None:
         stem.with_suffix(".json").write_text(
             json.dumps({"machine": machine, "suites": suites}, indent=1)
         )
-    text = report.document(machine, suites)
-    stem.with_suffix(".md").write_text(text, encoding="utf-8")
+        text = report.document(machine, suites)
+        stem.with_suffix(".md").write_text(text, encoding="utf-8")
     report.plot(machine, next(iter(suites.values())), stem.with_suffix(".png"))
     print(text)
     print(f"Wrote {stem}.json, .md and .png")

@@ -19,10 +19,15 @@ class Setup:
     device: torch.device
     model: str
     folder: Path
+    # CUDA's cases and code on tiny CPU tensors, to find mistakes where there is no GPU.
+    is_rehearsal: bool = False
 
     @property
     def is_cuda(self) -> bool:
-        return self.device.type == "cuda"
+        return self.is_rehearsal or self.device.type == "cuda"
+
+    def size(self, wanted: int) -> int:
+        return min(wanted, 60) if self.is_rehearsal else wanted
 
 
 @dataclasses.dataclass

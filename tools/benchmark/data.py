@@ -40,13 +40,15 @@ def model_logits(setup: Setup) -> torch.Tensor:
 
 
 def logits(setup: Setup, kind: str, rows: int, length: int, dtype: torch.dtype) -> torch.Tensor:
-    if kind == "distilgpt2":
+    rows, length = setup.size(rows), setup.size(length)
+    if kind == "distilgpt2" and not setup.is_rehearsal:
         return model_logits(setup).to(dtype)
-    scale = {"peaked": 3.0, "flat": 0.1}[kind]
+    scale = 0.1 if kind == "flat" else 3.0
     return torch.randn(rows, length, device=setup.device).mul_(scale).to(dtype)
 
 
 def weights(setup: Setup, kind: str, rows: int, length: int, dtype: torch.dtype) -> torch.Tensor:
+    rows, length = setup.size(rows), setup.size(length)
     if kind == "giant":
         values = torch.full((rows, length), 1e-30, device=setup.device)
         values[:, length // 2] = 1
@@ -55,6 +57,7 @@ def weights(setup: Setup, kind: str, rows: int, length: int, dtype: torch.dtype)
         values = (10 * length / ranks).floor()
     elif kind == "mask":
         values = (torch.rand(rows, length, device=setup.device) < 0.02).float()
+        values[:, :8] = 1
     else:
         source = "distilgpt2" if kind == "distilgpt2" else "peaked"
         values = logits(setup, source, rows, length, torch.float32).softmax(-1)

@@ -5,13 +5,13 @@ import itertools
 import re
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from .case import Case, Contender, Setup
+from .case import OURS, Case, Contender, Setup
 
 ROTATED_BYTES = 256 << 20
 MAX_COPIES = 1024
@@ -67,11 +67,8 @@ class _Timer:
         # One graph must go through the whole rotation, or its replays would hit the cache.
         self._calls = max(self._copies, min(self._calls, 100))
         graph = torch.cuda.CUDAGraph()
-        stream = torch.cuda.Stream()
-        with torch.cuda.stream(stream):
-            graph.capture_begin()
+        with torch.cuda.graph(graph):
             self._batch()
-            graph.capture_end()
         seconds = statistics.median(_seconds(self._setup, graph.replay) for _ in range(ROUNDS))
         return seconds / self._calls * 1e6
 
@@ -100,13 +97,27 @@ def measure(setup: Setup, case: Case, seconds: float) -> dict[str, Any]:
     torch.manual_seed(0)
     torch.set_num_threads(case.threads)
     inputs, outgrows_cache = _rotation(case.make_input())
-    timers = {name: _Timer(setup, call, inputs, seconds) for name, call in case.contenders.items()}
+    failures: dict[str, str] = {}
+
+    def for_each(contenders: Mapping[str, Any], work: Callable[[Any], Any]) -> dict[str, Any]:
+        """A peer that fails is reported, and does not cost the others their figures."""
+        results = {}
+        for name, contender in contenders.items():
+            try:
+                results[name] = work(contender)
+            except Exception as error:
+                if name == OURS:
+                    raise
+                failures[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+        return results
+
+    timers = for_each(case.contenders, lambda call: _Timer(setup, call, inputs, seconds))
     for _ in range(ROUNDS):
         for timer in timers.values():
             timer.run_round()
     times = {"eager": {name: timer.eager_microseconds() for name, timer in timers.items()}}
     if setup.is_cuda and case.replays:
-        times["graph"] = {name: timer.replayed_microseconds() for name, timer in timers.items()}
+        times["graph"] = for_each(timers, _Timer.replayed_microseconds)
         torch.cuda.empty_cache()
     result = {
         "label": case.label,
@@ -114,10 +125,10 @@ def measure(setup: Setup, case: Case, seconds: float) -> dict[str, Any]:
         "outgrows_cache": outgrows_cache,
         "microseconds": times,
         "targets": case.targets,
+        "failures": failures,
     }
     if case.measures_memory:
-        result["peak_bytes"] = {
-            name: _peak_bytes(setup, lambda call=call: call(inputs[0]))  # type: ignore[misc]
-            for name, call in case.contenders.items()
-        }
+        result["peak_bytes"] = for_each(
+            case.contenders, lambda call: _peak_bytes(setup, lambda: call(inputs[0]))
+        )
     return result

@@ -61,7 +61,9 @@ def flashinfer(
         if not from_logits:
             return sampling.sampling_from_probs(input, **state)
         if top_k and top_p < 1:
-            return sampling.top_k_top_p_sampling_from_logits(input, top_k, top_p, **state)
+            return sampling.top_k_top_p_sampling_from_logits(
+                input, top_k, top_p, filter_apply_order="joint", **state
+            )
         if top_k:
             return sampling.top_k_sampling_from_probs(sampling.softmax(input), top_k, **state)
         if top_p < 1:

@@ -63,7 +63,12 @@ def table(results: list[Result]) -> str:
             [label, ours, *(_cell(result, peer) for peer in peers), *[memory] * has_memory]
         )
     skipped = [f"\nSkipped {one['label']}: {one['skipped']}" for one in results if "skipped" in one]
-    return "\n".join([f"| {' | '.join(line)} |" for line in lines] + skipped)
+    failed = [
+        f"\n{name} failed on {one['label']}: {error}"
+        for one in measured
+        for name, error in one["failures"].items()
+    ]
+    return "\n".join([f"| {' | '.join(line)} |" for line in lines] + skipped + failed)
 
 
 def document(machine: dict[str, Any], suites: dict[str, list[Result]]) -> str:
@@ -85,7 +90,8 @@ def plot(machine: dict[str, Any], results: list[Result], path: Path) -> None:
     for number, mode in enumerate(modes):
         height = 0.8 / len(modes)
         places = [row - 0.4 + height * (number + 0.5) for row in range(len(shown))]
-        ratios = [_ratios(result, "torch")[number] for result in shown]
+        all_times = [result["microseconds"].get(mode, {}) for result in shown]
+        ratios = [times.get("torch", 0) / times.get(OURS, 1) for times in all_times]
         bars = axes.barh(places, ratios, height, label=mode)
         axes.bar_label(bars, [f"{_figure(ratio)}x" for ratio in ratios], padding=3, fontsize=8)
     axes.set_yticks(range(len(shown)), [result["label"] for result in shown], fontsize=9)

@@ -51,6 +51,7 @@ def draws(
     dtype: torch.dtype = FLOAT32,
     all_peers: bool = True,
 ) -> Case:
+    count = setup.size(count)
     contenders: dict[str, Contender] = {OURS: lambda w: tm.multinomial(w, count, replacement)}
     if length <= 2**24:
         contenders["torch"] = lambda w: torch.multinomial(w, count, replacement)
@@ -68,17 +69,20 @@ def draws(
     return Case(label, lambda: data.weights(setup, kind, rows, length, dtype), contenders)
 
 
-def targets(setup: Setup) -> Iterator[Case]:
+def targets(setup: Setup, has_compiled: bool = True) -> Iterator[Case]:
     shapes = TARGETS
     if setup.is_cuda:
         shapes = [(rows, VOCABULARY, 1, False, 5) for rows in (1, 8, 64, 256, 1024)]
         shapes += [(*shape[:4], 3) for shape in TARGETS if shape[1:3] != (VOCABULARY, 1)]
     for rows, length, count, replacement, target in shapes:
         case = draws(setup, rows, length, count, replacement)
-        case.contenders["compiled"] = peers.compiled_multinomial(count, replacement)
+        if has_compiled and not setup.is_rehearsal:
+            case.contenders["compiled"] = peers.compiled_multinomial(count, replacement)
         goals: dict[str, float] = {"torch": target}
         if (length, count) == (VOCABULARY, 1):
             goals |= {"flashinfer": 1} if setup.is_cuda else {FLOOR: 1 / 1.5}
+            if setup.is_cuda and 4 * rows * length >= 128e6:
+                goals[FLOOR] = 0.8
         case.targets = goals
         yield case
 
@@ -136,7 +140,12 @@ def logits(setup: Setup) -> Iterator[Case]:
     filters: list[dict[str, Any]] = [{}, {"top_k": 50}, {"top_p": 0.9}, {"top_k": 50, "top_p": 0.9}]
     batches = (1, 16, 256) if setup.is_cuda else (1, 16)
     shapes = [(kind, rows, FLOAT32) for kind in ("peaked", "flat") for rows in batches]
-    shapes += [("distilgpt2", 64, FLOAT32), ("peaked", 256, BFLOAT16 if setup.is_cuda else FLOAT32)]
+    shapes += [("distilgpt2", 64, FLOAT32)]
+    shapes += (
+        [("peaked", rows, BFLOAT16) for rows in batches]
+        if setup.is_cuda
+        else [("peaked", 256, FLOAT32)]
+    )
     for settings, (kind, rows, dtype) in itertools.product(filters, shapes):
         length = 50_257 if kind == "distilgpt2" else VOCABULARY
         names = " ".join(f"{name}={value}" for name, value in settings.items()) or "plain"
@@ -161,6 +170,9 @@ def _urn(weights: torch.Tensor) -> DiscreteAliasUrn:
 
 
 def _alias_draws(setup: Setup, length: int, count: int) -> Case:
+    label = f"{count:,} draws from {length:,}"
+    count = setup.size(count)
+
     def build() -> Any:
         weights = data.weights(setup, "zipf", 1, length, FLOAT32)[0]
         return weights, tm.AliasTable(weights), None if setup.is_cuda else _urn(weights)
@@ -172,7 +184,7 @@ def _alias_draws(setup: Setup, length: int, count: int) -> Case:
     }
     if not setup.is_cuda:
         contenders["scipy"] = lambda built: built[2].rvs(count)
-    return Case(f"{count:,} draws from {length:,}", build, contenders)
+    return Case(label, build, contenders)
 
 
 def _alias_build(setup: Setup, kind: str, length: int) -> Case:
@@ -196,7 +208,7 @@ def alias(setup: Setup) -> Iterator[Case]:
     ]:
         case = _alias_draws(setup, length, count)
         if count >= (10**7 if setup.is_cuda else 10**6):
-            case.targets = {"torch" if setup.is_cuda else "scipy": 3}
+            case.targets = {"torch": 5} if setup.is_cuda else {"scipy": 3}
         yield case
     for kind, length in itertools.product(("softmax", "giant", "sorted"), (10**6, 10**7, 10**8)):
         yield _alias_build(setup, kind, length)
@@ -210,12 +222,12 @@ def sampler(setup: Setup) -> Iterator[Case]:
 
     for length, count in [(10**7, 10**6), (10**8, 10**7), (10**8, 5 * 10**7)]:
         contenders: dict[str, Contender] = {
-            OURS: functools.partial(read, tm.WeightedRandomSampler, count)
+            OURS: functools.partial(read, tm.WeightedRandomSampler, setup.size(count))
         }
         if length <= 2**24:
             theirs = torch.utils.data.WeightedRandomSampler
-            contenders["torch"] = functools.partial(read, theirs, count)
-        make = functools.partial(torch.rand, length, device=setup.device)
+            contenders["torch"] = functools.partial(read, theirs, setup.size(count))
+        make = functools.partial(torch.rand, setup.size(length), device=setup.device)
         label = f"{count:,} indices from {length:,}"
         yield Case(label, make, contenders, replays=False, measures_memory=True)
 
@@ -248,7 +260,25 @@ def generate(setup: Setup) -> Iterator[Case]:
         yield Case(f"batch {batch}", functools.partial(prompts, batch), contenders, replays=False)
 
 
-SUITES = {
+def headline(setup: Setup) -> Iterator[Case]:
+    """The cases of other suites that have a target, less what needs a compiler or a download."""
+    yield from targets(setup, has_compiled=False)
+    yield from (case for case in alias(setup) if case.targets and "draws" in case.label)
+    yield from (case for case in logits(setup) if "peaked" in case.label)
+
+
+SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     suite.__name__: suite
-    for suite in (targets, weights, sweep, threads, growth, logits, alias, sampler, generate)
+    for suite in (
+        targets,
+        weights,
+        sweep,
+        threads,
+        growth,
+        logits,
+        alias,
+        sampler,
+        generate,
+        headline,
+    )
 }
