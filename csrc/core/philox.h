@@ -1,5 +1,5 @@
 // Random bits as a pure function of seed, offset, row and position. docs/algorithms.md has the
-// layout, which test/test_stream.py pins.
+// layout, which test/support/digests.py pins.
 #pragma once
 
 #include "core/numeric.h"

@@ -1,14 +1,13 @@
 """What decides the samples, and what must not."""
 
 import concurrent.futures
-import hashlib
 
 import inputs
 import numpy as np
 import oracle
 import pytest
 import torch
-from expecttest import assert_expected_inline
+from digests import assert_pinned, digests
 from targets import DTYPES, assert_same, output_of
 
 import torch_multinomial as tm
@@ -23,44 +22,6 @@ def test_philox_known_answers():
     assert oracle.philox(ones, ones, ones) == (0x41C83B0E_408F276D, 0x6D5451FD_A20BC7C6)
 
 
-def digests(device):
-    """Inputs are made from integers, so that only the stream can change these."""
-    results = {name: [] for name in ("one", "with", "without", "alias", "logits", "logprobs")}
-    for rows, length in [(50, 18), (3, 1000), (2, 5001)]:
-        counts = (torch.arange(rows * length).view(rows, length) ** 2 % 1009).to(device)
-        for dtype in DTYPES:
-            weights = (counts % 251 / 64).to(dtype)
-            options = {"seed": 2026, "offset": 3}
-            results["one"].append(tm.multinomial(weights, 1, **options))
-            results["with"].append(tm.multinomial(weights, 150, True, **options))
-            results["without"].append(tm.multinomial(weights, length // 10 + 3, **options))
-            results["alias"].append(tm.AliasTable(weights).sample(50, **options))
-            for settings in ({}, {"temperature": 0.7, "top_p": 0.9}, {"top_k": 9, "min_p": 0.5}):
-                tokens, logprobs = tm.sample_logits(
-                    weights, return_logprobs=True, **settings, **options
-                )
-                results["logits"].append(tokens)
-                results["logprobs"].append(logprobs + 0.0)
-    return "\n".join(
-        f"{name} {hashlib.sha256(str([part.tolist() for part in parts]).encode()).hexdigest()[:16]}"
-        for name, parts in results.items()
-    )
-
-
-def assert_pinned(text):
-    # A change here changes users' samples: docs/algorithms.md says what a release must then do.
-    assert_expected_inline(
-        text,
-        """\
-one 25685c1c3f42c2b6
-with ed6d439a09a3537f
-without ca80b245bac2ef89
-alias dbd13ddd13314481
-logits 4aa1f67f382f7ac5
-logprobs 1ae86f29b4326328""",
-    )
-
-
 def test_stream_is_pinned(target):
     assert_pinned(digests(target.device))
 
@@ -69,7 +30,9 @@ def test_stream_is_pinned(target):
 def test_lower_instruction_sets(capability, name):
     if capability == "avx2" and tm.build_config()["cpu kernels"] != "avx512":
         pytest.skip("AVX2 is not below this processor's own instruction set")
-    script = "import test_stream as t; print(t.tm.build_config()['cpu kernels']); print(t.digests('cpu'))"
+    script = (
+        "import digests as t; print(t.tm.build_config()['cpu kernels']); print(t.digests('cpu'))"
+    )
     chosen, text = output_of("-c", script, ATEN_CPU_CAPABILITY=capability).strip().split("\n", 1)
     assert chosen == name
     assert_pinned(text)

@@ -150,7 +150,7 @@ def test_shards_add_up(count, replacement):
 
 
 def test_real_processes_under_torchrun():
-    script = TEST_DIR / "distributed_checks.py"
+    script = TEST_DIR / "sampler/distributed_checks.py"
     output = output_of(
         "-m",
         "torch.distributed.run",

@@ -11,7 +11,8 @@ import torch
 import torch_multinomial as tm
 from tools.launch_probe import probe
 
-TEST_DIR = Path(__file__).parent
+SUPPORT_DIR = Path(__file__).parent
+TEST_DIR = SUPPORT_DIR.parent
 ROOT = TEST_DIR.parent
 PACKAGE_PARENT = str(Path(tm.__file__).parent.parent)
 TARGETS = ["cpu", "emulated", "cuda"]
@@ -70,7 +71,7 @@ class Target:
 def run_python(*arguments, timeout=300, cwd=None, **environment):
     """Runs a fresh Python that can import the tests' helpers."""
     path = os.pathsep.join(
-        filter(None, [str(TEST_DIR), PACKAGE_PARENT, str(ROOT), os.environ.get("PYTHONPATH")])
+        filter(None, [str(SUPPORT_DIR), PACKAGE_PARENT, str(ROOT), os.environ.get("PYTHONPATH")])
     )
     return subprocess.run(
         [sys.executable, *map(str, arguments)],

@@ -10,14 +10,17 @@ class Stage:
     seconds: float
     command: list[str]
     environment: dict[str, str] = dataclasses.field(default_factory=dict)
-    # A file that the command keeps up to date, and that the report takes in even if it is cut short.
+    # A file that the command keeps up to date. The report takes it in if the stage fails.
     findings: Path | None = None
 
 
 # The pinned digests, and every operator against the CPU at full size.
 DIGESTS = "pinned or full_size or same_at_any_thread_count"
 # Small inputs that reach every route. No test here asserts on the device or uses the profiler.
-SANITIZED = "pinned or grid_smaller or more_candidates or wide_loads or bad_rows or shortfall or every_shape"
+SANITIZED = (
+    "pinned or grid_smaller or more_candidates or wide_loads or bad_rows or shortfall "
+    "or every_shape"
+)
 # A rehearsal only shows that a selection finds tests and runs them.
 REHEARSED = "pinned or lets_valid_input"
 
