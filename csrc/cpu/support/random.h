@@ -46,24 +46,17 @@ MYLIB_INLINE void generate(uint64_t key, int count, PhiloxBlock* blocks, Counter
         word[3] = product0;
       }
     }
-    Words first_half = {};
-    Words second_half = {};
-    for (int lane = 0; lane < kLanes<uint64_t>; ++lane) {
-      first_half[lane] = lane / 2 + lane % 2 * kLanes<uint64_t>;
-      second_half[lane] = first_half[lane] + kLanes<uint64_t> / 2;
-    }
     for (int chain = 0; chain < kPhiloxChains; ++chain) {
       const Words low = (words[chain][0] & 0xffffffff) | words[chain][1] << 32;
       const Words high = (words[chain][2] & 0xffffffff) | words[chain][3] << 32;
       uint64_t* to = &blocks[start + chain * kLanes<uint64_t>].low;
-      store(to, __builtin_shuffle(low, high, first_half));
-      store(to + kLanes<uint64_t>, __builtin_shuffle(low, high, second_half));
+      store(to, interleave<0>(low, high));
+      store(to + kLanes<uint64_t>, interleave<1>(low, high));
     }
   }
 }
 
-// PhiloxBlock i has index first + i * step, in the stream whose row word is i * row_step further
-// on.
+// Block i has index first + i * step, in the stream whose row word is i * row_step further on.
 MYLIB_INLINE void fill_blocks(
     Stream stream,
     Purpose purpose,

@@ -6,6 +6,8 @@
 // first copy, so objects are linked from the lowest instruction set to the highest.
 #pragma once
 
+#include <utility>
+
 #include "core/rows.h"
 
 #ifdef __x86_64__
@@ -48,6 +50,15 @@ MYLIB_INLINE void store(T* to, Vector<T> vector) {
 template <class T>
 MYLIB_INLINE Vector<T> broadcast(T value) {
   return value - Vector<T>{};
+}
+
+// The lanes of one half of each vector, taken in turn.
+template <int kHalf, class Lanes>
+MYLIB_INLINE Lanes interleave(Lanes even, Lanes odd) {
+  constexpr int kCount = sizeof even / sizeof even[0];
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(even, odd, (kHalf * kCount + kLane) / 2 + kLane % 2 * kCount...);
+  }(std::make_integer_sequence<int, kCount>{});
 }
 
 MYLIB_INLINE Vector<double> load_as_double(const double* from) {

@@ -113,15 +113,14 @@ class alignas(64) StoredTile {
           memcpy(&prefix, prefixes[std::min(depth + next, depths - 1)] + strand, sizeof prefix);
           rows[next] = __builtin_convertvector((base + prefix) * scale, Int32x4);
         }
-        for (int half = 0; half < 2; ++half) {
-          const Int32x4 interleave = Int32x4{0, 4, 1, 5} + 2 * half;
-          const Int32x4 early = __builtin_shuffle(rows[0], rows[1], interleave);
-          const Int32x4 late = __builtin_shuffle(rows[2], rows[3], interleave);
-          for (int next = 0; next < 2; ++next) {
-            const Int32x4 column = __builtin_shuffle(early, late, Int32x4{0, 1, 4, 5} + 2 * next);
-            const int bucket = (strand + 2 * half + next) * kStrandLength + depth;
-            memcpy(fractions_ + kStrands + bucket, &column, sizeof column);
-          }
+        const Int32x4 even[] = {interleave<0>(rows[0], rows[2]), interleave<1>(rows[0], rows[2])};
+        const Int32x4 odd[] = {interleave<0>(rows[1], rows[3]), interleave<1>(rows[1], rows[3])};
+        const Int32x4 columns[] = {
+            interleave<0>(even[0], odd[0]), interleave<1>(even[0], odd[0]),
+            interleave<0>(even[1], odd[1]), interleave<1>(even[1], odd[1])};
+        for (int next = 0; next < 4; ++next) {
+          const int bucket = (strand + next) * kStrandLength + depth;
+          memcpy(fractions_ + kStrands + bucket, &columns[next], sizeof(Int32x4));
         }
       }
     }
