@@ -1,18 +1,29 @@
-"""Every use of a private torch API. The tests run each on the torch versions that CI covers."""
+"""The private torch names that the package's Python uses.
+
+None is looked up before it is needed, so a release that lacks one still imports. The tests run each
+on the oldest and the newest supported torch.
+"""
 
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from torch._C import _functorch
-from torch._functorch import compile_utils, pyfunctorch
+
+from ._after_import import after_import
 
 VMAP_MODE_KEY = "FuncTorchVmapMode"
 
 
-def never_merge_equal_calls(operator: Any) -> None:
+def has_vmap_mode() -> bool:
+    return hasattr(torch._C.DispatchKey, VMAP_MODE_KEY)
+
+
+def never_merge_equal_calls(operators: list[Any]) -> None:
     """Before torch 2.14, torch.compile goes by this list and not by the operator's random tag."""
-    compile_utils.rand_ops.append(operator)
+    after_import(
+        "torch._functorch.compile_utils",
+        lambda module: getattr(module, "rand_ops", []).extend(operators),
+    )
 
 
 def outside_vmap_mode() -> AbstractContextManager[Any]:
@@ -24,18 +35,20 @@ class VmapLevel:
     """The innermost running vmap."""
 
     def __init__(self) -> None:
+        from torch._functorch import pyfunctorch
+
         interpreter: Any = pyfunctorch.retrieve_current_functorch_interpreter()
         self._level: int = interpreter.level()
         self.size: int = interpreter.batch_size()
         self.randomness: str = interpreter.randomness()
 
     def is_batched(self, tensor: torch.Tensor) -> bool:
-        return _functorch._unwrap_batched(tensor, self._level)[1] is not None
+        return torch._C._functorch._unwrap_batched(tensor, self._level)[1] is not None
 
     def unwrap(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tensor with the mapped axis first; an unbatched one is expanded along it."""
-        plain, axis = _functorch._unwrap_batched(tensor, self._level)
+        plain, axis = torch._C._functorch._unwrap_batched(tensor, self._level)
         return plain.expand(self.size, *plain.shape) if axis is None else plain.movedim(axis, 0)
 
     def wrap(self, tensor: torch.Tensor) -> torch.Tensor:
-        return _functorch._add_batch_dim(tensor, 0, self._level)
+        return torch._C._functorch._add_batch_dim(tensor, 0, self._level)

@@ -13,11 +13,23 @@ from typing import Any
 import torch
 
 from ._library import ops
-from ._torch_private import VMAP_MODE_KEY, VmapLevel, never_merge_equal_calls, outside_vmap_mode
+from ._torch_private import (
+    VMAP_MODE_KEY,
+    VmapLevel,
+    has_vmap_mode,
+    never_merge_equal_calls,
+    outside_vmap_mode,
+)
 
 Options = dict[str, Any]
 
 _library = torch.library.Library("mylib", "IMPL")
+_random_operators: list[Any] = []
+
+
+def _register_for_vmap(name: str, kernel: Callable[..., Any]) -> None:
+    if has_vmap_mode():
+        _library.impl(name, kernel, VMAP_MODE_KEY)
 
 
 def _is_seeded(options: Options) -> bool:
@@ -55,7 +67,7 @@ def _mapped_options(
 
 def _vmap_rule(name: str) -> Callable[[Callable[..., Any]], None]:
     operator = getattr(ops, name)
-    never_merge_equal_calls(operator)
+    _random_operators.append(operator)
 
     def register(rule: Callable[..., Any]) -> None:
         @functools.wraps(rule)
@@ -76,7 +88,7 @@ def _vmap_rule(name: str) -> Callable[[Callable[..., Any]], None]:
                     return rule(level, options, *arguments)
                 return operator.default(*arguments, **options)
 
-        _library.impl(name, kernel, VMAP_MODE_KEY)
+        _register_for_vmap(name, kernel)
 
     return register
 
@@ -129,4 +141,5 @@ def _alias_setup(weights: torch.Tensor, **options: Any) -> Any:
         return tuple(level.wrap(table.view(level.size, *weights.shape)) for table in tables)
 
 
-_library.impl("alias_setup", _alias_setup, VMAP_MODE_KEY)
+_register_for_vmap("alias_setup", _alias_setup)
+never_merge_equal_calls(_random_operators)
