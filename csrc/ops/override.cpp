@@ -1,4 +1,5 @@
 // Puts our kernels under aten::multinomial, for as long as a library that holds them lives.
+#include <ATen/ops/multinomial_native.h>
 #include <torch/library.h>
 
 #include <atomic>
@@ -12,17 +13,24 @@ namespace {
 
 std::atomic<OnShortfall> override_shortfall;
 
+template <c10::DeviceType kDevice>
 at::Tensor rerouted(
     const at::Tensor& input,
     int64_t num_samples,
     bool replacement,
     std::optional<at::Generator> generator) {
+  const c10::OptionalDeviceGuard guard(input.device());
+  // Known only on a device's first use: asking sooner would start CUDA on every card.
+  if (backend_of(kDevice).obstacle(std::max<int>(0, input.get_device()))) {
+    return at::native::multinomial(input, num_samples, replacement, std::move(generator));
+  }
   constexpr std::string_view kNames[] = {"error", "pad", "fill"};
   const std::string_view on_shortfall = kNames[int(override_shortfall.load())];
   return multinomial(
       input, num_samples, replacement, generator, {}, 0, {}, "assert", on_shortfall, {}, {}, {});
 }
 
+template <c10::DeviceType kDevice>
 at::Tensor& rerouted_out(
     const at::Tensor& input,
     int64_t num_samples,
@@ -30,7 +38,15 @@ at::Tensor& rerouted_out(
     std::optional<at::Generator> generator,
     at::Tensor& out) {
   check_out(out, input);
-  return write_out(out, rerouted(input, num_samples, replacement, std::move(generator)));
+  return write_out(out, rerouted<kDevice>(input, num_samples, replacement, std::move(generator)));
+}
+
+template <c10::DeviceType kDevice>
+void reroute(torch::Library& library) {
+  if (backend_of(kDevice).kernels) {
+    library.impl("multinomial", torch::dispatch(kDevice, TORCH_FN(rerouted<kDevice>)));
+    library.impl("multinomial.out", torch::dispatch(kDevice, TORCH_FN(rerouted_out<kDevice>)));
+  }
 }
 
 // The dispatcher warns that a kernel is being replaced, which here is what was asked for.
@@ -53,12 +69,8 @@ void set_override(std::optional<std::string_view> on_shortfall) {
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard guard(&silence);
   library.emplace(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
-  for (const c10::DeviceType device : {c10::DeviceType::CPU, c10::DeviceType::CUDA}) {
-    if (backend_of(device).kernels) {
-      library->impl("multinomial", torch::dispatch(device, TORCH_FN(rerouted)));
-      library->impl("multinomial.out", torch::dispatch(device, TORCH_FN(rerouted_out)));
-    }
-  }
+  reroute<c10::kCPU>(*library);
+  reroute<c10::kCUDA>(*library);
 }
 
 } // namespace

@@ -18,9 +18,9 @@ bool is_number(const at::Tensor& tensor) {
 
 Batch::Batch(const at::Tensor& input, int64_t category_axis) : input_(input), axis_(category_axis) {
   if (input.is_cuda()) {
+    guard_.reset_device(input.device());
     const char* obstacle = cuda_backend().obstacle(input.get_device());
     TORCH_CHECK(!obstacle, obstacle);
-    guard_.reset_device(input.device());
   }
 }
 
