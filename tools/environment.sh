@@ -11,5 +11,9 @@ install_project() {
   source "$environment/bin/activate"
   echo "Installing into $environment and compiling; the first time takes several minutes." >&2
   python -m pip install --quiet "${TORCH:-torch>=2.11}" "setuptools>=77" "cmake>=3.25" ninja
+  # Without a GPU, any one architecture shows that the kernels compile.
+  if ! command -v nvidia-smi >/dev/null; then
+    export TORCH_CUDA_ARCH_LIST="${TORCH_CUDA_ARCH_LIST:-9.0}"
+  fi
   python -m pip install --quiet --no-build-isolation --editable ".[$1]"
 }

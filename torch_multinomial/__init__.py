@@ -8,6 +8,8 @@ from ._multinomial import multinomial
 from ._override import Override, override
 from ._sampler import WeightedRandomSampler
 
+__version__ = "0.1.0"
+
 __all__ = [
     "AliasTable",
     "Override",

@@ -1,34 +1,65 @@
-"""Loads the native library, once it is known to match the running torch."""
+"""Loads the kernels, and their binding to the running torch."""
 
-import importlib
+import ctypes
+import filecmp
+import importlib.util
 import json
+import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 
-NATIVE = Path(__file__).parent
-LIBRARY = NATIVE / "libtorch_multinomial.so"
-_REMEDY = (
-    "Build it from its source against this torch: "
-    "pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps ."
-)
+from ._binding import LIBRARY, MODULE, Binding
 
-if not LIBRARY.exists():
-    raise ImportError(f"torch_multinomial in {NATIVE} has not been built. {_REMEDY}")
 
-_BUILD: dict[str, str] = json.loads((NATIVE / "build.json").read_text())
-# Under another torch the library may load and then abort, so this comes first.
-if _BUILD["torch"] != str(torch.__version__):
+def _is_built_from(native: Path, clone: Path) -> bool:
+    names = [str(path.relative_to(native)) for path in native.glob("csrc/**/*.*")]
+    same, _, _ = filecmp.cmpfiles(native, clone, names, shallow=False)
+    return len(same) == len(names)
+
+
+def _find_kernels() -> Path:
+    package = Path(__file__).parent
+    if (package / "_native/build.json").exists():
+        return package / "_native"
+    # Run from a clone, Python finds the source folder ahead of the installed package.
+    for entry in sys.path:
+        native = Path(entry, package.name, "_native").absolute()
+        if not (native / "build.json").exists():
+            continue
+        if _is_built_from(native, package.parent):
+            return native
+        raise ImportError(
+            f"torch_multinomial was imported from {package}, whose source differs from the build "
+            f"in {native}. Run `pip install {package.parent}`, or leave that folder."
+        )
     raise ImportError(
-        f"torch_multinomial was built against torch {_BUILD['torch']}, "
-        f"but torch {torch.__version__} is running. {_REMEDY}"
+        f"torch_multinomial in {package} has not been built. Run `pip install {package.parent}`."
     )
 
-torch.ops.load_library(str(LIBRARY))
+
+def _load(binding: Path) -> Any:
+    # The binding asks for these by name, so a cached one serves wherever the package lies.
+    for kernels in ("libmylib_cpu.so", "libmylib_cuda.so"):
+        ctypes.CDLL(str(NATIVE / kernels))
+    torch.ops.load_library(str(binding / LIBRARY))
+    spec: Any = importlib.util.spec_from_file_location("_plain_call", binding / MODULE)
+    return importlib.util.module_from_spec(spec)
+
+
+NATIVE = _find_kernels()
+_BINDING = Binding(NATIVE).folder()
+plain_call = _load(_BINDING)
 ops = torch.ops.mylib
-plain_multinomial = importlib.import_module("._plain_call", __package__).multinomial
 
 
 def build_config() -> dict[str, str]:
     """What the library was built with, and the CPU kernels that it chose on this machine."""
-    return {**_BUILD, "cpu kernels": ops._instruction_set(), "library": str(LIBRARY)}
+    return {
+        "torch": str(torch.__version__),
+        **json.loads((NATIVE / "build.json").read_text(encoding="utf-8")),
+        "cpu kernels": ops._instruction_set(),
+        "library": str(_BINDING / LIBRARY),
+        "kernels": str(NATIVE),
+    }

@@ -7,9 +7,10 @@ from torch.compiler import is_dynamo_compiling
 
 from ._arguments import Integer, IntegerOrTensor, as_integer, as_size, seed_options
 from ._dtensor import is_dtensor, sample_shards
-from ._library import ops, plain_multinomial
+from ._library import ops, plain_call
 
 _multinomial = ops.multinomial.default
+_plain_multinomial = plain_call.multinomial
 
 
 def multinomial(
@@ -51,7 +52,7 @@ def multinomial(
         and (offset, on_invalid, on_shortfall) == (0, "assert", "error")
         and not is_dynamo_compiling()
     ):
-        samples = plain_multinomial(input, num_samples, replacement)
+        samples = _plain_multinomial(input, num_samples, replacement)
         if samples is not None:
             return samples
     options = seed_options(generator, seed, offset, on_invalid)

@@ -1,6 +1,7 @@
 // Takes the kernels' place in a build without them. CMake defines the reason.
 #include "cuda/library.h"
 #include "cuda/support/device.h"
+#include "why_no_cuda.h"
 
 namespace mylib::cuda {
 

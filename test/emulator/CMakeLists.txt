@@ -7,4 +7,4 @@ add_library(emulator SHARED ${CUDA_SOURCES} ${PROBE_SOURCE} fibers.cpp runtime.c
 target_compile_options(emulator PRIVATE -UNDEBUG -fno-strict-aliasing)
 # Its kernels have the same exported name as the real ones.
 target_link_options(emulator PRIVATE LINKER:-Bsymbolic)
-install(TARGETS emulator LIBRARY DESTINATION .)
+install(TARGETS emulator LIBRARY DESTINATION _native)

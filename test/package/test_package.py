@@ -1,13 +1,12 @@
 """The build's guards."""
 
-import json
+import importlib.metadata
 import re
-import shutil
-from pathlib import Path
+import subprocess
 
 import pytest
 import torch
-from targets import error_of, output_of, run_python
+from targets import error_of, output_of
 
 import torch_multinomial as tm
 
@@ -16,19 +15,6 @@ def test_command_prints_the_configuration():
     output = output_of("-m", "torch_multinomial")
     assert f"torch: {torch.__version__}\n" in output
     assert re.search(r"^cpu kernels: (portable|avx2|avx512)$", output, re.MULTILINE)
-
-
-def test_build_for_another_torch_is_refused_before_it_loads(tmp_path):
-    package = tmp_path / "torch_multinomial"
-    shutil.copytree(Path(tm.__file__).parent, package, ignore=shutil.ignore_patterns("*.so"))
-    unbuilt = run_python("-c", "import torch_multinomial", cwd=tmp_path).stderr
-    assert "has not been built" in unbuilt
-
-    (package / "libtorch_multinomial.so").write_text("not a library")
-    (package / "build.json").write_text(json.dumps({"torch": "2.10.0"}))
-    error = run_python("-c", "import torch_multinomial", cwd=tmp_path).stderr
-    assert f"built against torch 2.10.0, but torch {torch.__version__} is running" in error
-    assert "pip install --no-build-isolation" in error
 
 
 def test_build_without_cuda_names_the_remedy():
@@ -48,3 +34,63 @@ import torch_multinomial
 print(torch.ops.mylib.multinomial(torch.tensor([0.0, 1.0]), 1).item())
 """
     assert output_of("-c", script) == "1\n"
+
+
+ASK_FOR_OBSTACLE = """
+import ctypes, sys
+library = ctypes.CDLL(sys.argv[1])
+library.mylib_cuda_obstacle.restype = ctypes.c_char_p
+print(library.mylib_cuda_obstacle(0).decode())
+"""
+
+
+def test_old_driver_gets_the_reason_and_the_remedy(tmp_path):
+    if tm.build_config()["cuda"].startswith("not built"):
+        pytest.skip("this build has no CUDA kernels")
+    (tmp_path / "driver.c").write_text("int cuDriverGetVersion(int* v) { *v = 11040; return 0; }")
+    subprocess.run(["cc", "-shared", "driver.c", "-o", "libcuda.so.1"], cwd=tmp_path, check=True)
+    kernels = tm.build_config()["kernels"] + "/libmylib_cuda.so"
+    message = output_of("-c", ASK_FOR_OBSTACLE, kernels, LD_LIBRARY_PATH=str(tmp_path))
+    assert "the NVIDIA driver supports only CUDA 11.4. Update the driver" in message
+    assert "TORCH_MULTINOMIAL_CUDA=1 pip install" in message
+
+
+def test_override_leaves_torchs_kernel_where_ours_cannot_run():
+    if torch.cuda.is_available():
+        pytest.skip("ours can run here")
+    has_kernels = torch.version.cuda and not tm.build_config()["cuda"].startswith("not built")
+    as_if_cuda = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+    weights = torch.ones(1000)
+    expected = torch.multinomial(weights, 9)
+    torch.manual_seed(0)
+    with tm.override():
+        kernels = torch._C._dispatch_dump("aten::multinomial").splitlines()
+        ours = [line.split(":")[0] for line in kernels if "override.cpp" in line]
+        assert ours == (["CPU", "CUDA"] if has_kernels else ["CPU"])
+        if has_kernels:
+            samples = torch.ops.aten.multinomial.default.redispatch(as_if_cuda, weights, 9)
+            assert torch.equal(samples, expected)
+
+
+def test_import_leaves_torchs_slow_modules_alone_and_survives_a_missing_name():
+    script = """
+import sys, torch
+before = set(sys.modules)
+import torch_multinomial
+print([name for name in set(sys.modules) - before if name.startswith(("torch.", "sympy"))])
+"""
+    assert output_of("-c", script) == "[]\n"
+    script = """
+from torch._functorch import compile_utils
+del compile_utils.rand_ops
+import torch_multinomial
+print("imported")
+"""
+    assert output_of("-c", script) == "imported\n"
+
+
+def test_version_is_the_packages():
+    try:
+        assert tm.__version__ == importlib.metadata.version("torch_multinomial")
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("built in place, without being installed")
