@@ -12,6 +12,7 @@ def pytest_addoption(parser):
         help="fail, instead of skipping, where a test needs a GPU and there is none",
     )
     parser.addoption("--huge", action="store_true", help="also run tests with a row of 4.3 GB")
+    parser.addoption("--kernel-runner", help="a command that runs another build of the CPU kernels")
 
 
 @pytest.hookimpl(tryfirst=True)
