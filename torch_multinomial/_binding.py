@@ -140,11 +140,11 @@ class Binding:
             MODULE: [*common, f"-isystem{headers}", str(direct), *libraries, "-ltorch_python"],
         }
         with open(staging / "build.ninja", "w", encoding="utf-8") as file:
-            writer = ninja.Writer(file)
+            writer = ninja.Writer(file)  # type: ignore[arg-type]
             writer.rule("compile", "$line -o $out", description="$out")
             for name, command in commands.items():
                 line = ninja.escape(shlex.join(command))
-                writer.build(f"finished/{name}", "compile", variables={"line": line})
+                writer.build([f"finished/{name}"], "compile", variables={"line": line})
         result = subprocess.run(
             [_found(os.path.join(ninja.BIN_DIR, "ninja"), "ninja", "Run `pip install ninja`.")],
             cwd=staging,
