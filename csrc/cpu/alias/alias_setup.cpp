@@ -37,7 +37,8 @@ class BitWalk {
   uint64_t bits_;
 };
 
-// Until the sweep replaces it, a category's alias holds its Quota and then its mass.
+// Until the sweep replaces it, a category's alias holds its Quota and then its mass. The weights
+// are read once, into the shares' place. See Note [Other writers].
 template <class Value>
 class AliasBuilder {
  public:
@@ -92,11 +93,14 @@ class AliasBuilder {
     });
   }
 
+  Value* copy_of(int64_t first) const {
+    return reinterpret_cast<Value*>(shares_ + first);
+  }
+
   template <class Use>
   void for_each_tile_of_weights(Use use) {
     for_each_tile([&](TileTotals& totals, int64_t first, int size) {
-      alignas(64) Value buffer[kTile];
-      use(totals, first, read(row_, first, size, buffer), size);
+      use(totals, first, copy_of(first), size);
     });
   }
 
@@ -110,7 +114,12 @@ class AliasBuilder {
 
   // Infinite if a weight is invalid.
   double find_heaviest() {
-    for_each_tile_of_weights([](TileTotals& totals, int64_t, const Value* weights, int size) {
+    for_each_tile([&](TileTotals& totals, int64_t first, int size) {
+      Value* weights = copy_of(first);
+      if (const Value* stored = read(row_, first, size, weights); stored != weights) {
+        std::copy_n(stored, size, weights);
+      }
+      seal(weights);
       std::conditional_t<sizeof(Value) == 4, int32_t, int64_t> valid = 0;
       for (int index = 0; index < size; ++index) {
         valid += is_valid_weight(weights[index]);
@@ -121,11 +130,9 @@ class AliasBuilder {
     for (int64_t other = 1; other < tiles_; ++other) {
       tile = totals_[other].heaviest > totals_[tile].heaviest ? other : tile;
     }
-    heaviest_index_ = tile * kTile;
-    const int64_t last = heaviest_index_ + tile_size(length_, tile) - 1;
-    while (heaviest_index_ < last && row_.at<Value>(heaviest_index_) != totals_[tile].heaviest) {
-      ++heaviest_index_;
-    }
+    const Value* weights = copy_of(tile * kTile);
+    const Value* end = weights + tile_size(length_, tile);
+    heaviest_index_ = tile * kTile + (std::find(weights, end, totals_[tile].heaviest) - weights);
     return totals_[tile].heaviest;
   }
 

@@ -24,7 +24,8 @@ struct NucleusBins {
       : per_octave(kLast / Masses::octaves_to_tail(length, top_p, total)) {}
 
   MYLIB_INLINE int of(float exponent) const {
-    return lesser<float>(kLast, -exponent * per_octave);
+    // Only a logit that was written since is above the top, or NaN.
+    return lesser<float>(kLast, greater(0.0f, -exponent * per_octave));
   }
 };
 

@@ -77,14 +77,19 @@ class RaceWorker {
     if (winners > 0) {
       // A lower bound of 0 says nothing of the weight, so such a mark does not count as a winner.
       const int64_t wanted = winners + blank_marks_;
-      write_winners(winners, 2 * wanted < positives ? guess(wanted) : kAnyArrival, indices);
+      if (!write_winners(winners, 2 * wanted < positives ? guess(wanted) : kAnyArrival, indices)) {
+        // Marks that are kept cannot change. See Note [Other writers].
+        marks_.reserve(length_);
+        return serve(row);
+      }
     }
     int64_t index = 0;
     for (int64_t column = winners; column < job_.draws.count; ++column) {
       while (index + 1 < length_ && row_.at<Value>(index) > 0) {
         ++index;
       }
-      indices[column] = job_.on_shortfall == OnShortfall::kFill ? index++ : -1;
+      indices[column] =
+          job_.on_shortfall == OnShortfall::kFill ? std::min(index++, length_ - 1) : -1;
     }
     return true;
   }
@@ -194,13 +199,20 @@ class RaceWorker {
     return std::min(loose, bound_for(minima, groups, winners));
   }
 
-  void write_winners(int64_t winners, Mark bound, int64_t* indices) {
+  // False if marks that were made anew differed.
+  bool write_winners(int64_t winners, Mark bound, int64_t* indices) {
     int64_t count = enter_candidates(bound);
+    if (count < winners) {
+      return false;
+    }
     int64_t* sorted = sorter_.sort(entries_.data(), count);
     const uint64_t last_key = uint64_t(sorted[winners - 1] | index_mask_) << 1 | 1;
     const Mark sure_bound = bit_cast<Mark>(latest_time(last_key)) | kCoarseMask;
     if (sure_bound > bound && count_candidates(0, tiles_, sure_bound) > count) {
       count = enter_candidates(sure_bound);
+      if (count < winners) {
+        return false;
+      }
       sorted = sorter_.sort(entries_.data(), count);
     }
     for (int64_t place = 0; place < winners;) {
@@ -215,9 +227,11 @@ class RaceWorker {
         indices[place] = sorted[place] & index_mask_;
       }
     }
+    return true;
   }
 
-  // An entry is a key's leading bits over the category's index. Returns how many were made.
+  // An entry is a key's leading bits over the category's index. Returns how many were made, or 0 if
+  // that is not what was counted.
   int64_t enter_candidates(Mark bound) {
     const Parts parts(tiles_, kWorkPerKey * job_.draws.count / tiles_);
     int64_t starts[Parts::kMax + 1];
@@ -229,9 +243,14 @@ class RaceWorker {
     std::partial_sum(starts, starts + parts.count() + 1, starts);
     int64_t* entries = entries_.reserve(starts[parts.count()] + SpreadSorter::kSpare);
     int64_t total = 0;
+    std::atomic<bool> has_changed = false;
     parts.run([&](int64_t part, int64_t begin, int64_t end) {
       int64_t* next = entries + starts[part];
       for_each_tile(begin, end, bound, [&](int64_t first, const Mark* marks, int size) {
+        if (!marks_.data() && count_up_to(marks, size, bound) > entries + starts[part + 1] - next) {
+          has_changed = true;
+          return;
+        }
         for_each_match(
             marks, size, [=](auto mark) { return mark <= bound; },
             [&](int64_t index) { *next++ = (first + index) << 16 | (marks[index] & kCoarseMask); });
@@ -241,9 +260,11 @@ class RaceWorker {
       }
       if (end == tiles_) {
         total = next - entries;
+      } else if (next != entries + starts[part + 1]) {
+        has_changed = true;
       }
     });
-    return total;
+    return has_changed ? 0 : total;
   }
 
   // Takes each candidate's index over its coarse bits.

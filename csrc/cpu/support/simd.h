@@ -212,6 +212,14 @@ MYLIB_INLINE void convert(const Stored* __restrict from, int count, Value* __res
   }
 }
 
+// Note [Other writers]
+// Another thread may write to a row during a call. So nothing that one read of the input found (a
+// count, a bound, a bin) may size or index memory for a later read. Code either bounds each write,
+// or works from a copy. After this, the compiler cannot read the input again in that copy's place.
+MYLIB_INLINE void seal(const void* copy) {
+  asm volatile("" : : "r"(copy) : "memory");
+}
+
 // Elements [begin, begin + count) as consecutive Values: in place if they are, else in `buffer`.
 template <class Value>
 const Value* read(const Row& row, int64_t begin, int count, Value* buffer) {

@@ -24,7 +24,14 @@ class alignas(64) StoredTile {
   }
 
   template <class Weight>
-  Sums fill(const Weight* weights, int size, bool is_guided) {
+  Sums fill(const Weight* given, int size, bool is_guided) {
+    // Ends index the guide, so the weights that are summed must be those that are checked.
+    alignas(64) Weight weights[kTile];
+    for (int start = 0; start < size; start += 4 * kStrands) {
+      prefetch_ahead(given + start, 4 * kStrands * sizeof(Weight));
+      std::copy_n(given + start, std::min(4 * kStrands, size - start), weights + start);
+    }
+    seal(weights);
     // Row d holds the strands' sums before depth d, so row d + 1 holds them through it.
     alignas(64) double prefixes[kStrandLength + 1][kStrands];
     StrandSums<Weight> strands;
@@ -40,7 +47,7 @@ class alignas(64) StoredTile {
         write_guide();
       }
     }
-    return {strands.fold(), total};
+    return {is_valid_total(total) ? strands.fold() : total, total};
   }
 
   // The index in the tile, or kUnsure: first across the strands, then down one.
