@@ -66,6 +66,8 @@ void set_override(std::optional<std::string_view> on_shortfall) {
   if (library) {
     return;
   }
+  // Otherwise this would use up a warning that torch gives once a process.
+  const c10::WarningUtils::WarnAlways always;
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard guard(&silence);
   library.emplace(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);

@@ -32,6 +32,18 @@ assert draw() != before
     assert output_of("-W", "error::UserWarning", "-c", script) == ""
 
 
+def test_torchs_one_warning_is_left_for_the_next_override():
+    script = """
+import torch, warnings, torch_multinomial as tm
+tm.override()
+library = torch.library.Library("aten", "IMPL")
+with warnings.catch_warnings(record=True) as caught:
+    library.impl("sin", lambda x: x, "CPU")
+print([str(one.message) for one in caught])
+"""
+    assert "Overriding a previously registered kernel" in output_of("-c", script)
+
+
 def test_reaches_torchs_callers(device):
     def with_out(weights, count):
         return torch.multinomial(
