@@ -1,4 +1,9 @@
-"""The version check for what users store."""
+"""Checks on what users store."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
 
 
 def check_format(what: str, found: object, latest: int) -> None:
@@ -9,3 +14,29 @@ def check_format(what: str, found: object, latest: int) -> None:
             f"this {what} has format version {found}, but this release reads versions up to "
             f"{latest}; upgrade torch_multinomial"
         )
+
+
+def check_mapping(what: str, state: object) -> None:
+    if not isinstance(state, Mapping):
+        raise TypeError(f"a saved {what} is a dict, but got {type(state).__name__}")
+
+
+def has_values(tensor: torch.Tensor) -> bool:
+    return tensor.untyped_storage().device.type != "meta"
+
+
+def saved_tensor(what: str, name: str, saved: object) -> torch.Tensor:
+    if not isinstance(saved, torch.Tensor) or saved.layout != torch.strided:
+        found = saved.layout if isinstance(saved, torch.Tensor) else type(saved).__name__
+        raise RuntimeError(f"the saved {what}'s {name} must be a dense tensor, but is {found}")
+    return saved
+
+
+def check_module_format(what: str, state: Mapping[str, Any], prefix: str, latest: int) -> None:
+    """A module holds its version as a tensor."""
+    check_mapping(what, state)
+    version = state.get(prefix + "format_version")
+    if version is None:
+        check_format(what, None, latest)
+    elif has_values(saved_tensor(what, "format_version", version)):
+        check_format(what, version.tolist(), latest)

@@ -1,16 +1,19 @@
 """A weighted sampler for datasets that shards across ranks and resumes in mid-epoch."""
 
-import dataclasses
+import functools
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.utils.data import DistributedSampler
 
 from ._arguments import Integer, as_int64, as_integer, as_weights
-from ._formats import check_format
+from ._formats import check_format, check_mapping
 from ._library import ops
 from ._multinomial import multinomial
+from ._sampler_pass import Pass, Place, RevivedPass, saved_seed
 
 FORMAT_VERSION = 1
 
@@ -21,17 +24,30 @@ _WEIGHTS_PER_DRAW = 32
 _LIST_LENGTH = 2**12
 
 
-@dataclasses.dataclass
-class _Place:
-    """A point in a pass. `seed` is None until an unseeded pass has taken one."""
-
-    epoch: int
-    seed: int | None
-    position: int = 0
-    has_ended: bool = False
+# Pickles from earlier releases name these.
+_Place, _Pass = Place, RevivedPass
 
 
-class WeightedRandomSampler(torch.utils.data.Sampler[int]):
+@functools.cache
+def _as_distributed(sampler_type: type) -> type:
+    if issubclass(sampler_type, DistributedSampler):
+        return sampler_type
+    names = {"__module__": sampler_type.__module__, "__qualname__": sampler_type.__qualname__}
+    return type(sampler_type.__name__, (sampler_type, DistributedSampler), names)
+
+
+@functools.cache
+def _warn_of_sharding(world_size: int) -> None:
+    warnings.warn(
+        f"WeightedRandomSampler shards each pass over the {world_size} ranks. Under accelerate or "
+        "transformers' Trainer, which shard it again and so would drop most of it, pass "
+        f"num_replicas=1. Under plain torchrun or Lightning, pass num_replicas={world_size}, "
+        "which changes nothing but this warning.",
+        stacklevel=4,
+    )
+
+
+class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
     """Yields indices in proportion to `weights`, like torch's sampler of the same name.
 
     Args:
@@ -42,8 +58,11 @@ class WeightedRandomSampler(torch.utils.data.Sampler[int]):
         seed: Makes pass e `multinomial(weights, num_samples, replacement, seed=seed, offset=e)`.
         rank, num_replicas: This process takes every `num_replicas`-th draw from `rank` on. Left
             out, they come from `torch.distributed`, and all ranks must then build the sampler
-            together. `num_replicas=1` turns sharding off.
+            together. `num_replicas=1` turns sharding off, for a trainer that shards by itself.
     """
+
+    # What `_next` was before `set_epoch`, until a pass begins.
+    _displaced: Place | None = None
 
     def __init__(
         self,
@@ -81,9 +100,24 @@ class WeightedRandomSampler(torch.utils.data.Sampler[int]):
             raise ValueError("pass seed or generator, not both")
         self._shard(rank, num_replicas)
         self._check_weights()
-        self._next = _Place(0, self.seed)
+        self._next = Place(0, self.seed)
         # The pass that is under way, if it is what `_next` follows.
-        self._current: _Place | None = None
+        self._current: Place | None = None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """One that shards is a DistributedSampler to isinstance, so Lightning leaves it alone."""
+        is_sharded = vars(self).get("num_replicas", 1) > 1
+        return _as_distributed(type(self)) if is_sharded else type(self)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.__class__ is type(self):
+            return super().__reduce_ex__(protocol)
+        # pickle refuses the usual recipe where `__class__` is not the type.
+        recipe: Any = super().__reduce_ex__(2)
+        if recipe[0].__name__ != "__newobj__":
+            return recipe
+        return object.__new__, (type(self),), *recipe[2:]
 
     def _shard(self, rank: Integer | None, num_replicas: Integer | None) -> None:
         is_distributed = dist.is_available() and dist.is_initialized()
@@ -109,6 +143,8 @@ class WeightedRandomSampler(torch.utils.data.Sampler[int]):
             raise ValueError(f"rank must lie in [0, {self.num_replicas}), but got {self.rank}")
         if self.num_replicas > 1 and rank is None:
             self._agree_with_other_ranks()
+            if num_replicas is None:
+                _warn_of_sharding(world_size)
         elif self.num_replicas > 1 and self.seed is None:
             raise ValueError("with an explicit rank, pass the same seed= on every rank")
 
@@ -134,7 +170,19 @@ class WeightedRandomSampler(torch.utils.data.Sampler[int]):
         """Fails here, and not in the middle of training."""
         multinomial(self.weights, 1, seed=0, on_invalid="raise")
         if not self.replacement and torch.count_nonzero(self.weights) < self.num_samples:
-            multinomial(self.weights, self.num_samples, seed=0, on_invalid="raise")
+            self._permutation(0, 0)
+
+    def _permutation(self, seed: int, offset: int) -> torch.Tensor:
+        count = min(self.num_samples, len(self.weights))
+        order = multinomial(
+            self.weights, count, seed=seed, offset=offset, on_invalid="raise", on_shortfall="pad"
+        )
+        if count < self.num_samples or order[-1] < 0:
+            raise RuntimeError(
+                f"replacement=False needs num_samples={self.num_samples} positive weights, but "
+                f"there are {int((order >= 0).sum())}; lower num_samples, or pass replacement=True"
+            )
+        return order
 
     def _take_seed(self) -> int:
         device = "cpu" if self.generator is None else self.generator.device
@@ -145,14 +193,14 @@ class WeightedRandomSampler(torch.utils.data.Sampler[int]):
     def __len__(self) -> int:
         return self.num_samples // self.num_replicas
 
-    def __iter__(self) -> "_Pass":
-        return _Pass(self)
+    def __iter__(self) -> Pass:
+        return Pass.of(self)
 
     def set_epoch(self, epoch: Integer) -> None:
-        """Chooses the next pass. A pass that was loaded in mid-epoch keeps its position."""
+        """Chooses the next pass. If that is the epoch of a loaded state, it keeps its position."""
         number = as_integer("epoch", epoch)
-        if number != self._next.epoch:
-            self._next = _Place(number, self.seed)
+        loaded = self._displaced = self._displaced or self._next
+        self._next = loaded if number == loaded.epoch else Place(number, self.seed)
         self._current = None
 
     def state_dict(self) -> dict[str, Any]:
@@ -163,8 +211,8 @@ class WeightedRandomSampler(torch.utils.data.Sampler[int]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass yield exactly the indices that were left."""
         self._next = self._place_in(state)
-        self.seed = state["seed"]
-        self._current = None
+        self.seed = saved_seed("seed", state["seed"])
+        self._current = self._displaced = None
 
     def _layout(self) -> dict[str, Any]:
         # The rank is left out, so one rank's state serves all: they move in step.
@@ -175,17 +223,18 @@ class WeightedRandomSampler(torch.utils.data.Sampler[int]):
             "num_replicas": self.num_replicas,
         }
 
-    def _state_at(self, place: _Place) -> dict[str, Any]:
+    def _state_at(self, place: Place) -> dict[str, Any]:
         return {
             "format_version": FORMAT_VERSION,
             **self._layout(),
             "seed": self.seed,
             "epoch": place.epoch,
             "pass_seed": place.seed,
-            "position": place.position,
+            "position": place.reached(),
         }
 
-    def _place_in(self, state: Mapping[str, Any]) -> _Place:
+    def _place_in(self, state: Mapping[str, Any]) -> Place:
+        check_mapping("sampler state", state)
         check_format("sampler state", state.get("format_version"), FORMAT_VERSION)
         if missing := self._state_at(self._next).keys() - state.keys():
             raise RuntimeError(f"the sampler state lacks {sorted(missing)}")
@@ -194,64 +243,34 @@ class WeightedRandomSampler(torch.utils.data.Sampler[int]):
                 raise RuntimeError(
                     f"the state has {name}={state[name]}, but this sampler has {own}"
                 )
-        if not 0 <= state["position"] <= len(self):
+        saved_seed("seed", state["seed"])
+        place = Place.from_saved(state["epoch"], state["pass_seed"], state["position"])
+        if not 0 <= place.position <= len(self):
             raise RuntimeError(
-                f"the state's position must lie in [0, {len(self)}], but is {state['position']}"
+                f"the state's position must lie in [0, {len(self)}], but is {place.position}"
             )
-        return _Place(state["epoch"], state["pass_seed"], state["position"])
+        return place
 
-    def _begin(self, place: _Place) -> Iterator[int]:
+    def _begin(self, place: Place) -> Iterator[list[int]]:
         if place.seed is None:
             place.seed = self._take_seed()
         self._current = place
-        self._next = _Place(place.epoch + 1, self.seed)
+        self._next = Place(place.epoch + 1, self.seed)
+        self._displaced = None
         # Without a seed of its own the sampler follows torch's generator alone, as torch's does.
         offset = 0 if self.seed is None else as_int64("epoch", place.epoch)
         for chunk in self._chunks(place.seed, offset, place.position):
             for start in range(0, len(chunk), _LIST_LENGTH):
-                yield from chunk[start : start + _LIST_LENGTH].tolist()
+                yield chunk[start : start + _LIST_LENGTH].tolist()
 
     def _chunks(self, seed: int, offset: int, position: int) -> Iterator[torch.Tensor]:
-        step = self.num_replicas
+        step, end = self.num_replicas, len(self)
         if not self.replacement:
-            order = multinomial(
-                self.weights, self.num_samples, seed=seed, offset=offset, on_invalid="raise"
-            )
-            yield order[self.rank :: step][position : len(self)]
+            yield self._permutation(seed, offset)[self.rank :: step][position:end]
             return
         size = max(_SMALLEST_CHUNK, len(self.weights) // _WEIGHTS_PER_DRAW)
-        for start in range(position, len(self), size):
-            count = min(size, len(self) - start)
-            yield ops._draw_slice(self.weights, count, self.rank + start * step, step, seed, offset)
-
-
-class _Pass(Iterator[int]):
-    """One pass. It begins at its first index, because loaders make iterators that they never use.
-
-    It has a state of its own for StatefulDataLoader, whose last, short batch ends the pass before
-    that batch is handed over: the sampler has then moved on, and this has not.
-    """
-
-    def __init__(self, sampler: WeightedRandomSampler) -> None:
-        self._sampler = sampler
-        self._place: _Place | None = None
-        self._indices: Iterator[int] | None = None
-
-    def __next__(self) -> int:
-        if self._place is None:
-            self._place = self._sampler._next
-        if self._indices is None:
-            self._indices = self._sampler._begin(self._place)
-        index = next(self._indices, None)
-        if index is None:
-            self._place.has_ended = True
-            raise StopIteration
-        self._place.position += 1
-        return index
-
-    def state_dict(self) -> dict[str, Any]:
-        return self._sampler._state_at(self._place or self._sampler._next)
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._place = self._sampler._place_in(state)
-        self._indices = None
+        # A pass keeps the weights that it began with.
+        weights = self.weights.clone() if end - position > size else self.weights
+        for start in range(position, end, size):
+            count = min(size, end - start)
+            yield ops._draw_slice(weights, count, self.rank + start * step, step, seed, offset)

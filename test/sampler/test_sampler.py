@@ -1,6 +1,10 @@
+import collections
+import copy
+import fractions
 import io
 import itertools
 import json
+import pickle
 import tracemalloc
 
 import inputs
@@ -9,8 +13,8 @@ import pytest
 import torch
 from expecttest import assert_expected_inline
 from laws import assert_follows
-from targets import TEST_DIR, error_of, output_of
-from torch.utils.data import DataLoader
+from targets import TEST_DIR, error_of, torchrun
+from torch.utils.data import DataLoader, DistributedSampler
 
 import torch_multinomial as tm
 from torch_multinomial import WeightedRandomSampler
@@ -46,11 +50,87 @@ def test_weights_as_users_have_them():
         array.astype(np.uint32),
         array[::-1].copy()[::-1],
         torch.tensor(counts),
+        array.astype(object),
+        array.astype(np.longdouble),
+        array.astype(np.ulonglong),
+        np.array([(0, count) for count in counts], "i1,f8")["f1"],
+        collections.deque(counts),
+        [torch.tensor(count) for count in counts],
+        [fractions.Fraction(count) for count in counts],
     ):
         assert list(WeightedRandomSampler(form, np.int64(50), seed=np.int32(0))) == expected
     assert_follows(
         torch.tensor(list(WeightedRandomSampler([1e-60, 0, 3e-60], 600_000))), [1, 0, 3], 0.05
     )
+
+
+def test_eight_bit_floats_are_taken_as_torchs_sampler_takes_them():
+    weights = torch.tensor([1.0, 0, 4]).to(torch.float8_e5m2)
+    assert list(WeightedRandomSampler(weights, 50, seed=0)) == list(
+        WeightedRandomSampler([1, 0, 4], 50, seed=0)
+    )
+
+
+def test_a_pass_keeps_its_weights():
+    weights = torch.tensor([1.0, 0.0])
+    sampler = WeightedRandomSampler(weights, 100_000)
+    indices = iter(sampler)
+    assert next(indices) == 0
+    weights.copy_(weights.flip(0))
+    assert set(indices) == {0}
+    assert set(sampler) == {1}
+
+
+class Subclass(WeightedRandomSampler):
+    pass
+
+
+@pytest.mark.parametrize("kind", [WeightedRandomSampler, Subclass])
+@pytest.mark.parametrize("num_replicas", [1, 2])
+def test_one_that_shards_counts_as_a_distributed_sampler(kind, num_replicas):
+    sampler = kind(WEIGHTS, 50, seed=0, rank=0, num_replicas=num_replicas)
+    copies = [copy.copy(sampler), copy.deepcopy(sampler)]
+    copies += [pickle.loads(pickle.dumps(sampler, protocol)) for protocol in (0, 2, 5)]
+    for one in [sampler, *copies]:
+        assert type(one) is kind
+        assert isinstance(one, torch.utils.data.WeightedRandomSampler)
+        assert isinstance(one, DistributedSampler) == (num_replicas > 1)
+    assert list(copies[-1]) == list(sampler)
+
+
+def test_a_loaded_position_lasts_until_a_pass_begins():
+    epochs = passes(WeightedRandomSampler(WEIGHTS, 50, seed=0), 4)
+    sampler = WeightedRandomSampler(WEIGHTS, 50, seed=0)
+    sampler.set_epoch(3)
+    indices = iter(sampler)
+    next(indices)
+    state = sampler.state_dict()
+    sampler.load_state_dict(state)
+    sampler.set_epoch(0)
+    sampler.set_epoch(3)
+    assert list(sampler) == epochs[3][1:]
+    sampler.load_state_dict(state)
+    sampler.set_epoch(0)
+    assert list(sampler) == epochs[0]
+    sampler.set_epoch(3)
+    assert list(sampler) == epochs[3]
+    # An iterator takes a state too, in mid-pass or after its end.
+    for _ in range(3):
+        indices.load_state_dict(state)
+        assert list(indices) == epochs[3][1:]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("position", 14.0), ("epoch", "x"), ("pass_seed", 2**70), ("pass_seed", None), ("seed", 0.5)],
+)
+def test_a_bad_field_is_refused_by_name(name, value):
+    sampler = WeightedRandomSampler(WEIGHTS, 50, seed=0)
+    next(iter(sampler))
+    state = sampler.state_dict()
+    for load in (sampler.load_state_dict, iter(sampler).load_state_dict):
+        assert f"the state's {name} " in error_of(load, state | {name: value})
+    assert sampler.state_dict() == state
 
 
 def test_without_a_seed_it_follows_the_generator():
@@ -150,15 +230,7 @@ def test_shards_add_up(count, replacement):
 
 
 def test_real_processes_under_torchrun():
-    script = TEST_DIR / "sampler/distributed_checks.py"
-    output = output_of(
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=3",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        script,
-    )
+    output = torchrun(3, TEST_DIR / "sampler/distributed_checks.py")
     assert output.count("all checks passed") == 3
 
 
@@ -190,7 +262,7 @@ TypeError: num_samples must be an integer, but got 2.5
 ValueError: replacement should be a boolean value, but got replacement='yes'
 ValueError: weights should be a 1d sequence but given weights have shape (1, 2)
 RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -2; probability tensor contains either `inf`, `nan` or element < 0
-RuntimeError: invalid multinomial distribution (with replacement=False, not enough non-negative category to sample): row 0 has 1 positive weight(s) for 2 samples; on_shortfall="pad" or "fill" accepts such rows
+RuntimeError: replacement=False needs num_samples=2 positive weights, but there are 1; lower num_samples, or pass replacement=True
 ValueError: pass seed or generator, not both
 ValueError: num_replicas=2 needs a rank, since torch.distributed has 1 process(es)
 ValueError: rank must lie in [0, 2), but got 2
@@ -211,3 +283,17 @@ def test_state_saved_in_format_1_still_opens():
     weights = torch.tensor([1.0, 2, 7, 0, 3])
     expected = [tm.multinomial(weights, 12, True, seed=11, offset=e).tolist() for e in (2, 3)]
     assert passes(sampler, 2) == [expected[0][5:], expected[1]]
+
+
+def test_pickles_from_the_first_release_still_open():
+    """Never regenerate this file: it stands for what users have stored."""
+    stored = torch.load(TEST_DIR / "fixtures/sampler_pickles_v1.pt", weights_only=False)
+    weights = torch.tensor([1.0, 2, 7, 0, 3])
+    epochs = [tm.multinomial(weights, 12, True, seed=11, offset=e).tolist() for e in range(4)]
+    assert list(stored["unstarted pass"]) == epochs[0]
+    for name, part in (("whole", slice(None)), ("shard", slice(1, None, 2))):
+        assert isinstance(stored[name], DistributedSampler) == (name == "shard")
+        assert stored[f"{name} in mid-pass"].state_dict() == stored[name].state_dict()
+        stored[name].set_epoch(0)
+        stored[name].set_epoch(2)
+        assert passes(stored[name], 2) == [epochs[2][part][2:], epochs[3][part]]

@@ -89,6 +89,11 @@ def output_of(*arguments, **options):
     return result.stdout
 
 
+def torchrun(ranks, *arguments):
+    options = [f"--nproc-per-node={ranks}", "--standalone", "--local-addr=127.0.0.1"]
+    return output_of("-m", "torch.distributed.run", *options, *arguments)
+
+
 def assert_same(actual, expected, context=None):
     """Equal in every element, for a tensor or a tuple of them."""
     torch.testing.assert_close(

@@ -1,0 +1,10 @@
+"""The sampler under real trainers, on two processes."""
+
+import pytest
+from targets import TEST_DIR, torchrun
+
+
+@pytest.mark.parametrize("name", ["torchrun", "lightning", "fabric", "accelerate", "transformers"])
+def test_ranks_see_one_pass_an_epoch_and_resume(tmp_path, name):
+    output = torchrun(2, TEST_DIR / "sampler/trainer_recipes.py", name, tmp_path)
+    assert output.count("all checks passed") == 2
