@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import torch
 
-from ._arguments import Integer, IntegerOrTensor, as_size, as_weights, seed_options
-from ._formats import check_format
+from ._arguments import Integer, IntegerOrTensor, as_size, as_weights, check_tensor, seed_options
+from ._formats import check_module_format, has_values, saved_tensor
 from ._library import ops
 
 FORMAT_VERSION = 1
@@ -37,6 +37,8 @@ def alias_draw(
     on_invalid: OnInvalid = "assert",
 ) -> torch.Tensor:
     """Draws `num_samples` indices with replacement from each row of a table."""
+    check_tensor("q", q)
+    check_tensor("J", J)
     options = seed_options(generator, seed, offset, on_invalid)
     return _alias_draw(q, J, as_size("num_samples", num_samples), **options)
 
@@ -101,7 +103,7 @@ class AliasTable(torch.nn.Module):
         return f"shape={tuple(self.J.shape)}"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        _check_version(state["_buffers"].get("format_version"))
+        _check_state(state["_buffers"], "")
         super().__setstate__(state)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
@@ -111,31 +113,32 @@ class AliasTable(torch.nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
-def _has_values(tensor: torch.Tensor) -> bool:
-    return tensor.untyped_storage().device.type != "meta"
+def _saved_tensor(state: Mapping[str, Any], prefix: str, name: str) -> torch.Tensor:
+    if prefix + name not in state:
+        raise RuntimeError(f"the saved AliasTable lacks {prefix + name}")
+    saved = saved_tensor("AliasTable", name, state[prefix + name])
+    if saved.dtype != torch.int64:
+        raise RuntimeError(f"the saved AliasTable's {name} must be int64, but is {saved.dtype}")
+    if saved.ndim not in (1, 2) or saved.size(-1) == 0:
+        raise RuntimeError(
+            f"the saved AliasTable's {name} must have 1 or 2 axes and at least one category, "
+            f"but has shape {list(saved.shape)}"
+        )
+    return saved
 
 
-def _check_version(version: torch.Tensor | None) -> None:
-    if version is None or _has_values(version):
-        check_format("AliasTable", None if version is None else version.tolist(), FORMAT_VERSION)
-
-
-def _check_state(state: Mapping[str, torch.Tensor], prefix: str) -> None:
+def _check_state(state: Mapping[str, Any], prefix: str) -> None:
     """Refuses a bad state before any of it is copied."""
-    _check_version(state.get(prefix + "format_version"))
-    for name in ("J", "q_bits"):
-        if prefix + name not in state:
-            raise RuntimeError(f"the saved AliasTable lacks {prefix + name}")
-        if state[prefix + name].dtype != torch.int64:
-            raise RuntimeError(
-                f"the saved AliasTable's {name} must be int64, but is {state[prefix + name].dtype}"
-            )
-    J, q = state[prefix + "J"], state[prefix + "q_bits"].view(torch.float64)
+    check_module_format("AliasTable", state, prefix, FORMAT_VERSION)
+    J = _saved_tensor(state, prefix, "J")
+    q = _saved_tensor(state, prefix, "q_bits").view(torch.float64)
     if J.shape != q.shape:
         raise RuntimeError(
             f"q and J must have the same shape, but got {list(q.shape)} and {list(J.shape)}"
         )
-    if not _has_values(J):
+    if J.device != q.device:
+        raise RuntimeError(f"q and J must be on the same device, but got {q.device} and {J.device}")
+    if not has_values(J):
         return
     is_bad = (J < 0) | (J.size(-1) <= J) | ~((q >= 0) & (q <= 1))
     if is_bad.any():

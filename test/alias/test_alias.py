@@ -208,6 +208,35 @@ RuntimeError: the saved AliasTable's q_bits must be int64, but is torch.float16"
     assert "format version 2" in error_of(pickle.loads, pickle.dumps(table))
 
 
+def pickled(state):
+    table = tm.AliasTable([1, 2, 7])
+    table._buffers.update(state)
+    return pickle.loads(pickle.dumps(table))
+
+
+@pytest.mark.parametrize(
+    "load", [tm.AliasTable.from_state_dict, tm.AliasTable([1, 2, 7]).load_state_dict, pickled]
+)
+def test_state_is_checked_whole_by_every_route(load):
+    good = tm.AliasTable([7, 2, 1]).state_dict()
+    for change, cause in [
+        ({"J": good["J"].numpy()}, "J must be a dense tensor, but is ndarray"),
+        ({"format_version": 1}, "format_version must be a dense tensor, but is int"),
+        ({"J": torch.tensor([0, 3, 0])}, "index [1] holds alias 3"),
+        *[
+            (dict.fromkeys(["J", "q_bits"], torch.zeros(shape).long()), f"has shape {shape}")
+            for shape in ([], [1, 1, 3], [0], [2, 0])
+        ],
+    ]:
+        assert cause in error_of(load, good | change)
+
+
+def test_a_table_of_no_rows_loads():
+    table = tm.AliasTable(torch.ones(0, 3))
+    assert tm.AliasTable.from_state_dict(table.state_dict()).sample(2).shape == (0, 2)
+    assert pickle.loads(pickle.dumps(table)).sample(2).shape == (0, 2)
+
+
 def test_tables_saved_in_format_1_still_open():
     """Never regenerate these files: they stand for what users have stored."""
     state = torch.load(TEST_DIR / "fixtures/alias_table_v1.pt", weights_only=True)
