@@ -1,12 +1,23 @@
 """Turns arguments as users have them into those of the operators' schemas."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 import torch
 
 Integer = SupportsIndex | torch.SymInt
 IntegerOrTensor = Integer | torch.Tensor
+
+
+def check_tensor(name: str, value: object) -> None:
+    if not isinstance(value, torch.Tensor) and not hasattr(value, "__torch_function__"):
+        kind = type(value)
+        prefix = "" if kind.__module__ == "builtins" else f"{kind.__module__}."
+        raise TypeError(
+            f"{name} must be a torch.Tensor, but got {prefix}{kind.__qualname__}; "
+            "torch.as_tensor converts arrays and lists"
+        )
 
 
 def as_integer(name: str, value: Integer) -> Any:
@@ -57,18 +68,35 @@ def seed_options(
     return options
 
 
+SETTING_TENSORS = ("temperature_tensor", "top_k_tensor", "top_p_tensor", "min_p_tensor")
+
+
+def per_row_setting(setting: torch.Tensor, batch: Sequence[int]) -> torch.Tensor:
+    """Expanded to the batch's shape if it broadcasts, as the operators do it, or else as it is."""
+    own = setting.shape[: len(batch)]
+    if (
+        setting.ndim < max(1, len(batch))
+        or any(size != 1 for size in setting.shape[len(batch) :])
+        or any(size not in (1, wanted) for size, wanted in zip(own, batch, strict=True))
+    ):
+        return setting
+    return setting.reshape(own).expand(batch)
+
+
 def as_weights(weights: Any) -> torch.Tensor:
     """A tensor as it is, and anything else as a tensor that loses no precision."""
     if isinstance(weights, torch.Tensor):
-        return weights
-    if hasattr(weights, "__array__"):
-        # torch takes no array that is reversed or of the other byte order.
-        array = weights.__array__()
-        if (
-            not array.dtype.isnative
-            or min(array.strides, default=0) < 0
-            or not array.flags.writeable
-        ):
-            array = array.astype(array.dtype.newbyteorder("="), order="C")
-        return torch.as_tensor(array)
-    return torch.as_tensor(weights, dtype=torch.float64)
+        return weights.float() if weights.is_floating_point() and weights.itemsize == 1 else weights
+    if hasattr(weights, "__cuda_array_interface__"):
+        return torch.as_tensor(weights)
+    if not hasattr(weights, "__array__"):
+        return torch.as_tensor(weights, dtype=torch.float64)
+    array = weights.__array__()
+    is_torchs = array.dtype.char in "efdFD"
+    if not is_torchs and array.dtype.kind not in "biufOV":
+        raise TypeError(f"weights must be numbers, but got an array of {array.dtype}")
+    # torch takes no array that is reversed, packed among other fields or of the other byte order.
+    has_odd_strides = any(stride < 0 or stride % array.itemsize for stride in array.strides)
+    if not (is_torchs and array.dtype.isnative and array.flags.writeable) or has_odd_strides:
+        array = array.astype(array.dtype.char if is_torchs else "d", order="C")
+    return torch.as_tensor(array)

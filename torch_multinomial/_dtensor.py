@@ -6,6 +6,9 @@ from typing import Any
 
 import torch
 
+from ._arguments import SETTING_TENSORS, per_row_setting
+from ._torch_private import is_strided_shard
+
 
 def is_dtensor(tensor: torch.Tensor) -> bool:
     # Importing DTensor is slow, so plain tensors never get that far.
@@ -16,6 +19,17 @@ def is_dtensor(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, DTensor)
 
 
+def _is_sharded(placement: Any) -> bool:
+    return placement.is_shard() or is_strided_shard(placement)
+
+
+def _without_axis(placement: Any, axis: int) -> Any:
+    if not _is_sharded(placement) or placement.dim < axis:
+        return placement
+    strides = {"split_factor": placement.split_factor} if is_strided_shard(placement) else {}
+    return type(placement)(placement.dim - 1, **strides)
+
+
 def _check_placements(input: Any, axis: int, is_seeded: bool) -> None:
     for size, placement in zip(input.device_mesh.shape, input.placements, strict=True):
         if placement.is_replicate():
@@ -23,7 +37,7 @@ def _check_placements(input: Any, axis: int, is_seeded: bool) -> None:
                 raise RuntimeError(
                     "a replicated DTensor needs seed=, or its ranks would draw different samples"
                 )
-        elif not placement.is_shard() or placement.dim == axis:
+        elif not _is_sharded(placement) or placement.dim == axis:
             raise RuntimeError(
                 f"each rank must hold whole rows, but the input has placement {placement!r} and "
                 f"category axis {axis}; redistribute it to Replicate() or a Shard() of another axis"
@@ -38,7 +52,7 @@ def sample_shards(
     options: dict[str, Any],
 ) -> list[torch.Tensor]:
     """Calls `sample` on the local rows. Its results have `num_samples` for `axis`, or lack it."""
-    from torch.distributed.tensor import DTensor, Shard, distribute_tensor
+    from torch.distributed.tensor import DTensor, distribute_tensor
 
     input.size(axis)  # Raises if the axis is out of range.
     axis %= input.ndim
@@ -46,14 +60,13 @@ def sample_shards(
     mesh = input.device_mesh
     local = input.to_local()
     batch = [size for other, size in enumerate(input.shape) if other != axis]
-    row_placements = [
-        Shard(placement.dim - (placement.dim > axis)) if placement.is_shard() else placement
-        for placement in input.placements
-    ]
+    row_placements = [_without_axis(placement, axis) for placement in input.placements]
 
     def own_rows(name: str, tensor: Any) -> torch.Tensor:
         if tensor.ndim == 0:
             return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+        if name in SETTING_TENSORS:
+            tensor = per_row_setting(tensor, batch)
         if list(tensor.shape) not in (batch, [math.prod(batch)]):
             raise RuntimeError(
                 f"{name.removesuffix('_tensor')} must have no axes, or one entry a row of the "

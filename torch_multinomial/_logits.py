@@ -5,21 +5,28 @@ from typing import Any, Literal, SupportsFloat, overload
 
 import torch
 
-from ._arguments import Integer, IntegerOrTensor, as_size, seed_options
+from ._arguments import Integer, IntegerOrTensor, as_size, check_tensor, seed_options
 from ._dtensor import is_dtensor, sample_shards
 from ._library import ops
+from ._torch_private import is_changing_number
 
 _sample_logits = ops.sample_logits.default
 
-Real = SupportsFloat | torch.Tensor
+Real = SupportsFloat | torch.Tensor | None
 
 
-def _add_real(options: dict[str, Any], name: str, value: Real, default: float) -> None:
+def _add_real(options: dict[str, Any], name: str, value: Real, logits: torch.Tensor) -> None:
+    if value is None:
+        return
     if isinstance(value, torch.Tensor):
         options[f"{name}_tensor"] = value
     elif not isinstance(value, (float, int, torch.SymFloat, numbers.Real)):
-        raise TypeError(f"{name} must be a number or a tensor, but got {value!r}")
-    elif value != default:
+        raise TypeError(f"{name} must be a number, a tensor or None, but got {value!r}")
+    elif is_changing_number(value):
+        # A float in the schema would tie the compiled graph to this value.
+        one = torch.ones((), dtype=torch.float64, device=logits.device)
+        options[f"{name}_tensor"] = one * value
+    else:
         options[name] = float(value)
 
 
@@ -35,7 +42,7 @@ def sample_logits(  # type: ignore[misc]
     logits: torch.Tensor,
     *,
     temperature: Real = 1.0,
-    top_k: IntegerOrTensor = 0,
+    top_k: IntegerOrTensor | None = 0,
     top_p: Real = 1.0,
     min_p: Real = 0.0,
     num_samples: Integer | None = None,
@@ -47,7 +54,7 @@ def sample_logits(  # type: ignore[misc]
 ) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
     """Draws a token from each row of `logits`, whose last axis is the vocabulary.
 
-    The four settings apply in the order below. Each is a number, or a tensor with one entry a row.
+    The four settings apply in the order below. Each is a number, a per-row tensor, or None.
     Ties at a threshold are all kept, and so is the best token. A logit of -inf is never drawn.
 
     Args:
@@ -59,13 +66,14 @@ def sample_logits(  # type: ignore[misc]
         return_logprobs: Also returns each token's float32 log-probability after all the settings.
         generator, seed, offset, on_invalid: As in `multinomial`.
     """
+    check_tensor("logits", logits)
     options = seed_options(generator, seed, offset, on_invalid)
-    _add_real(options, "temperature", temperature, 1.0)
-    _add_real(options, "top_p", top_p, 1.0)
-    _add_real(options, "min_p", min_p, 0.0)
+    _add_real(options, "temperature", temperature, logits)
+    _add_real(options, "top_p", top_p, logits)
+    _add_real(options, "min_p", min_p, logits)
     if isinstance(top_k, torch.Tensor):
         options["top_k_tensor"] = top_k
-    else:
+    elif top_k is not None:
         options["top_k"] = as_size("top_k", top_k)
     if num_samples is not None:
         options["num_samples"] = as_size("num_samples", num_samples)

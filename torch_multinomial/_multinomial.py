@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ._arguments import Integer, IntegerOrTensor, as_integer, as_size, seed_options
+from ._arguments import Integer, IntegerOrTensor, as_integer, as_size, check_tensor, seed_options
 from ._dtensor import is_dtensor, sample_shards
 from ._library import ops, plain_call
 
@@ -55,6 +55,7 @@ def multinomial(
         samples = _plain_multinomial(input, num_samples, replacement)
         if samples is not None:
             return samples
+    check_tensor("input", input)
     options = seed_options(generator, seed, offset, on_invalid)
     if dim is not None:
         options["dim"] = as_integer("dim", dim)

@@ -4,6 +4,8 @@ None is looked up before it is needed, so a release that lacks one still imports
 on the oldest and the newest supported torch.
 """
 
+import functools
+import operator
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -24,6 +26,50 @@ def never_merge_equal_calls(operators: list[Any]) -> None:
         "torch._functorch.compile_utils",
         lambda module: getattr(module, "rand_ops", []).extend(operators),
     )
+
+
+def never_redraw_in_backward(operators: list[Any]) -> None:
+    """Under an activation memory budget, torch would recompute a draw, and get other samples."""
+
+    def is_drawn(node: Any) -> bool:
+        source = node.args[0] if node.target is operator.getitem else node
+        return (
+            getattr(source.target, "overloadpacket", None) in operators
+            and source.kwargs.get("seed") is None
+            and source.kwargs.get("seed_tensor") is None
+            and isinstance(node.meta.get("val"), torch.Tensor)
+        )
+
+    def patch(module: Any) -> None:
+        choose = getattr(module, "choose_saved_values_set", None)
+        if choose is None:
+            return
+
+        @functools.wraps(choose)
+        def choose_draws_too(graph: Any, info: Any, *rest: Any, **options: Any) -> list[Any]:
+            saved = list(choose(graph, info, *rest, **options))
+            draws = filter(is_drawn, info.required_fw_nodes)
+            # A checkpointed region restores the generator, and so may draw again.
+            kept = [node for node in draws if not module.must_recompute(node)]
+            return list(dict.fromkeys(saved + kept))
+
+        module.choose_saved_values_set = choose_draws_too
+
+    after_import("torch._functorch.partitioners", patch)
+
+
+def is_changing_number(value: Any) -> bool:
+    """Whether torch.compile has seen this Python number change, and now traces it as a symbol."""
+    if not torch.compiler.is_compiling():
+        return False
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    return not has_static_value(value)
+
+
+def is_strided_shard(placement: Any) -> bool:
+    """What a view over a sharded axis leaves. It does not count as a Shard."""
+    return hasattr(placement, "split_factor")
 
 
 def outside_vmap_mode() -> AbstractContextManager[Any]:

@@ -12,12 +12,14 @@ from typing import Any
 
 import torch
 
+from ._arguments import SETTING_TENSORS, per_row_setting
 from ._library import ops
 from ._torch_private import (
     VMAP_MODE_KEY,
     VmapLevel,
     has_vmap_mode,
     never_merge_equal_calls,
+    never_redraw_in_backward,
     outside_vmap_mode,
 )
 
@@ -47,6 +49,12 @@ def _per_row(level: VmapLevel, tensor: torch.Tensor, batch: Sequence[int]) -> to
 def _mapped_options(
     level: VmapLevel, options: Options, batch: Sequence[int], device: torch.device
 ) -> Options:
+    options = {
+        name: per_row_setting(value, batch)
+        if name in SETTING_TENSORS and value is not None
+        else value
+        for name, value in options.items()
+    }
     mapped = {
         name: _per_row(level, value, batch) if isinstance(value, torch.Tensor) else value
         for name, value in options.items()
@@ -143,3 +151,4 @@ def _alias_setup(weights: torch.Tensor, **options: Any) -> Any:
 
 _register_for_vmap("alias_setup", _alias_setup)
 never_merge_equal_calls(_random_operators)
+never_redraw_in_backward(_random_operators)

@@ -41,9 +41,10 @@ at::Tensor alias_draw(
   const at::Tensor samples = batch.empty(num_samples, at::kLong);
   if (!q.is_meta()) {
     job.rows = batch.rows();
-    job.aliases = J.const_data_ptr<int64_t>();
-    job.alias_row_stride = J.dim() == 2 ? J.stride(0) : 0;
-    job.alias_stride = J.stride(-1);
+    const at::Tensor aliases = batch.aligned(J);
+    job.aliases = aliases.const_data_ptr<int64_t>();
+    job.alias_row_stride = aliases.dim() == 2 ? aliases.stride(0) : 0;
+    job.alias_stride = aliases.stride(-1);
     job.seeding = seeds.take(batch);
     job.draws = {samples.mutable_data_ptr<int64_t>(), num_samples.expect_int()};
     raise_if_faulty(batch.run(job), at::kDouble);

@@ -34,7 +34,8 @@ at::Tensor multinomial(
   const int64_t axis = c10::maybe_wrap_dim(dim.value_or(-1), input.dim(), /*wrap_scalar=*/false);
   const c10::SymInt categories = input.sym_size(axis);
   check_num_samples(num_samples);
-  if (!replacement) {
+  const bool is_padded = !replacement && job.on_shortfall == OnShortfall::kPad;
+  if (!replacement && !is_padded) {
     TORCH_SYM_CHECK(
         num_samples.sym_le(categories),
         "cannot sample n_sample > prob_dist.size(-1) samples without replacement, but got "
@@ -50,8 +51,13 @@ at::Tensor multinomial(
   if (!input.is_meta()) {
     job.rows = batch.rows();
     job.seeding = seeds.take(batch);
-    job.draws = {samples.mutable_data_ptr<int64_t>(), num_samples.expect_int()};
+    const bool is_overlong = is_padded && num_samples > categories;
+    const at::Tensor drawn = is_overlong ? batch.empty(categories, at::kLong) : samples;
+    job.draws = {drawn.mutable_data_ptr<int64_t>(), drawn.size(-1)};
     raise_if_faulty(batch.run(job), input.scalar_type());
+    if (is_overlong) {
+      samples.fill_(-1).narrow(-1, 0, drawn.size(-1)).copy_(drawn);
+    }
   }
   return axis == input.dim() - 1 ? samples : samples.movedim(-1, axis).contiguous();
 }
@@ -86,6 +92,11 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
   library.def(
       "multinomial.out(" MYLIB_MULTINOMIAL_ARGUMENTS ", Tensor(a!) out) -> Tensor(a!)",
       TORCH_FN(WithOut<decltype(multinomial)>::multinomial), random_tags());
+  // Torch's own fallback refuses a custom operator that returns its `out`.
+  library.impl(
+      "multinomial.out",
+      torch::dispatch(
+          c10::DispatchKey::Functionalize, TORCH_FN(WithOut<decltype(multinomial)>::multinomial)));
 }
 
 } // namespace mylib

@@ -26,7 +26,7 @@ void check_filter_tensor(const FilterArgument& argument, Filter filter, const Ba
         is_integral || dtype_of(dtype), "a tensor ", argument.name,
         " must hold real numbers, but got ", dtype);
   }
-  batch.check_per_row(argument.name, *argument.tensor);
+  batch.check_setting(argument.name, *argument.tensor);
 }
 
 std::tuple<at::Tensor, at::Tensor> sample_logits(
@@ -92,8 +92,7 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
   job.draws = {tokens.mutable_data_ptr<int64_t>(), num_samples.value_or(1).expect_int()};
   job.logprobs = return_logprobs ? logprobs.mutable_data_ptr<float>() : nullptr;
   const Fault fault = batch.run(job);
-  const bool is_of_filter =
-      fault.cause != Cause::kNone && fault.cause != Cause::kBadLogit && fault.index < kFilterCount;
+  const bool is_of_filter = fault.cause >= Cause::kBadTemperature && fault.cause <= Cause::kBadMinP;
   raise_if_faulty(
       fault,
       (is_of_filter ? arguments[fault.index].tensor.value_or(logits) : logits).scalar_type());

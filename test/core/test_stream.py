@@ -8,7 +8,7 @@ import oracle
 import pytest
 import torch
 from digests import assert_pinned, digests
-from targets import DTYPES, assert_same, output_of
+from targets import DTYPES, assert_same, error_of, output_of
 
 import torch_multinomial as tm
 
@@ -103,6 +103,29 @@ def test_flushing_denormals_changes_nothing(scale, dtype):
     assert_same(flushed, expected)
 
 
+def test_flushing_denormals_changes_no_setting():
+    logits = torch.tensor([0, -1e-40, -3e-40, -1])
+    tiny, negative = torch.tensor(1e-40), torch.tensor([-1e-40])
+    refused = [{"temperature": -1e-310}, {"top_p": -1e-310}, {"min_p": -1e-310}]
+    refused += [{"temperature": negative}, {"temperature": negative[0]}]
+
+    def outcomes():
+        drawn = [
+            tm.sample_logits(logits, temperature=one, num_samples=500, seed=0).tolist()
+            for one in (tiny, tiny[None], 1e-40, 1e-310)
+        ]
+        return drawn, [error_of(tm.sample_logits, logits, **options) for options in refused]
+
+    expected = outcomes()
+    assert len(set(expected[0][0])) == 3
+    assert torch.set_flush_denormal(True)
+    try:
+        flushed = outcomes()
+    finally:
+        torch.set_flush_denormal(False)
+    assert flushed == expected
+
+
 @pytest.mark.parametrize("length", [18, 700, 5000])
 def test_a_draw_does_not_depend_on_how_many_follow(target, length):
     weights = inputs.weights("softmax", 2, length).to(target.device)
@@ -139,6 +162,8 @@ def test_forms_of_one_seed(target):
         assert_same(tm.multinomial(weights, 9, seed=seed, offset=np.int64(4)), expected)
     on_device = {"seed": target.tensor(-2, torch.int64), "offset": target.tensor(4, torch.int64)}
     assert_same(tm.multinomial(weights, 9, **on_device), expected)
+    narrow = {name: value.int() for name, value in on_device.items()}
+    assert_same(tm.multinomial(weights, 9, **narrow), expected)
     assert_same(torch.get_rng_state(), state)
 
 

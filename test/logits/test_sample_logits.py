@@ -225,6 +225,34 @@ def test_each_row_gets_what_it_would_alone(target, length):
         assert_same((tokens[row], logprobs[row]), sample(logits[row], num_samples=4, **own))
 
 
+def test_none_turns_a_setting_off():
+    logits = inputs.logits("peaked", 3, 50)
+    assert_same(
+        sample(logits, temperature=None, top_k=None, top_p=None, min_p=None), sample(logits)
+    )
+
+
+def test_settings_broadcast_and_seeds_do_not(target):
+    logits = inputs.logits("peaked", 6, 50).view(2, 3, 50).to(target.device)
+    own = target.tensor([0.3, 2])
+    expected = sample(logits, temperature=own.repeat_interleave(3))
+    for form in (own[:, None], own[:, None, None], own[:, None].expand(2, 3)[..., None]):
+        assert_same(sample(logits, temperature=form), expected)
+    assert_same(
+        sample(logits[:, 0], top_k=own[:, None].int()), sample(logits[:, 0], top_k=own.int())
+    )
+    assert_same(sample(logits[:, 0], top_p=own[:1]), sample(logits[:, 0], top_p=own[0]))
+    assert_same(
+        sample(logits[:, :1], temperature=own), sample(logits[:, :1], temperature=own[:, None])
+    )
+    assert error_of(sample, logits, temperature=own).endswith(
+        "temperature[:, None] would broadcast"
+    )
+    assert "seed must have no axes" in error_of(sample, logits, seed=own.long()[:, None])
+    mapped = torch.vmap(lambda rows: sample(rows, temperature=own[:, None]))(logits[None])
+    assert_same(mapped[0][0], expected[0])
+
+
 def test_shapes_dtypes_and_layouts(target):
     logits = inputs.logits("ties", 6, 1500).to(target.device)
     tokens, logprobs = expected = sample(logits, top_p=0.9)
@@ -308,7 +336,7 @@ RuntimeError: min_p must lie in [0, 1], but got -0.5
 RuntimeError: min_p must lie in [0, 1]: row 1 has -0.5
 RuntimeError: a tensor top_k must hold integers, but got Float
 TypeError: top_k must be an integer, but got 1.5
-TypeError: top_p must be a number or a tensor, but got '0.5'
+TypeError: top_p must be a number, a tensor or None, but got '0.5'
 RuntimeError: top_p must have no axes, or one entry a row (shape [3]), but has shape [2]
 RuntimeError: cannot sample n_sample <= 0 samples, but got num_samples=0
 RuntimeError: logits must be float16, bfloat16, float32 or float64, but got Long

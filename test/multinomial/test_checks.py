@@ -42,7 +42,7 @@ def test_bad_arguments(target):
         raised(weights, 1, offset=2),
         raised(weights, 1, offset=seeds),
         raised(weights, 1, seed=0.5),
-        raised(weights, 1, seed=seeds.int()),
+        raised(weights, 1, seed=seeds.float()),
         raised(weights, 1, seed=seeds[:1]),
         raised(weights, 1, seed=1, offset=seeds[:, None]),
     ]
@@ -70,7 +70,7 @@ RuntimeError: pass seed or generator, not both
 RuntimeError: offset needs a seed, but got offset=2 and no seed
 RuntimeError: offset needs a seed, but got a tensor and no seed
 TypeError: seed must be an integer, but got 0.5
-RuntimeError: a tensor seed must be int64, but got Int
+RuntimeError: a tensor seed must hold integers, but got Float
 RuntimeError: seed must have no axes, or one entry a row (shape [2]), but has shape [1]
 RuntimeError: offset must have no axes, or one entry a row (shape [2]), but has shape [2, 1]""",
     )
@@ -171,6 +171,31 @@ def test_only_padding_accepts_an_all_zero_row(target, length):
         padded = tm.multinomial(weights, count, on_shortfall="pad", on_invalid="raise")
         assert padded.tolist() == [-1] * count
         assert "sum of probabilities <= 0" in raised(weights, count, True, on_shortfall="pad")
+
+
+@pytest.mark.parametrize("length", [1, 3, 3000])
+def test_padding_goes_past_the_rows_end(target, length):
+    weights = (torch.arange(2 * length).view(2, length) % 3).float().to(target.device)
+    whole = tm.multinomial(weights, length, seed=0, on_shortfall="pad")
+    padded = torch.nn.functional.pad(whole, (0, 2), value=-1)
+    assert_same(tm.multinomial(weights, length + 2, seed=0, on_shortfall="pad"), padded)
+    assert_same(
+        tm.multinomial(weights.t(), length + 2, dim=0, seed=0, on_shortfall="pad"), padded.t()
+    )
+    assert "cannot sample n_sample >" in raised(weights, length + 2, on_shortfall="fill")
+
+
+def test_what_is_no_tensor_is_named():
+    array = torch.ones(3).numpy()
+    for message in (
+        error_of(tm.multinomial, array, 1),
+        error_of(tm.multinomial, array, 1, seed=1),
+        error_of(tm.sample_logits, array),
+        error_of(tm.alias_draw, array, array, 1),
+    ):
+        assert message.startswith("TypeError")
+        assert "must be a torch.Tensor, but got numpy.ndarray" in message
+    assert "input must be a torch.Tensor, but got list" in error_of(tm.multinomial, [1.0], 1)
 
 
 def test_failed_call_leaves_out_as_it_was(target):

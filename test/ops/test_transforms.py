@@ -80,6 +80,44 @@ def test_changing_python_numbers_stop_recompiling():
             assert_same(compiled(*arguments), step(*arguments))
 
 
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_changing_floats_need_two_graphs(backend):
+    def step(logits, temperature, top_p):
+        return tm.sample_logits(
+            logits, temperature=temperature, top_p=top_p, seed=1, return_logprobs=True
+        )
+
+    compiled = torch.compile(step, backend=backend, fullgraph=True)
+    logits = torch.randn(20, 300)
+    for number in range(12):
+        arguments = logits, 0.1 * number + 0.3, 1 - number / 20
+        with torch.compiler.set_stance("fail_on_recompile" if number > 1 else "default"):
+            assert_same(compiled(*arguments), step(*arguments))
+
+
+@pytest.mark.parametrize("size", [0, 4])
+def test_functionalize_with_out(size):
+    def function(weights):
+        out = torch.empty(size, dtype=torch.int64)
+        tm.multinomial(weights, 4, seed=1, out=out)
+        return out
+
+    weights = torch.rand(50)
+    assert_same(torch.func.functionalize(function)(weights), function(weights))
+
+
+@pytest.mark.parametrize("budget", [0.0, 0.01, 0.5])
+def test_memory_budget_keeps_the_forward_samples(draw, budget):
+    def loss(weights):
+        return weights.gather(1, draw(weights)).square().sum()
+
+    weights = torch.rand(4, 50, dtype=torch.float64, requires_grad=True)
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        value = torch.compile(loss, backend="aot_eager", fullgraph=True)(weights)
+    value.backward()
+    torch.testing.assert_close((weights.grad * weights).sum(), 2 * value)
+
+
 def test_inductor_draws_afresh_for_equal_calls_in_training(device):
     def loss(weights):
         # The draws stay inside the graph: as outputs they would never be merged.

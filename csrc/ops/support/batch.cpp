@@ -44,41 +44,73 @@ at::Tensor Batch::empty(const std::optional<c10::SymInt>& last, at::ScalarType d
   return tensor;
 }
 
-void Batch::check_per_row(const char* name, const at::Tensor& tensor) const {
+void Batch::check_device(const char* name, const at::Tensor& tensor) const {
   TORCH_CHECK(
       tensor.device() == input_.device() || is_number(tensor), name,
       " must be on the input's device, ", input_.device(), ", but is on ", tensor.device());
-  if (tensor.dim() == 0) {
-    return;
-  }
+}
+
+bool Batch::has_entry_a_row(const at::Tensor& tensor) const {
   const c10::SymDimVector sizes = shape(std::nullopt);
   c10::SymInt rows = 1;
   for (const c10::SymInt& size : sizes) {
     rows *= size;
   }
+  return tensor.dim() == 1 ? tensor.sym_size(0) == rows : tensor.sym_sizes().equals(sizes);
+}
+
+void Batch::check_per_row(const char* name, const at::Tensor& tensor) const {
+  check_device(name, tensor);
   TORCH_CHECK(
-      tensor.dim() == 1 ? tensor.sym_size(0) == rows : tensor.sym_sizes().equals(sizes), name,
-      " must have no axes, or one entry a row (shape ", c10::SymIntArrayRef(sizes),
+      tensor.dim() == 0 || has_entry_a_row(tensor), name,
+      " must have no axes, or one entry a row (shape ", c10::SymIntArrayRef(shape(std::nullopt)),
       "), but has shape ", tensor.sym_sizes());
 }
 
-Rows Batch::rows() {
-  const at::IntArrayRef sizes = input_.sizes();
-  const at::IntArrayRef strides = input_.strides();
+void Batch::check_setting(const char* name, const at::Tensor& tensor) const {
+  check_device(name, tensor);
+  if (tensor.dim() == 0 || has_entry_a_row(tensor)) {
+    return;
+  }
+  const c10::SymDimVector sizes = shape(std::nullopt);
+  const int64_t rank = sizes.size();
+  bool fits = true;
+  for (int64_t axis = 0; axis < tensor.dim() && fits; ++axis) {
+    fits = (axis < rank && tensor.sym_size(axis) == sizes[axis]) || tensor.sym_size(axis) == 1;
+  }
+  std::string hint;
+  for (int64_t axis = tensor.dim(); fits && axis < rank; ++axis) {
+    hint += ", None";
+  }
+  TORCH_CHECK(
+      fits && tensor.dim() >= rank, name, " must have no axes, or one entry a row (shape ",
+      c10::SymIntArrayRef(sizes), "), but has shape ", tensor.sym_sizes(),
+      fits ? c10::str("; ", name, tensor.dim() == 1 ? "[:" : "[...", hint, "] would broadcast")
+           : "");
+}
+
+at::Tensor Batch::keep(const at::Tensor& tensor) {
+  return kept_.emplace_back(tensor);
+}
+
+at::Tensor Batch::aligned(const at::Tensor& tensor) {
+  // A file mapped at an odd offset can leave elements misaligned, which a kernel must not meet.
+  return uintptr_t(tensor.const_data_ptr()) % tensor.element_size() ? keep(tensor.clone()) : tensor;
+}
+
+Rows Batch::rows_of(const at::Tensor& given) {
+  const at::Tensor input = aligned(given);
+  const at::IntArrayRef sizes = input.sizes();
+  const at::IntArrayRef strides = input.strides();
   Rows rows = {};
   rows.first = {
-      input_.const_data_ptr(), sizes[axis_], strides[axis_], *dtype_of(input_.scalar_type())};
+      input.const_data_ptr(), sizes[axis_], strides[axis_], *dtype_of(input.scalar_type())};
   rows.count = 1;
-  // A file mapped at an odd offset can leave elements misaligned, which vector code must not
-  // assume.
-  if (uintptr_t(rows.first.data) % input_.element_size() != 0) {
-    return Batch(kept_.emplace_back(input_.clone()), axis_).rows();
-  }
-  for (int64_t axis = input_.dim() - 1; axis >= 0; --axis) {
+  for (int64_t axis = input.dim() - 1; axis >= 0; --axis) {
     if (axis == axis_ || sizes[axis] == 1) {
       continue;
     }
-    const int64_t byte_stride = strides[axis] * input_.element_size();
+    const int64_t byte_stride = strides[axis] * input.element_size();
     const int last = rows.axes - 1;
     rows.count *= sizes[axis];
     if (last >= 0 && byte_stride == rows.sizes[last] * rows.byte_strides[last]) {
@@ -87,26 +119,31 @@ Rows Batch::rows() {
       rows.sizes[rows.axes] = sizes[axis];
       rows.byte_strides[rows.axes++] = byte_stride;
     } else {
-      return Batch(kept_.emplace_back(input_.contiguous()), axis_).rows();
+      return rows_of(keep(input.contiguous()));
     }
   }
   return rows;
 }
 
-const at::Tensor& Batch::flattened(const at::Tensor& tensor, int64_t& stride) {
-  const at::Tensor& flat = kept_.emplace_back(tensor.dim() > 1 ? tensor.flatten() : tensor);
+at::Tensor Batch::flattened(const at::Tensor& tensor, int64_t& stride) {
+  at::Tensor flat = tensor;
+  if (tensor.dim() > 0 && !has_entry_a_row(tensor)) {
+    const c10::SymDimVector sizes = shape(std::nullopt);
+    flat = tensor.reshape(tensor.sizes().slice(0, sizes.size())).expand_symint(sizes);
+  }
+  flat = aligned(keep(flat.dim() > 1 ? flat.flatten() : flat));
   stride = flat.dim() == 0 ? 0 : flat.stride(0);
   return flat;
 }
 
 PerRowInteger Batch::integers(int64_t constant, const OptionalTensor& tensor) {
   PerRowInteger integer{uint64_t(constant)};
-  if (tensor && is_number(*tensor)) {
-    integer.constant += *tensor->const_data_ptr<int64_t>();
-  } else if (tensor) {
-    integer.data = flattened(*tensor, integer.stride).const_data_ptr<int64_t>();
+  if (tensor) {
+    const bool is_long = tensor->scalar_type() == at::kLong;
+    const at::Tensor flat = flattened(is_long ? *tensor : tensor->to(at::kLong), integer.stride);
+    integer.data = flat.const_data_ptr<int64_t>();
   }
-  return integer;
+  return tensor && is_number(*tensor) ? PerRowInteger{integer.at(0)} : integer;
 }
 
 PerRowNumber Batch::numbers(double constant, const OptionalTensor& tensor) {
@@ -116,7 +153,7 @@ PerRowNumber Batch::numbers(double constant, const OptionalTensor& tensor) {
   PerRowNumber number;
   const std::optional<Dtype> dtype = dtype_of(tensor->scalar_type());
   const bool is_int32 = tensor->scalar_type() == at::kInt;
-  const at::Tensor& flat =
+  const at::Tensor flat =
       flattened(dtype || is_int32 ? *tensor : tensor->to(at::kLong), number.entries.stride);
   number.entries.data = flat.const_data_ptr();
   number.entries.dtype = dtype.value_or(Dtype{});

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/DeviceGuard.h>
 
+#include "cpu/support/exact_arithmetic.h"
 #include "ops/support/backend.h"
 #include "ops/support/messages.h"
 
@@ -21,13 +22,19 @@ class Batch {
   }
 
   void check_per_row(const char* name, const at::Tensor& tensor) const;
+  // A setting may also broadcast, if it has at least the batch's rank.
+  void check_setting(const char* name, const at::Tensor& tensor) const;
 
   // The batch's shape, and then `last` if it is given.
   c10::SymDimVector shape(const std::optional<c10::SymInt>& last) const;
   at::Tensor empty(const std::optional<c10::SymInt>& last, at::ScalarType dtype) const;
 
   // The rest is for checked arguments that have data.
-  Rows rows();
+  at::Tensor aligned(const at::Tensor& tensor);
+  Rows rows() {
+    return rows_of(input_);
+  }
+
   PerRowInteger integers(int64_t constant, const OptionalTensor& tensor);
   PerRowNumber numbers(double constant, const OptionalTensor& tensor);
 
@@ -37,9 +44,15 @@ class Batch {
   }
 
  private:
+  void check_device(const char* name, const at::Tensor& tensor) const;
+  bool has_entry_a_row(const at::Tensor& tensor) const;
+  at::Tensor keep(const at::Tensor& tensor);
+  Rows rows_of(const at::Tensor& input);
   // A tensor's entries along one axis, with stride 0 if it has no axes.
-  const at::Tensor& flattened(const at::Tensor& tensor, int64_t& stride);
+  at::Tensor flattened(const at::Tensor& tensor, int64_t& stride);
 
+  // So that the host checks and prints each value as the kernels see it.
+  cpu::ExactArithmetic exact_;
   const at::Tensor& input_;
   int64_t axis_;
   c10::OptionalDeviceGuard guard_;

@@ -16,8 +16,8 @@ void SeedArguments::check(const Batch& batch) const {
   const auto check_integers = [&](const char* name, const OptionalTensor& tensor) {
     if (tensor) {
       TORCH_CHECK(
-          tensor->scalar_type() == at::kLong, "a tensor ", name, " must be int64, but got ",
-          tensor->scalar_type());
+          at::isIntegralType(tensor->scalar_type(), /*includeBool=*/false), "a tensor ", name,
+          " must hold integers, but got ", tensor->scalar_type());
       batch.check_per_row(name, *tensor);
     }
   };
