@@ -25,7 +25,7 @@ def _add_real(options: dict[str, Any], name: str, value: Real, logits: torch.Ten
     elif is_changing_number(value):
         # A float in the schema would tie the compiled graph to this value.
         one = torch.ones((), dtype=torch.float64, device=logits.device)
-        options[f"{name}_tensor"] = one * value
+        options[f"{name}_tensor"] = one * value  # type: ignore[operator]
     else:
         options[name] = float(value)
 

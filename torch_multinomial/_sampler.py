@@ -107,8 +107,8 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         """One that shards is a DistributedSampler to isinstance, so Lightning leaves it alone."""
-        is_sharded = vars(self).get("num_replicas", 1) > 1
-        return _as_distributed(type(self)) if is_sharded else type(self)
+        own: Any = type(self)
+        return _as_distributed(own) if vars(self).get("num_replicas", 1) > 1 else own
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self.__class__ is type(self):
