@@ -1,5 +1,6 @@
 """Times one case's contenders in turn, on inputs that rotate through more memory than any cache."""
 
+import copy
 import ctypes
 import itertools
 import re
@@ -24,10 +25,10 @@ def _rotation(input: Any) -> tuple[list[Any], bool]:
     """Copies of the input, and whether they outgrow the cache."""
     if not isinstance(input, torch.Tensor):
         return [input], False
-    copies = -(-ROTATED_BYTES // input.nbytes)
+    copies = -(-ROTATED_BYTES // input.untyped_storage().nbytes())
     if copies > MAX_COPIES:
         return [input], False
-    return [input, *(input.clone() for _ in range(copies - 1))], True
+    return [input, *(copy.deepcopy(input) for _ in range(copies - 1))], True
 
 
 def _seconds(setup: Setup, work: Callable[[], object]) -> float:
@@ -111,7 +112,11 @@ def measure(setup: Setup, case: Case, seconds: float) -> dict[str, Any]:
                 failures[name] = f"{type(error).__name__}: {error}".splitlines()[0]
         return results
 
-    timers = for_each(case.contenders, lambda call: _Timer(setup, call, inputs, seconds))
+    def timer_of(name: str) -> _Timer:
+        own = _rotation(case.other_inputs[name]())[0] if name in case.other_inputs else inputs
+        return _Timer(setup, case.contenders[name], own, seconds)
+
+    timers = for_each({name: name for name in case.contenders}, timer_of)
     for _ in range(ROUNDS):
         for timer in timers.values():
             timer.run_round()
@@ -125,6 +130,7 @@ def measure(setup: Setup, case: Case, seconds: float) -> dict[str, Any]:
         "outgrows_cache": outgrows_cache,
         "microseconds": times,
         "targets": case.targets,
+        "limits": case.limits,
         "failures": failures,
     }
     if case.measures_memory:

@@ -25,7 +25,11 @@ def describe_machine(setup: Setup) -> dict[str, Any]:
         "device": torch.cuda.get_device_name(setup.device) if setup.is_cuda else "cpu",
         "processor": f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores",
         "python": platform.python_version(),
-        **{name: value for name, value in tm.build_config().items() if name != "library"},
+        **{
+            name: value
+            for name, value in tm.build_config().items()
+            if name not in ("library", "kernels")
+        },
         **{name: installed[name] for name in peers if name in installed},
     }
 
@@ -40,6 +44,10 @@ def _figure(value: float) -> str:
 
 def _cell(result: Result, peer: str) -> str:
     ratios = _ratios(result, peer)
+    if ratios and peer in result["limits"]:
+        limit = result["limits"][peer]
+        verdict = "**over** " if 1 / min(ratios) > limit else ""
+        return " / ".join(f"{_figure(1 / ratio)}x" for ratio in ratios) + f" ({verdict}{limit:g})"
     text = " / ".join(map(_figure, ratios))
     if ratios and peer in result["targets"]:
         target = result["targets"][peer]
@@ -76,7 +84,7 @@ def document(machine: dict[str, Any], suites: dict[str, list[Result]]) -> str:
         "; ".join(f"{name}: {value}" for name, value in machine.items()),
         "A peer's column is its time over ours, with any target in brackets. Two figures are "
         "eager / replayed from a CUDA graph. † marks one input used again and again, so it may "
-        "stay in cache.",
+        "stay in cache. A figure with an x is the other way round: our time over a yardstick's.",
     ]
     parts += [f"## {name}\n\n{table(results)}" for name, results in suites.items() if results]
     return "\n\n".join(parts) + "\n"

@@ -16,6 +16,7 @@ import torch_multinomial as tm
 
 from . import data, peers
 from .case import FLOOR, OURS, Case, Contender, Setup
+from .cliffs import cliffs
 
 VOCABULARY = 128_256
 FLOAT32, BFLOAT16 = torch.float32, torch.bfloat16
@@ -279,6 +280,7 @@ SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
         alias,
         sampler,
         generate,
+        cliffs,
         headline,
     )
 }
