@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 _MAX_SAMPLES = 2**61
 # Each chunk of draws reads all the weights, so chunks grow with them to keep that cost small.
 _SMALLEST_CHUNK = 2**16
-_WEIGHTS_PER_DRAW = 32
+_WEIGHTS_PER_DRAW = 4
 _LIST_LENGTH = 2**12
 
 
