@@ -31,18 +31,44 @@ struct Threshold {
   }
 };
 
-// Each device has one function that loads a tile of it, with -inf for what the threshold removes.
+// Which tokens a row allows: all, a bool each, or a bit each in 32-bit words.
+struct TokenMask {
+  const void* data = nullptr;
+  int64_t stride = 0;
+  bool is_packed = false;
+
+  MYLIB_INLINE uint32_t word(int64_t number) const {
+    return static_cast<const uint32_t*>(data)[number * stride];
+  }
+
+  MYLIB_INLINE bool flag(int64_t index) const {
+    return static_cast<const uint8_t*>(data)[index * stride] != 0;
+  }
+
+  MYLIB_INLINE bool allows(int64_t index) const {
+    return !data || (is_packed ? word(index >> 5) >> (index & 31) & 1 : flag(index));
+  }
+};
+
+// Each device has one function that loads a tile of it, with -inf for what the mask or the
+// threshold removes.
 template <class Value>
 struct LogitRow {
   Row stored;
+  TokenMask mask;
   Threshold<Value> threshold = {};
 
   MYLIB_INLINE int64_t length() const {
     return stored.length;
   }
 
+  // With the mask, and without the threshold.
   MYLIB_INLINE Value unfiltered(int64_t index) const {
-    return stored.at<Value>(index);
+    return mask.allows(index) ? stored.at<Value>(index) : -kInfinity<Value>;
+  }
+
+  MYLIB_INLINE Value filtered(int64_t index) const {
+    return threshold.from(index).applied(unfiltered(index), 0);
   }
 };
 

@@ -95,6 +95,17 @@ struct Ordered {
   }
 };
 
+// The neighbours of a finite value.
+template <class Value>
+MYLIB_INLINE Value next_above(Value value) {
+  return Ordered<Value>::value(Ordered<Value>::of(value) + 1);
+}
+
+template <class Value>
+MYLIB_INLINE Value next_below(Value value) {
+  return -next_above(-value);
+}
+
 // A quotient within 2^-21 of the true one, for bounds that carry their own slack. On CUDA that
 // holds for divisors from 2^-126 to 2^126; a larger one gives 0.
 MYLIB_INLINE float rough_divide(float dividend, float divisor) {

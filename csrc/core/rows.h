@@ -17,6 +17,15 @@ struct Row {
     return visit_stored<Value>(StoredTypes{}, dtype, data, use);
   }
 
+  template <class Use>
+  MYLIB_INLINE auto visit_any(Use use) const {
+    return dtype == kDtypeOf<double> ? visit<double>(use) : visit<float>(use);
+  }
+
+  MYLIB_INLINE int element_bytes() const {
+    return visit_any([](auto* stored) -> int { return sizeof *stored; });
+  }
+
   template <class Value>
   MYLIB_INLINE Value at(int64_t index) const {
     return visit<Value>([&](auto* stored) { return Value(stored[index * stride]); });

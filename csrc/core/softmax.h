@@ -65,7 +65,11 @@ struct Tempering {
 
   // `root` holds the largest logit, and the sum of the kept weights relative to it.
   MYLIB_INLINE float log_probability(double logit, Node root) const {
-    return stretched_gap(logit, root.top) * factor * kLn2 - shared_log(root.sum);
+    return log_probability(logit, root.top, shared_log(root.sum));
+  }
+
+  MYLIB_INLINE float log_probability(double logit, double top, double log_total) const {
+    return stretched_gap(logit, top) * factor * kLn2 - log_total;
   }
 };
 

@@ -53,6 +53,14 @@ def test_dtype_and_layout_change_nothing(target, count, replacement, length):
         )
 
 
+@pytest.mark.parametrize("scale", [2.0**-950, 2.0**-1060])
+def test_stored_buckets_of_tiny_weights_give_the_same_draws(target, scale):
+    weights = (inputs.weights("ties", 1, 3000, torch.float64) * scale).to(target.device)
+    many = tm.multinomial(weights, 3000, True, seed=1)
+    assert_same(many[:, :6], tm.multinomial(weights, 6, True, seed=1))
+    assert (weights.gather(1, many) > 0).all()
+
+
 def test_misaligned_and_negated_views():
     weights = inputs.weights("zipf", 1, 3000)[0]
     expected = tm.multinomial(weights, 50, seed=1)

@@ -150,3 +150,21 @@ def test_few_draws_from_a_long_row_with_many_weights_too_large_to_screen(device)
     weights[:, ::3] = 2.0**120
     samples = tm.multinomial(weights.to(device), 2, seed=1)
     assert samples.tolist() == oracle.multinomial(weights, 2, False, 1)
+
+
+@pytest.mark.parametrize(
+    ("scale", "dtype"),
+    [(1e34, torch.float32), (1e-42, torch.float32)]
+    + [(scale, torch.float64) for scale in (1e-60, 1e-280, 1e-320, 1e305)],
+)
+def test_race_at_any_scale(target, scale, dtype):
+    weights = (inputs.weights("zipf", 1, 9000, torch.float64) * scale / 10).to(dtype)
+    for count in (8, 200):
+        samples = tm.multinomial(weights.to(target.device), count, seed=3)
+        assert samples.tolist() == oracle.multinomial(weights, count, False, 3)
+
+
+def test_race_whose_keys_are_stretched_beside_long_indices():
+    weights = inputs.weights("softmax", 1, 4_300_000)
+    samples = tm.multinomial(weights, weights.size(1), seed=3)
+    assert samples.tolist() == oracle.multinomial(weights, weights.size(1), False, 3)

@@ -41,12 +41,25 @@ def logits(kind, rows, length, dtype=torch.float32, seed=0):
         "ties": lambda: (2 * normal).round(),
         "sorted": lambda: (3 * normal).sort().values,
         "masked": lambda: normal.masked_fill(normal < normal.amax(-1, True) - 1.5, -torch.inf),
+        "few": lambda: normal.masked_fill(normal < normal.amax(-1, True) - 0.7, -6e4),
+        "two values": lambda: normal.sign(),
         "lowest": lambda: normal.masked_fill(normal < 0, torch.finfo(dtype).min),
     }[kind]()
     return values.to(dtype)
 
 
-LOGIT_KINDS = ["peaked", "flat", "narrow", "equal", "ties", "sorted", "masked", "lowest"]
+LOGIT_KINDS = [
+    "peaked",
+    "flat",
+    "narrow",
+    "equal",
+    "ties",
+    "sorted",
+    "masked",
+    "lowest",
+    "few",
+    "two values",
+]
 
 
 def layouts(tensor):

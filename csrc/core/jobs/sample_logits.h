@@ -30,11 +30,21 @@ struct PerRowNumber {
 
 struct LogitsJob : SamplingJob {
   PerRowNumber settings[kFilterCount];
+  FilterRules rules;
+  // Its first row has no data in a call without a mask.
+  Rows masks = {};
+  bool are_masks_packed = false;
   // Shaped like the draws, or null.
-  float* logprobs;
+  float* logprobs = nullptr;
+
+  MYLIB_INLINE TokenMask token_mask(int64_t row) const {
+    return masks.first.data ? TokenMask{masks[row].data, masks.first.stride, are_masks_packed}
+                            : TokenMask{};
+  }
 
   MYLIB_INLINE Filters filters(int64_t row) const {
     Filters own;
+    own.rules = rules;
     for (int filter = 0; filter < kFilterCount; ++filter) {
       own.values[filter] = settings[filter].at(row);
     }
@@ -67,8 +77,12 @@ struct LogitsJob : SamplingJob {
     }
   }
 
+  MYLIB_INLINE double logit_at(int64_t row, int64_t index) const {
+    return token_mask(row).allows(index) ? rows[row].widened(index) : -kInfinity<double>;
+  }
+
   MYLIB_INLINE Entry classify(int64_t row, int64_t index) const {
-    const double logit = locate(row).values.widened(index);
+    const double logit = logit_at(row, index);
     return !(logit < kInfinity<double>) ? Entry::kBad
         : logit > -kInfinity<double>    ? Entry::kDrawable
                                         : Entry::kUndrawable;
@@ -82,7 +96,7 @@ struct LogitsJob : SamplingJob {
     if (inspection.first_bad == kNowhere) {
       return {inspection.drawable == 0 ? Cause::kAllLogitsMasked : Cause::kChanged, row};
     }
-    const double logit = locate(row).values.widened(inspection.first_bad);
+    const double logit = logit_at(row, inspection.first_bad);
     const Cause cause = logit < kInfinity<double> ? Cause::kChanged : Cause::kBadLogit;
     return {cause, row, inspection.first_bad, logit};
   }

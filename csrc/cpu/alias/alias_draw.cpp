@@ -14,7 +14,7 @@ class AliasDrawer {
  public:
   explicit AliasDrawer(const AliasDrawJob& job) : job_(job) {}
 
-  bool serve(int64_t row) {
+  bool serve(int64_t row, const Row&) {
     if (job_.is_checked_whole()) {
       Inspection inspection;
       inspect_entries(job_, row, 0, job_.length(), 1, inspection);
@@ -74,7 +74,7 @@ class AliasDrawer {
 
 template <>
 Fault run(const AliasDrawJob& job) {
-  return serve_rows<AliasDrawer>(job, (job.draws.count + 4) * kWorkPerDraw);
+  return serve_rows<AliasDrawer>(job, (job.draws.count + 4) * kWorkPerDraw, Reading::kInPlace);
 }
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -53,8 +53,8 @@ class AliasBuilder {
     heavies_.reserve(divide_up(length_, kWordBits));
   }
 
-  bool serve(int64_t row) {
-    row_ = job_.rows[row];
+  bool serve(int64_t row, const Row& values) {
+    row_ = values;
     aliases_ = job_.aliases + row * length_;
     shares_ = job_.shares + row * length_;
     const double heaviest = find_heaviest();

@@ -1,37 +1,9 @@
 // multinomial with replacement, and any single draw.
 #include "cpu/multinomial/paths.h"
-#include "cpu/tree/tree.h"
+#include "cpu/tree/weight_source.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 namespace {
-
-template <class Value>
-struct WeightSource {
-  using Weight = Value;
-  static constexpr double kWork = 1;
-
-  Row row;
-
-  const Value* leaf(int64_t tile, int size, Value* buffer, double& top) const {
-    const Value* weights = read(row, tile * kTile, size, buffer);
-    top = 0;
-    if constexpr (std::is_same_v<Value, double>) {
-      const WeightScale scale = WeightScale::for_heaviest(largest(weights, size));
-      if (scale.is_shrunk) {
-        top = scale.top();
-        for (int index = 0; index < size; ++index) {
-          buffer[index] = scale.applied(weights[index]);
-        }
-        return buffer;
-      }
-    }
-    return weights;
-  }
-
-  double rescaled(Node node, double top) const {
-    return WeightScale::rescaled(node, top);
-  }
-};
 
 template <class Value>
 class TreeWorker {
@@ -39,8 +11,8 @@ class TreeWorker {
   explicit TreeWorker(const MultinomialJob& job)
       : job_(job), tree_(job.length(), job.draws.count) {}
 
-  bool serve(int64_t row) {
-    const auto [values, stream] = job_.locate(row);
+  bool serve(int64_t row, const Row& values) {
+    const Stream stream = job_.locate(row).stream;
     const WeightSource<Value> source{values};
     tree_.build(source);
     const double total = tree_.draw(source, stream, job_.draws, row).sum;

@@ -15,11 +15,9 @@
 namespace mylib::cpu::MYLIB_ISA {
 namespace {
 
-// A mark is the top half of a float lower bound on the arrival time, over the 16 coarse bits.
-using Mark = int32_t;
+// A mark is the top half of a lower Bound on the arrival time, over the 16 coarse bits.
+using Mark = Bound;
 constexpr Mark kCoarseMask = 0xffff;
-constexpr Mark kAnyArrival = 0x7f80ffff;
-constexpr Mark kNoArrival = 0x7fffffff;
 
 constexpr double kWorkPerMark = 4;
 constexpr double kWorkPerKey = 40;
@@ -33,21 +31,73 @@ int count_up_to(const Mark* marks, int64_t count, Mark bound) {
   return matches;
 }
 
+struct MarkRange {
+  Mark least = kAnyArrival;
+  Mark greatest = -kAnyArrival;
+
+  // Of those up to `bound`, less the blank ones.
+  void widen(const Mark* marks, int64_t count, Mark bound) {
+    Mark low = least;
+    Mark high = greatest;
+    for (int64_t index = 0; index < count; ++index) {
+      const Mark mark = marks[index];
+      const Mark counts = -Mark((mark <= bound) & ((mark & kCoarseMask) != 0));
+      low = lesser(low, (mark & counts) | (kAnyArrival & ~counts));
+      high = greater(high, (mark & counts) | (-kAnyArrival & ~counts));
+    }
+    least = low;
+    greatest = high;
+  }
+};
+
 // A bound that at least `wanted` of the marks meet, and seldom many more.
+template <class Value>
 Mark bound_for(const Mark* marks, int64_t count, int64_t wanted) {
-  // Bisects the time's leading bits, down to an eighth of an octave.
-  Mark bound = 0;
-  for (Mark step = 1 << 30; step >= 1 << 20; step /= 2) {
+  constexpr int64_t kFinestStep = int64_t{1} << (Bounding<Value>::kFractionBits - 3);
+  MarkRange range;
+  range.widen(marks, count, kAnyArrival);
+  if (range.least > range.greatest) {
+    return kAnyArrival;
+  }
+  // Bisects down to an eighth of an octave.
+  int64_t low = range.least;
+  int64_t high = range.greatest + 4 * kFinestStep;
+  const int64_t too_high = high;
+  while (high - low > kFinestStep) {
+    const Mark middle = (low + high) / 2;
     int64_t matches = 0;
     for (int64_t start = 0; start < count; start += 1 << 30) {
-      matches +=
-          count_up_to(marks + start, std::min<int64_t>(1 << 30, count - start), bound + step - 1);
+      matches += count_up_to(marks + start, std::min<int64_t>(1 << 30, count - start), middle);
     }
-    bound += matches < wanted ? step : 0;
+    (matches < wanted ? low : high) = middle;
   }
-  // The step that reaches enough marks, and half a step for the lower bounds' own shortfall.
-  return std::min<int64_t>(int64_t{bound} + (3 << 19) - 1, kAnyArrival);
+  // Half a step more, for the lower bounds' own shortfall.
+  return high == too_high ? kAnyArrival : (high + kFinestStep / 2) | kCoarseMask;
 }
+
+// An entry is a key's leading bits over the category's index. Keys are first stretched over a
+// range, which leaves more of their bits beside a long index. Those outside it tie at its ends.
+struct EntryFormat {
+  int64_t index_mask;
+  uint64_t least = 0;
+  uint64_t span = ~uint64_t{0};
+  int shift = 0;
+
+  void cover(uint64_t low, uint64_t high) {
+    least = low;
+    shift = 64 - bit_width(high - low);
+    span = ~uint64_t{0} >> shift;
+  }
+
+  MYLIB_INLINE int64_t entry(uint64_t key, int64_t index) const {
+    return (lesser(greater(key, least) - least, span) << shift >> 1 & ~index_mask) | index;
+  }
+
+  uint64_t greatest_key(int64_t entry) const {
+    const uint64_t above_least = (uint64_t(entry | index_mask) << 1 | 1) >> shift;
+    return above_least == span ? ~uint64_t{0} : least + above_least;
+  }
+};
 
 template <class Value>
 class RaceWorker {
@@ -64,10 +114,9 @@ class RaceWorker {
     tile_minima_.reserve(tiles_);
   }
 
-  bool serve(int64_t row) {
-    const LocatedRow located = job_.locate(row);
-    row_ = located.values;
-    stream_ = located.stream;
+  bool serve(int64_t row, const Row& values) {
+    row_ = values;
+    stream_ = job_.locate(row).stream;
     const int64_t positives = mark_row();
     if (positives < 0 || !job_.accepts(positives)) {
       return false;
@@ -75,12 +124,12 @@ class RaceWorker {
     int64_t* indices = job_.draws.of_row(row);
     const int64_t winners = std::min(positives, job_.draws.count);
     if (winners > 0) {
-      // A lower bound of 0 says nothing of the weight, so such a mark does not count as a winner.
+      // Coarse bits of 0 say nothing of the time, so such a blank mark does not count as a winner.
       const int64_t wanted = winners + blank_marks_;
       if (!write_winners(winners, 2 * wanted < positives ? guess(wanted) : kAnyArrival, indices)) {
         // Marks that are kept cannot change. See Note [Other writers].
         marks_.reserve(length_);
-        return serve(row);
+        return serve(row, values);
       }
     }
     int64_t index = 0;
@@ -108,15 +157,12 @@ class RaceWorker {
       for (int64_t tile = begin; tile < end && positives >= 0; ++tile) {
         alignas(64) Mark buffer[kTile];
         Mark* marks = marks_.data() ? &marks_[tile * kTile] : buffer;
-        const int more = mark_tile(tile, marks);
+        const int more = mark_tile(tile, marks, blanks[part]);
         Mark least = kNoArrival;
         for (int index = 0, size = tile_size(length_, tile); index < size; ++index) {
           least = lesser(least, marks[index]);
         }
         tile_minima_[tile] = least;
-        if (least <= kCoarseMask) {
-          blanks[part] += count_up_to(marks, tile_size(length_, tile), kCoarseMask);
-        }
         positives = more < 0 ? -1 : positives + more;
       }
       counts[part] = positives;
@@ -126,7 +172,7 @@ class RaceWorker {
     return *std::min_element(counts, end) < 0 ? -1 : std::accumulate(counts, end, int64_t{0});
   }
 
-  int mark_tile(int64_t tile, Mark* __restrict marks) const {
+  int mark_tile(int64_t tile, Mark* __restrict marks, int64_t& blanks) const {
     constexpr int kBlocks = kTile / kCoarsePerBlock;
     using Coarse = uint16_t __attribute__((may_alias));
     static_assert(std::endian::native == std::endian::little);
@@ -146,11 +192,16 @@ class RaceWorker {
     int valid = 0;
     for (int index = 0; index < size; ++index) {
       const Value weight = weights[index];
-      const Mark time = bit_cast<Mark>(earliest_time(coarse[index], weight));
+      const Mark time = Bounding<Value>::earliest(coarse[index], weight);
       marks[index] = weight > 0 ? (time & ~kCoarseMask) | coarse[index] : kNoArrival;
       positives += weight > 0;
       valid += is_valid_weight(weight);
     }
+    uint16_t zeros = 0;
+    for (int index = 0; index < size; ++index) {
+      zeros += coarse[index] == 0;
+    }
+    blanks += zeros;
     return valid == size ? positives : -1;
   }
 
@@ -163,7 +214,8 @@ class RaceWorker {
       }
       alignas(64) Mark buffer[kTile];
       if (!marks_.data()) {
-        mark_tile(tile, buffer);
+        int64_t blanks = 0;
+        mark_tile(tile, buffer, blanks);
       }
       use(tile * kTile, marks_.data() ? &marks_[tile * kTile] : buffer, tile_size(length_, tile));
     }
@@ -181,10 +233,10 @@ class RaceWorker {
   Mark guess(int64_t winners) {
     const int64_t groups = std::max<int64_t>(32, int64_t{1} << bit_width(3 * winners));
     if (2 * groups > length_) {
-      return marks_.data() ? bound_for(marks_.data(), length_, winners) : kAnyArrival;
+      return marks_.data() ? bound_for<Value>(marks_.data(), length_, winners) : kAnyArrival;
     }
     const Mark loose =
-        winners < tiles_ ? bound_for(tile_minima_.data(), tiles_, winners) : kAnyArrival;
+        winners < tiles_ ? bound_for<Value>(tile_minima_.data(), tiles_, winners) : kAnyArrival;
     Mark* __restrict minima = minima_.reserve(groups);
     std::fill_n(minima, groups, kNoArrival);
     for_each_tile(0, tiles_, loose, [&](int64_t first, const Mark* marks, int size) {
@@ -196,7 +248,7 @@ class RaceWorker {
         }
       }
     });
-    return std::min(loose, bound_for(minima, groups, winners));
+    return std::min(loose, bound_for<Value>(minima, groups, winners));
   }
 
   // False if marks that were made anew differed.
@@ -206,8 +258,8 @@ class RaceWorker {
       return false;
     }
     int64_t* sorted = sorter_.sort(entries_.data(), count);
-    const uint64_t last_key = uint64_t(sorted[winners - 1] | index_mask_) << 1 | 1;
-    const Mark sure_bound = bit_cast<Mark>(latest_time(last_key)) | kCoarseMask;
+    const Mark sure_bound =
+        Bounding<Value>::latest(format_.greatest_key(sorted[winners - 1])) | kCoarseMask;
     if (sure_bound > bound && count_candidates(0, tiles_, sure_bound) > count) {
       count = enter_candidates(sure_bound);
       if (count < winners) {
@@ -230,9 +282,24 @@ class RaceWorker {
     return true;
   }
 
-  // An entry is a key's leading bits over the category's index. Returns how many were made, or 0 if
-  // that is not what was counted.
+  // With few entries, keys seldom tie in the bits that an index leaves them.
+  void choose_format(Mark bound) {
+    format_ = {index_mask_};
+    if (!marks_.data() || double(job_.draws.count) * length_ < 0x1p44) {
+      return;
+    }
+    MarkRange range;
+    range.widen(marks_.data(), length_, bound);
+    if (range.least <= range.greatest) {
+      // A time is seldom more than three octaves above its mark.
+      const uint64_t high = Bounding<Value>::key_at(range.greatest) + (uint64_t{3} << 52);
+      format_.cover(Bounding<Value>::key_at(range.least), high);
+    }
+  }
+
+  // Returns how many entries were made, or 0 if that is not what was counted.
   int64_t enter_candidates(Mark bound) {
+    choose_format(bound);
     const Parts parts(tiles_, kWorkPerKey * job_.draws.count / tiles_);
     int64_t starts[Parts::kMax + 1];
     parts.run([&](int64_t part, int64_t begin, int64_t end) {
@@ -285,9 +352,10 @@ class RaceWorker {
     });
     std::fill_n(indices + padded, kBlocksAtOnce, 0);
     gather_blocks(stream_, Purpose::kRaceFine, indices, padded, fine);
+    const EntryFormat format = format_;
     for (int entry = 0; entry < padded; ++entry) {
       const uint64_t key = arrival_key(coarse[entry], fine[entry].low, weights[entry]);
-      indices[entry] |= key >> 1 & ~index_mask_;
+      indices[entry] = format.entry(key, indices[entry]);
     }
     std::copy_n(indices, count, entries);
   }
@@ -310,6 +378,7 @@ class RaceWorker {
   int64_t length_;
   int64_t tiles_;
   int64_t index_mask_;
+  EntryFormat format_;
   Row row_;
   Stream stream_;
   int64_t blank_marks_;

@@ -52,6 +52,9 @@ class RowBatch {
     const int length = length_;
     const int64_t stride = job_.rows.first.stride;
     job_.rows.first.visit<Value>([&]<class Stored>(const Stored*) {
+      if (stride * sizeof(Stored) > 64) {
+        return load_across<Value, Stored>();
+      }
       for (int row = 0; row < lanes_; ++row) {
         const void* data = job_.locate(first_row_ + std::min(row, count_ - 1)).values.data;
         prefetch_ahead(data, length * sizeof(Stored));
@@ -61,6 +64,27 @@ class RowBatch {
         }
       }
     });
+  }
+
+  // Where a row's weights lie far apart, its neighbours probably share their cache lines.
+  template <class Value, class Stored>
+  void load_across() {
+    const Stored* starts[kBatch];
+    for (int row = 0; row < lanes_; ++row) {
+      const int64_t own = first_row_ + std::min(row, count_ - 1);
+      starts[row] = static_cast<const Stored*>(job_.locate(own).values.data);
+    }
+    for (int index = 0; index < length_; ++index) {
+      const int64_t offset = index * job_.rows.first.stride;
+      for (int row = 0; row < lanes_; ++row) {
+        weights_[index][row] = Value(starts[row][offset]);
+      }
+      for (size_t ahead = 0; ahead < kBatch * sizeof(Stored); ahead += 64) {
+        __builtin_prefetch(
+            reinterpret_cast<const void*>(uintptr_t(starts[lanes_ - 1] + offset) + ahead + 64), 0,
+            2);
+      }
+    }
   }
 
   void shrink_huge_rows() {

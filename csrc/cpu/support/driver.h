@@ -4,8 +4,7 @@
 #include <atomic>
 
 #include "core/jobs/job.h"
-#include "cpu/support/memory.h"
-#include "cpu/support/parallel.h"
+#include "cpu/support/panels.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 
@@ -50,28 +49,52 @@ class BadRows {
   std::atomic<int64_t> first_bad_row_ = kNowhere;
 };
 
-// A Worker owns one thread's workspace, and its `serve(row)` says whether the row was valid. A few
-// long rows are served in turn, which leaves the threads to the loops within each.
+// Calls body(begin, end) on parts of the items. A few large ones are served in turn, which leaves
+// the threads to the loops within each.
+template <class Body>
+void spread(int64_t items, double work_per_item, const Body& body) {
+  const int64_t threads = work_per_item < 2 * kWorkPerThread ? 1 : host.thread_count();
+  const double within_item = std::min<double>(threads, work_per_item / kWorkPerThread);
+  if (threads > 1 && items < 2 * threads && items < within_item) {
+    body(0, items);
+  } else {
+    parallel_for(items, work_per_item, body);
+  }
+}
+
+enum class Reading { kWholeRows, kInPlace };
+
+// A Worker owns one thread's workspace, and its `serve(row, values)` says whether the row was
+// valid.
 template <class Worker, class Job>
-Fault serve_rows(const Job& job, double work_per_row) {
-  const int64_t rows = job.rows.count;
+Fault serve_rows(const Job& job, double work_per_row, Reading reading = Reading::kWholeRows) {
   const ExactArithmetic exact;
   BadRows bad_rows(job);
-  const auto serve = [&](int64_t begin, int64_t end) {
-    Worker worker(job);
-    for (int64_t row = begin; row < end && !bad_rows.is_moot(row); ++row) {
-      if (!worker.serve(row)) {
-        bad_rows.reject(row);
+  const auto serve = [&](int64_t count, auto row_at, const auto& values) {
+    spread(count, work_per_row, [&](int64_t begin, int64_t end) {
+      Worker worker(job);
+      for (int64_t place = begin; place < end; ++place) {
+        const int64_t row = row_at(place);
+        if (!bad_rows.is_moot(row) && !worker.serve(row, values[place])) {
+          bad_rows.reject(row);
+        }
       }
-    }
+    });
   };
-  const int64_t threads = work_per_row < 2 * kWorkPerThread ? 1 : host.thread_count();
-  const double within_row = std::min<double>(threads, work_per_row / kWorkPerThread);
-  if (threads > 1 && rows < 2 * threads && rows < within_row) {
-    serve(0, rows);
-  } else {
-    parallel_for(rows, work_per_row, serve);
+  if (reading == Reading::kWholeRows && job.rows.first.stride > 1) {
+    if (const Panels panels(job.rows); panels.are_worthwhile()) {
+      spread(panels.count(), panels.width() * work_per_row, [&](int64_t begin, int64_t end) {
+        Buffer<char> memory;
+        for (int64_t panel = begin; panel < end; ++panel) {
+          const Panels::Copy copy = panels.copy(panel, memory);
+          serve(
+              copy.count, [&](int64_t own) { return panels.row_at(copy.first_place + own); }, copy);
+        }
+      });
+      return bad_rows.fault();
+    }
   }
+  serve(job.rows.count, [](int64_t row) { return row; }, job.rows);
   return bad_rows.fault();
 }
 

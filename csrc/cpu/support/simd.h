@@ -6,6 +6,7 @@
 // first copy, so objects are linked from the lowest instruction set to the highest.
 #pragma once
 
+#include <array>
 #include <utility>
 
 #include "core/rows.h"
@@ -153,6 +154,96 @@ MYLIB_INLINE void for_each_match(const T* values, int count, Test test, Use use)
       use(start + __builtin_ctzll(matches));
     }
   }
+}
+
+// Writes the lanes that `chosen` has bits for, and then up to a vector of anything. Returns where
+// the chosen ones end.
+template <class T>
+MYLIB_INLINE T* store_chosen(T* to, Vector<T> lanes, uint64_t chosen) {
+#if defined(__AVX512F__)
+  store(
+      to,
+      Vector<T>(
+          sizeof(T) == 4 ? _mm512_maskz_compress_epi32(chosen, __m512i(lanes))
+                         : _mm512_maskz_compress_epi64(chosen, __m512i(lanes))));
+#elif defined(__AVX2__)
+  static constexpr auto kOrders = [] {
+    std::array<uint64_t, 1 << kLanes<T>> orders = {};
+    for (size_t bits = 0; bits < orders.size(); ++bits) {
+      for (int word = 7; word >= 0; --word) {
+        orders[bits] = bits >> (word * 4 / sizeof(T)) & 1 ? orders[bits] << 8 | word : orders[bits];
+      }
+    }
+    return orders;
+  }();
+  const __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kOrders[chosen]));
+  store(to, Vector<T>(_mm256_permutevar8x32_epi32(__m256i(lanes), order)));
+#else
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    *to = lanes[lane];
+    to += chosen >> lane & 1;
+  }
+  return to;
+#endif
+  return to + __builtin_popcountll(chosen);
+}
+
+template <class T>
+MYLIB_INLINE uint64_t lanes_within(Vector<T> values, T low, T high) {
+#ifdef __AVX512F__
+  if constexpr (std::is_same_v<T, float>) {
+    const __mmask16 is_above = _mm512_cmp_ps_mask(values, broadcast(low), _CMP_GE_OQ);
+    return _mm512_mask_cmp_ps_mask(is_above, values, broadcast(high), _CMP_LE_OQ);
+  }
+#endif
+  return lane_bits((values >= low) & (values <= high));
+}
+
+// Whether one of 64 values without NaN is at least `least`.
+template <class T>
+MYLIB_INLINE bool any_of_64_reach(const T* values, T least) {
+  Vector<T> top = load(values);
+  for (int lane = kLanes<T>; lane < 64; lane += kLanes<T>) {
+    top = greater(top, load(values + lane));
+  }
+  return lane_bits(top >= least) != 0;
+}
+
+// Copies the values in [low, high] to `to`, which may be `from` and needs a vector to spare.
+// Returns where they end.
+template <class T>
+T* copy_within(const T* from, int64_t count, T low, T high, T* to) {
+  int64_t index = 0;
+  const auto copy_vector = [&](int64_t start) __attribute__((always_inline)) {
+    const Vector<T> values = load(from + start);
+    to = store_chosen(to, values, lanes_within(values, low, high));
+  };
+  for (; index + 64 <= count; index += 64) {
+    if (any_of_64_reach(from + index, low)) {
+      for (int lane = 0; lane < 64; lane += kLanes<T>) {
+        copy_vector(index + lane);
+      }
+    }
+  }
+  for (; index + kLanes<T> <= count; index += kLanes<T>) {
+    copy_vector(index);
+  }
+  for (; index < count; ++index) {
+    const T value = from[index];
+    *to = value;
+    to += (value >= low) & (value <= high);
+  }
+  return to;
+}
+
+// int64_t(value) for a value in [0, 2^62), in a form that vectorises without AVX-512.
+MYLIB_INLINE uint64_t truncated(float value) {
+#if defined(__AVX512F__) || !defined(__x86_64__)
+  return int64_t(value);
+#else
+  const int32_t high = value * 0x1p-31f;
+  return (uint64_t{uint32_t(high)} << 31) + uint32_t(int32_t(value - high * 0x1p31f));
+#endif
 }
 
 // Ignores NaN.

@@ -1,7 +1,7 @@
 // Sorts distinct integers below 2^63 that lie as Note [Keys spread evenly] describes.
 //
-// Highway's VQSort 1.0.3 takes 0.66 to 0.98 of this sort's time from 200 values up with AVX-512, and
-// more below that. But it is a C++ library that pip cannot supply, so this one stays.
+// Highway's VQSort 1.0.3 takes 0.66 to 0.98 of this sort's time from 200 values up with AVX-512,
+// and more below that. But it is a C++ library that pip cannot supply, so this one stays.
 #pragma once
 
 #include <utility>

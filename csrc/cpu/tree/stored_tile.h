@@ -24,14 +24,7 @@ class alignas(64) StoredTile {
   }
 
   template <class Weight>
-  Sums fill(const Weight* given, int size, bool is_guided) {
-    // Ends index the guide, so the weights that are summed must be those that are checked.
-    alignas(64) Weight weights[kTile];
-    for (int start = 0; start < size; start += 4 * kStrands) {
-      prefetch_ahead(given + start, 4 * kStrands * sizeof(Weight));
-      std::copy_n(given + start, std::min(4 * kStrands, size - start), weights + start);
-    }
-    seal(weights);
+  Sums fill(const Weight* weights, int size, bool is_guided) {
     // Row d holds the strands' sums before depth d, so row d + 1 holds them through it.
     alignas(64) double prefixes[kStrandLength + 1][kStrands];
     StrandSums<Weight> strands;
@@ -41,8 +34,14 @@ class alignas(64) StoredTile {
     alignas(64) double bases[kStrands];
     const double total = strands.write_bases(bases);
     if (is_valid_total(total)) {
-      // A total too small to divide by leaves every draw unsure.
-      write_ends(prefixes + 1, depths, bases, total > 0x1p-900 ? 0x1p30 / total : 0);
+      // A total too small to divide by is first enlarged, which is exact.
+      const double boost = total > 0x1p-900 ? 1 : 0x1p200;
+      for (int depth = 0; boost > 1 && depth <= depths; ++depth) {
+        for (double& sum : depth == 0 ? bases : prefixes[depth]) {
+          sum *= boost;
+        }
+      }
+      write_ends(prefixes + 1, depths, bases, 0x1p30 / (total * boost));
       if (is_guided) {
         write_guide();
       }
@@ -98,7 +97,8 @@ class alignas(64) StoredTile {
     std::fill_n(fractions_ + kStrands + kTile, kLanes<int32_t>, -2);
     std::fill_n(guide_, kCells, 0);
     for (int bucket = 0; bucket < kTile; ++bucket) {
-      guide_[((ends()[bucket] + 1) >> kCellBits) + 1] = bucket + 1;
+      // Ends only leave their range under Note [Other writers].
+      guide_[lesser<unsigned>(kCells, (ends()[bucket] + 1u) >> kCellBits) + 1] = bucket + 1;
     }
     unsigned passed = 0;
     for (int cell = 0; cell < kCells; ++cell) {

@@ -162,11 +162,13 @@ class Tree {
       for (int draw = 0; draw < count; ++draw) {
         fractions[draw] = StoredTile::fraction_of(blocks[draw].*bits);
       }
+      // Only reached under Note [Other writers].
+      const int64_t last = levels_.lengths[level] - 1;
       const auto descend = [&](int draw, int index) {
         if (index == StoredTile::kUnsure) [[unlikely]] {
           indices[draw] = pick_again(draw);
         } else {
-          indices[draw] = indices[draw] * kTile + index;
+          indices[draw] = lesser(indices[draw] * kTile + index, last);
         }
       };
       if (!is_guided_[level]) {

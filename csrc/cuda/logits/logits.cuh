@@ -6,12 +6,22 @@
 
 namespace mylib::cuda {
 
-// A lane's strand of a tile, with -inf for the logits that the threshold removes.
+// A lane's strand of a tile, with -inf for the logits that are removed.
 template <class Value>
 __device__ Strand<Value> load_strand(
     const LogitRow<Value>& row, int64_t tile, bool is_wanted = true) {
   Strand<Value> logits;
   logits.load(row.stored, tile, -kInfinity<Value>, is_wanted);
+  if (row.mask.data && is_wanted) {
+    // A packed mask's word serves a whole warp at each depth.
+    uint32_t allowed = 0;
+#pragma unroll 8
+    for (int depth = 0; depth * kStrands + lane() < logits.size; ++depth) {
+      allowed |= uint32_t{row.mask.allows(tile * kTile + depth * kStrands + lane())} << depth;
+    }
+    logits.for_each(
+        [&](int depth, Value& logit) { logit = allowed >> depth & 1 ? logit : -kInfinity<Value>; });
+  }
   if (row.threshold.is_set()) {
     const auto threshold = row.threshold.from(tile * kTile + lane());
     logits.for_each(
@@ -79,16 +89,21 @@ struct LogitSampler {
     return strand_tops + row * strands();
   }
 
+  // As the first pass weighs it.
   __device__ LogitSource<Value> unfiltered(int64_t row, const Filters& filters) const {
     // A bad setting poisons every weight, so the row fails like any other.
     return {
-        {job.locate(row).values},
-        Tempering(filters.is_valid() ? filters[kTemperature] : kNan),
+        {job.locate(row).values, job.token_mask(row)},
+        Tempering(filters.is_valid() ? filters.first_temperature(job.length()) : kNan),
         nullptr};
   }
 
   __device__ LogitSource<Value> source(int64_t row) const {
-    LogitSource<Value> own = unfiltered(row, job.filters(row));
+    const Filters filters = job.filters(row);
+    LogitSource<Value> own = {
+        {job.locate(row).values, job.token_mask(row)},
+        Tempering(filters.is_valid() ? filters[kTemperature] : kNan),
+        nullptr};
     if (thresholds) {
       own.row.threshold = thresholds[row];
       own.strand_tops = strand_tops_of(row);
@@ -116,8 +131,17 @@ struct LogitSampler {
 template <class Value>
 using LogitTree = Tree<LogitSampler<Value>>;
 
-// Writes the thresholds and strand tops. With a plan of a warp a draw, it also draws.
+inline Problem problem_of(Operation operation, const LogitsJob& job, int64_t draws) {
+  Problem problem = problem_of(operation, job.rows, draws);
+  // Wide loads take no mask.
+  problem.alignment = job.masks.first.data ? 0 : problem.alignment;
+  return problem;
+}
+
+// Writes the thresholds and strand tops. With a plan of a warp a draw, it also draws, or else
+// writes each row's root if it is given room for them.
 template <class Value>
-void filter_rows(const LogitSampler<Value>& sampler, const Launcher& launcher);
+void filter_rows(
+    const LogitSampler<Value>& sampler, const Launcher& launcher, Node* roots = nullptr);
 
 } // namespace mylib::cuda

@@ -19,19 +19,6 @@ __device__ Value* block_list() {
   return reinterpret_cast<Value*>(dynamic_shared());
 }
 
-// What each logit adds in a search: 1, or its integer mass.
-template <class Value>
-struct Measure {
-  bool is_count;
-  Tempering tempering;
-  Masses masses;
-  Value top;
-
-  __device__ uint64_t operator()(Value logit) const {
-    return is_count ? 1 : masses.of(tempering.exponent(logit, top));
-  }
-};
-
 // A search that waits for a round.
 template <class Value>
 struct OpenSearch {

@@ -19,7 +19,7 @@ class RowSearch {
         threshold_(sampler.thresholds + row),
         open_(open),
         tally_(tally),
-        state_{.measure = {false, source_.tempering, Masses(source_.row.length()), 0}} {}
+        state_{.measure = {Search{}, source_.row.length(), 0}} {}
 
   __device__ __noinline__ void begin(const Levels& levels, const Node* nodes) {
     __shared__ Node root;
@@ -54,11 +54,9 @@ class RowSearch {
     const Interval<Value> members = tally_->members;
     const uint64_t listed = tally_->listed;
     const bool was_first = state_.is_first_round;
-    const Crossing crossing = find_crossing(
+    const BinCrossing crossing = find_crossing(
         [&](int bin) { return tally_->masses[bin]; },
-        [&](uint64_t total) {
-          return state_.needed > 0 ? state_.needed : Masses::needed(state_.search.amount, total);
-        });
+        [&](uint64_t total) { return state_.needed > 0 ? state_.needed : needed_of(total); });
     state_.is_first_round = false;
     state_.needed = crossing.needed;
     if (crossing.bin < 0) {
@@ -67,15 +65,15 @@ class RowSearch {
         state_.interval = {kept().low, state_.interval.low - 1};
         return wait_for_round();
       }
+      answer({-kInfinity<Value>, state_.needed});
       return advance();
     }
     const Interval<Value> bin = Binning<Value>(state_.interval).interval(crossing.bin);
     state_.interval = {greater(bin.low, members.low), lesser(bin.high, members.high)};
     if (state_.interval.low == state_.interval.high) {
-      state_.chain.keep_from(Ordered<Value>::value(state_.interval.low));
+      answer({Ordered<Value>::value(state_.interval.low), state_.needed});
     } else if (!was_first && listed <= kListRoom<Value>) {
-      state_.chain.keep_from(select(
-          tally_->list, int(listed), state_.interval, state_.needed, least(), state_.measure));
+      answer(select(tally_->list, int(listed), state_.interval, state_.needed, state_.measure));
     } else {
       return wait_for_round();
     }
@@ -102,23 +100,34 @@ class RowSearch {
   }
 
   __device__ Value least() const {
-    return state_.chain.threshold().value;
+    return state_.chain.least_searched();
   }
 
   __device__ Interval<Value> kept() const {
     return Interval<Value>::between(least(), top());
   }
 
+  __device__ uint64_t needed_of(uint64_t total) const {
+    return Masses::needed(state_.search.amount, total + state_.chain.tied_measure(state_.measure));
+  }
+
+  __device__ void answer(Crossing<Value> crossing) {
+    state_.chain.answer(crossing, state_.measure);
+  }
+
   __device__ __noinline__ void advance() {
     while (true) {
       state_.search = state_.chain.next();
-      state_.measure.is_count = state_.search.kind == Search::kCount;
+      state_.measure = Measure<Value>(state_.search, length(), top());
       state_.is_first_round = true;
       if (state_.search.kind == Search::kNone) {
         return close(state_.chain.threshold());
       }
-      if (state_.search.kind == Search::kFirstBest) {
-        state_.chain.keep_ties_through(first_best());
+      if (state_.search.kind == Search::kTie) {
+        const Value value = state_.chain.threshold().value;
+        const bool is_first_best = value == top() && state_.search.amount == 1;
+        state_.chain.keep_ties_through(
+            is_first_best ? first_best() : find_tie(value, state_.search.amount));
       } else if (!(state_.measure.is_count ? search_by_count() : search_by_mass())) {
         return wait_for_round();
       }
@@ -158,23 +167,48 @@ class RowSearch {
     return block_reduce(first, kNowhere, Least{});
   }
 
+  // Each warp counts the ties in a tile, and the one whose tile holds the wanted one finds it.
+  __device__ __noinline__ int64_t find_tie(Value value, int64_t number) const {
+    int64_t found = kNowhere;
+    for (int64_t first = 0; first * kStrands < strands_ && number > 0; first += warps_in_block()) {
+      const int64_t tile = first + warp_in_block();
+      uint32_t depths = 0;
+      if (tile * kStrands < strands_ && strand_tops_[tile * kStrands + lane()] >= value) {
+        load_strand(source_.row, tile).for_each([&](int depth, Value logit) {
+          depths |= uint32_t{logit == value} << depth;
+        });
+      }
+      const Prefix<int> prefix = block_prefix(__popc(depths));
+      int64_t left = number - from_lane(prefix.before, 0);
+      for (int depth = 0; depth < kStrandLength && left > 0 && number <= prefix.total; ++depth) {
+        const unsigned ties = __ballot_sync(kAllLanes, depths >> depth & 1);
+        if (depths >> depth & 1 && __popc(ties << (kWarp - 1 - lane())) == left) {
+          found = tile * kTile + depth * kStrands + lane();
+        }
+        left -= __popc(ties);
+      }
+      number -= prefix.total;
+    }
+    return block_reduce(found, kNowhere, Least{});
+  }
+
   // These two answer the search from the list, or else set it up for a round and return false.
   __device__ bool search_by_count() {
     state_.needed = state_.search.amount;
-    if (open_ && state_.needed <= kListRoom<Value>) {
-      state_.chain.keep_from(bound_on_kth(state_.needed));
-      // With too many ties at the bound, the answer is either above them or the bound itself.
-      if (!list_from(kept().low)) {
-        list_from(kept().low + 1);
+    if (listed_from_ > kept().low && state_.needed <= kListRoom<Value>) {
+      state_.chain.bound_count(bound_on_kth(state_.needed));
+      // With the ties at the bound, a later search may need no other list.
+      if (!list_from(Ordered<Value>::of(state_.chain.threshold().value))) {
+        list_from(kept().low);
       }
     }
     state_.interval = kept();
-    return listed_from_ <= kept().low + 1 && select_listed();
+    return (listed_from_ <= kept().low || least() > top()) && select_listed();
   }
 
   __device__ bool search_by_mass() {
     const Measure<Value>& measure = state_.measure;
-    const bool is_listed = listed_from_ <= kept().low + (measure(least()) == 0);
+    const bool is_listed = least() > top() || listed_from_ <= kept().low + (measure(least()) == 0);
     state_.interval = kept();
     state_.needed = 0;
     if (state_.search.kind == Search::kMassOfRow) {
@@ -187,14 +221,13 @@ class RowSearch {
     } else if (is_listed) {
       uint64_t total = 0;
       for_each_within(list(), listed_, kept(), [&](Value logit, Bits) { total += measure(logit); });
-      state_.needed = Masses::needed(state_.search.amount, block_reduce<uint64_t>(total, 0, Sum{}));
+      state_.needed = needed_of(block_reduce<uint64_t>(total, 0, Sum{}));
     }
     return is_listed && select_listed();
   }
 
   __device__ bool select_listed() {
-    state_.chain.keep_from(
-        select(list(), listed_, state_.interval, state_.needed, least(), state_.measure));
+    answer(select(list(), listed_, state_.interval, state_.needed, state_.measure));
     return true;
   }
 
@@ -210,7 +243,9 @@ class RowSearch {
       list()[group] = group_top;
     }
     __syncthreads();
-    return select(list(), groups, kept(), k, least(), state_.measure);
+    listed_ = 0;
+    listed_from_ = ~Bits{0};
+    return select(list(), groups, kept(), k, state_.measure).value;
   }
 
   // Lists the logits from `bound` up, if they fit. It first lists the strands that reach the bound,

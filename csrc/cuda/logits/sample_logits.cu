@@ -27,7 +27,7 @@ void draw_tokens(const Checked<LogitsJob>& job, const Launcher& launcher) {
 template <>
 Fault run(const LogitsJob& job, const Context& context) {
   const Operation operation = job.may_filter() ? Operation::kFilteredLogits : Operation::kLogits;
-  const Problem problem = problem_of(operation, job.rows, job.draws.count);
+  const Problem problem = problem_of(operation, job, job.draws.count);
   return run_checked(job, context, problem, with_value_type(job.rows, []<class Value>(Value) {
                        return &draw_tokens<Value>;
                      }));

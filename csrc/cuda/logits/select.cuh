@@ -1,7 +1,7 @@
 // A block finds the largest of some values that has enough mass at or above it, without sorting.
 #pragma once
 
-#include "core/rows.h"
+#include "core/filters.h"
 #include "cuda/support/block.cuh"
 
 namespace mylib::cuda {
@@ -93,7 +93,7 @@ struct Binning {
   }
 };
 
-struct Crossing {
+struct BinCrossing {
   // -1 if the mass never gets there.
   int bin;
   // What that bin must add to the mass before it, or else what is lacking.
@@ -102,8 +102,8 @@ struct Crossing {
 
 // The first bin at which the running mass reaches needed_of(total).
 template <class MassOfBin, class NeededOf>
-__device__ Crossing find_crossing(MassOfBin mass_of_bin, NeededOf needed_of) {
-  __shared__ Crossing crossing;
+__device__ BinCrossing find_crossing(MassOfBin mass_of_bin, NeededOf needed_of) {
+  __shared__ BinCrossing crossing;
   uint64_t masses[kBinsPerThread];
   uint64_t sum = 0;
 #pragma unroll
@@ -139,17 +139,15 @@ __device__ void for_each_within(const Value* values, int count, Interval<Value> 
   }
 }
 
-// Among the listed values in `interval`; `otherwise` if they have too little mass. Each round
-// shrinks the interval to its members, cuts it into bins, and keeps the bin where the mass gets to
-// `needed`.
-template <class Value, class MassOf>
-__device__ __noinline__ Value select(
+// Among the listed values in `interval`. Each round shrinks the interval to its members, cuts it
+// into bins, and keeps the bin where the mass gets to `needed`.
+template <class Value>
+__device__ __noinline__ Crossing<Value> select(
     const Value* values,
     int count,
     Interval<Value> interval,
     uint64_t needed,
-    Value otherwise,
-    MassOf mass_of) {
+    Measure<Value> mass_of) {
   for (bool is_first = true;; is_first = false) {
     Interval<Value> members = Interval<Value>::empty();
     for_each_within(
@@ -157,25 +155,25 @@ __device__ __noinline__ Value select(
     SharedSum* bins = empty_bins();
     members = members.joined_across_block();
     if (members.low > members.high) {
-      return otherwise;
+      return {-kInfinity<Value>, needed};
     }
     if (members.low == members.high && !is_first) {
-      return Ordered<Value>::value(members.low);
+      return {Ordered<Value>::value(members.low), needed};
     }
     const Binning<Value> binning(members);
     for_each_within(values, count, members, [&](Value value, auto bits) {
       bins[binning.of(bits)].add(mass_of(value));
     });
     __syncthreads();
-    const Crossing crossing =
+    const BinCrossing crossing =
         find_crossing([&](int bin) { return bins[bin].total(); }, [&](uint64_t) { return needed; });
     if (crossing.bin < 0) {
-      return otherwise;
+      return {-kInfinity<Value>, crossing.needed};
     }
     needed = crossing.needed;
     interval = binning.interval(crossing.bin);
     if (interval.low == interval.high) {
-      return Ordered<Value>::value(interval.low);
+      return {Ordered<Value>::value(interval.low), needed};
     }
   }
 }

@@ -11,6 +11,7 @@ namespace {
 template <class Value>
 struct FilterTask : LogitTree<Value> {
   Plan plan;
+  Node* roots;
   // Both null if the rows fit a block's list.
   OpenSearch<Value>* searches = nullptr;
   Tally<Value>* tallies = nullptr;
@@ -52,8 +53,9 @@ __device__ void find_thresholds(const FilterTask<Value>& task, const Team& team)
     team.by_blocks(divide_up(tiles, share), [&](int64_t row, int64_t part) {
       if (task.searches[row].is_open) {
         tally_tiles(
-            LogitRow<Value>{task.sampler.job.locate(row).values}, task.sampler.strand_tops_of(row),
-            part * share, lesser(tiles, (part + 1) * share), task.searches[row], task.tallies[row]);
+            LogitRow<Value>{task.sampler.job.locate(row).values, task.sampler.job.token_mask(row)},
+            task.sampler.strand_tops_of(row), part * share, lesser(tiles, (part + 1) * share),
+            task.searches[row], task.tallies[row]);
       }
     });
     team.wait();
@@ -80,7 +82,15 @@ __device__ void sum_kept_and_draw(const FilterTask<Value>& task, const Team& tea
     team.wait();
     sum_upper_levels(task, team);
   }
-  draw_by_warps(task, team);
+  if (!task.roots) {
+    return draw_by_warps(task, team);
+  }
+  team.by_warps(1, [&](int64_t row, int64_t) {
+    const Node root = find_root(task.sampler.source(row), task.levels, task.nodes_of(row));
+    if (lane() == 0) {
+      task.roots[row] = root;
+    }
+  });
 }
 
 template <class Value>
@@ -110,9 +120,9 @@ __global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 2 : 1)
 } // namespace
 
 template <class Value>
-void filter_rows(const LogitSampler<Value>& sampler, const Launcher& launcher) {
+void filter_rows(const LogitSampler<Value>& sampler, const Launcher& launcher, Node* roots) {
   const Plan& plan = launcher.plan;
-  FilterTask<Value> task{LogitTree<Value>(sampler), plan};
+  FilterTask<Value> task{LogitTree<Value>(sampler), plan, roots};
   const int64_t rows = task.rows();
   const int64_t tiles = rows * task.levels.tiles(0);
   const int64_t length = sampler.job.length();
@@ -134,7 +144,7 @@ void filter_rows(const LogitSampler<Value>& sampler, const Launcher& launcher) {
   launcher.launch<filter_and_draw<Value>>(grid, task);
 }
 
-template void filter_rows(const LogitSampler<float>&, const Launcher&);
-template void filter_rows(const LogitSampler<double>&, const Launcher&);
+template void filter_rows(const LogitSampler<float>&, const Launcher&, Node*);
+template void filter_rows(const LogitSampler<double>&, const Launcher&, Node*);
 
 } // namespace mylib::cuda

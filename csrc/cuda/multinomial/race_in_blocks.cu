@@ -15,11 +15,14 @@ constexpr int kBinsPerThread = 2;
 constexpr int kGroupsAtOnce = 4096;
 constexpr int kOctetsPerGroup = kStrandLength / kCoarsePerBlock;
 
-// `earliest` is infinite for a group with no positive weight, and NaN for one with a bad one.
+// `earliest` is kNoArrival for a group with no positive weight, and kBadGroup for one with a bad
+// one.
 struct alignas(8) Bounds {
-  float earliest;
-  float latest;
+  Bound earliest;
+  Bound latest;
 };
+
+constexpr Bound kBadGroup = -kNoArrival - 1;
 
 struct RaceTask {
   Checked<MultinomialJob> job;
@@ -73,9 +76,9 @@ __global__ void __launch_bounds__(kTileThreads, 4)
         Value weights[kStrandLength];
         load_group(located.values, group, weights);
         // Any one member's upper bound serves the group, and the earliest-looking member's is best.
-        float earliest = kInfinity<float>;
+        Bound earliest = kNoArrival;
         float best_coarse = 0;
-        float best_weight = 0;
+        Value best_weight = 0;
         bool is_valid = true;
 #pragma unroll
         for (int octet = 0; octet < kOctetsPerGroup; ++octet) {
@@ -85,16 +88,17 @@ __global__ void __launch_bounds__(kTileThreads, 4)
           for (int slot = 0; slot < kCoarsePerBlock; ++slot) {
             const Value weight = weights[octet * kCoarsePerBlock + slot];
             const float coarse = bit_cast<float>(coarse_bits(block, slot) | 0x4b000000) - 0x1p23f;
-            const float time = earliest_time(coarse, weight);
+            const Bound time = Bounding<Value>::earliest(coarse, weight);
             const bool is_best = weight > 0 && time < earliest;
             earliest = is_best ? time : earliest;
             best_coarse = is_best ? coarse : best_coarse;
-            best_weight = is_best ? float(weight) : best_weight;
+            best_weight = is_best ? weight : best_weight;
             is_valid &= is_valid_weight(weight);
           }
         }
         task.bounds[row * task.groups + group] = {
-            is_valid ? earliest : float(kNan), latest_time(best_coarse, best_weight)};
+            is_valid ? earliest : kBadGroup,
+            best_weight > 0 ? Bounding<Value>::latest(best_coarse, best_weight) : kAnyArrival};
       });
 }
 
@@ -144,7 +148,7 @@ class BlockRace {
       const int size = lesser<int64_t>(kGroupsAtOnce, groups - start);
 #pragma unroll 8
       for (int group = threadIdx.x; group < size; group += blockDim.x) {
-        if (__ldg(&bounds[start + group].earliest) <= lesser(bound_, kLargest<float>)) {
+        if (__ldg(&bounds[start + group].earliest) <= bound_) {
           listed[atomicAdd(&listed_count, 1)] = group;
         }
       }
@@ -188,15 +192,15 @@ class BlockRace {
   static constexpr int kNobody = -1;
 
   // The k-th least of the threads' upper bounds, each of which is a different category's.
-  __device__ float first_bound(const Bounds* bounds, int64_t groups) {
-    __shared__ float kth;
-    float* of_threads = reinterpret_cast<float*>(held_);
-    float own = kInfinity<float>;
+  __device__ Bound first_bound(const Bounds* bounds, int64_t groups) {
+    __shared__ Bound kth;
+    Bound* of_threads = reinterpret_cast<Bound*>(held_);
+    Bound own = kAnyArrival;
 #pragma unroll 8
     for (int64_t group = threadIdx.x; group < groups; group += blockDim.x) {
       const Bounds both = bounds[group];
       own = lesser(own, both.latest);
-      is_invalid_ |= both.earliest != both.earliest;
+      is_invalid_ |= both.earliest == kBadGroup;
     }
     of_threads[threadIdx.x] = own;
     if (threadIdx.x == 0) {
@@ -227,7 +231,7 @@ class BlockRace {
         const int64_t index = index_of(item);
         const Value weight = index < weights_.length ? weights_.template at<Value>(index) : 0;
         const uint32_t coarse = coarse_bits_of(stream_, index);
-        if (weight > 0 && earliest_time(coarse, weight) <= bound_) {
+        if (weight > 0 && Bounding<Value>::earliest(coarse, weight) <= bound_) {
           held_[atomicAdd(&counter_, 1)] = {key_of(stream_, index, coarse, weight), index};
         }
       }
@@ -263,7 +267,7 @@ class BlockRace {
       counter_ = wanted_;
     }
     __syncthreads();
-    bound_ = lesser(bound_, latest_time(held_[wanted_ - 1].key));
+    bound_ = lesser(bound_, Bounding<Value>::latest(held_[wanted_ - 1].key));
   }
 
   // Ranks the threads' arrivals; a rank from k on only says "too late". Returns how many there are.
@@ -333,7 +337,7 @@ class BlockRace {
   int count_ = 0;
   Arrival* held_;
   int* bins_;
-  float bound_ = kInfinity<float>;
+  Bound bound_ = kAnyArrival;
   bool is_invalid_ = false;
   Arrival own_[kArrivalsPerThread];
 };

@@ -13,9 +13,7 @@ template <class Job>
 Fault run(const Job& job, const Context& context);
 
 inline Problem problem_of(Operation operation, const Rows& rows, int64_t draws) {
-  const int element_bytes = with_value_type(rows, [&]<class Value>(Value) {
-    return rows.first.visit<Value>([](auto* stored) -> int { return sizeof *stored; });
-  });
+  const int element_bytes = rows.first.element_bytes();
   uint64_t boundaries =
       uintptr_t(rows.first.data) | rows.length() * element_bytes | kWideWeightBytes;
   for (const int64_t byte_stride : rows.byte_strides) {

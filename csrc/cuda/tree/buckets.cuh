@@ -86,7 +86,8 @@ __global__ void __launch_bounds__(kTileThreads)
             ? fill(source.leaf(tile, top))
             : fill(upper_tile(source, tree.levels, tree.nodes_of(row), tree.level, tile, top));
         const double sum = warp_reduce(span.sum, Sum{});
-        const GuideScale scale = {span.total, span.total > 0x1p-900 ? (kTile - 2) / span.total : 0};
+        const GuideScale scale = {
+            span.total, span.total > 0x1p-1010 ? (kTile - 2) / span.total : 0};
         const int64_t node =
             row * tree.levels.all_tiles() + tree.levels.first_tiles[tree.level] + tile;
         if (lane() == 0) {

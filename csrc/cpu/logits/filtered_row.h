@@ -1,0 +1,171 @@
+// A row of logits under its mask and filters, which every operator on logits starts from.
+#pragma once
+
+#include "core/jobs/sample_logits.h"
+#include "cpu/logits/threshold.h"
+#include "cpu/tree/tree.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+
+template <class Value>
+struct LogitSource {
+  using Weight = float;
+  static constexpr double kWork = 3;
+
+  LogitRow<Value> row;
+  Tempering tempering;
+  // Each tile's largest logit: if they are known, or where to write them.
+  const Value* tile_tops = nullptr;
+  Value* found_tops = nullptr;
+  // With `tile_tops`, the row's.
+  Value row_top = 0;
+
+  // Whether a tile may add to the root. Each level drops what lies 127 octaves below its own top.
+  bool has_weight(int64_t tile) const {
+    return !tile_tops ||
+        (tile_tops[tile] >= row.threshold.value &&
+         tempering.exponent(tile_tops[tile], row_top) > -128 * kMaxLevels);
+  }
+
+  const float* leaf(int64_t tile, int size, float* __restrict weights, double& top) const {
+    if (!has_weight(tile)) {
+      top = tile_tops[tile] < row.threshold.value ? -kInfinity<double> : tile_tops[tile];
+      return nullptr;
+    }
+    alignas(64) Value buffer[kTile];
+    // Unless it cuts this tile's ties, the threshold is applied along with the exponential.
+    const auto local = row.threshold.from(tile * kTile);
+    const bool cuts_ties = local.last_tie >= 0 && local.last_tie < size - 1;
+    const Value least = local.last_tie >= 0 ? local.value : next_above(local.value);
+    const Value* __restrict logits =
+        load_tile(cuts_ties ? row : LogitRow<Value>{row.stored, row.mask}, tile, buffer);
+    const Value own_top = tile_tops ? tile_tops[tile] : largest(logits, size);
+    top = own_top;
+    if (found_tops) {
+      found_tops[tile] = own_top;
+    }
+    // The next tile arrives meanwhile, also if this one was copied.
+    const char* stored = static_cast<const char*>(row.stored.data);
+    const int bytes = row.stored.element_bytes();
+    with_exponent(tempering, Tempering::origin(own_top), [&](auto exponent_of) {
+      const auto kept = [=](Value logit) {
+        const float weight = shared_exp2(exponent_of(logit));
+        return logit < least ? 0 : weight;
+      };
+      int start = 0;
+      for (; start + 64 <= size && !row.threshold.is_set(); start += 64) {
+        prefetch_ahead(stored + (tile * kTile + start) * bytes, 64 * sizeof(Value));
+        for (int lane = 0; lane < 64; ++lane) {
+          weights[start + lane] = shared_exp2(exponent_of(logits[start + lane]));
+        }
+      }
+      for (; start + 64 <= size; start += 64) {
+        if (!any_of_64_reach(logits + start, least)) {
+          for (int lane = 0; lane < 64; lane += kLanes<float>) {
+            store(weights + start + lane, Vector<float>{});
+          }
+          continue;
+        }
+        for (int lane = 0; lane < 64; ++lane) {
+          weights[start + lane] = kept(logits[start + lane]);
+        }
+      }
+      for (; start < size; ++start) {
+        weights[start] = kept(logits[start]);
+      }
+    });
+    return weights;
+  }
+
+  double rescaled(Node node, double top) const {
+    return tempering.rescaled(node, top);
+  }
+};
+
+template <class Value>
+class FilteredRow {
+ public:
+  FilteredRow(const LogitsJob& job, int64_t draws)
+      : job_(job), tree_(job.length(), draws), finder_(tops_), source_{{}, Tempering(1)} {}
+
+  // Finds the threshold. A row without one is not read, so its root must be checked too.
+  bool open(int64_t row, const Row& values) {
+    filters_ = job_.filters(row);
+    source_ = {
+        {values, job_.token_mask(row)}, Tempering(filters_.first_temperature(values.length))};
+    has_tops_ = false;
+    if (!filters_.is_valid() || !filters_.has_threshold(values.length)) {
+      return filters_.is_valid();
+    }
+    const double total = filters_.needs_total(values.length) ? root().sum : find_tops();
+    if (!is_valid_total(total)) {
+      return false;
+    }
+    source_.tempering = Tempering(filters_[kTemperature]);
+    source_.row.threshold = finder_.find(filters_, total);
+    return true;
+  }
+
+  // Checks the logits without weighing them. After it or `root`, the tops are known.
+  bool find_tops() {
+    if (!has_tops_ && tops_.find(source_.row)) {
+      use_tops();
+    }
+    return has_tops_;
+  }
+
+  // The largest logit, and the kept weights' sum relative to it.
+  Node root() {
+    source_.found_tops = has_tops_ ? nullptr : tops_.expect(source_.row);
+    tree_.build(source_);
+    const Node found = tree_.root(source_);
+    source_.found_tops = nullptr;
+    if (!has_tops_ && is_valid_total(found.sum)) {
+      use_tops();
+    }
+    return found;
+  }
+
+  // Returns the root. Nothing is drawn unless its total is valid.
+  Node draw(Stream stream, const Draws& draws, int64_t row) {
+    tree_.build(source_);
+    return tree_.draw(source_, stream, draws, row);
+  }
+
+  // What keeps the `count` largest logits, ties by index. It needs the tops.
+  Threshold<Value> threshold_of_best(int64_t count) {
+    Filters best = {{}, {.splits_ties = true}};
+    best.values[kTemperature] = best.values[kTopP] = 1;
+    best.values[kTopK] = count;
+    return finder_.find(best, 0);
+  }
+
+  const Filters& filters() const {
+    return filters_;
+  }
+
+  const LogitSource<Value>& source() const {
+    return source_;
+  }
+
+  const Tops<Value>& tops() const {
+    return tops_;
+  }
+
+ private:
+  void use_tops() {
+    has_tops_ = true;
+    source_.tile_tops = tops_.of_tiles();
+    source_.row_top = tops_.of_row();
+  }
+
+  const LogitsJob& job_;
+  Tree<LogitSource<Value>> tree_;
+  Tops<Value> tops_;
+  ThresholdFinder<Value> finder_;
+  Filters filters_;
+  LogitSource<Value> source_;
+  bool has_tops_;
+};
+
+} // namespace mylib::cpu::MYLIB_ISA

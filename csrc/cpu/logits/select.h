@@ -1,0 +1,134 @@
+// Finds where the running measure of a list of logits gets to what is needed, without sorting.
+#pragma once
+
+#include <numeric>
+
+#include "core/filters.h"
+#include "cpu/logits/load.h"
+#include "cpu/support/memory.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+
+// The measure of the listed logits from `least` up.
+template <class Value>
+uint64_t measure_from(const Value* logits, int64_t count, Value least, Measure<Value> measure) {
+  uint64_t sum = 0;
+  if (measure.is_count) {
+    for (int64_t start = 0; start < count; start += 1 << 30) {
+      std::conditional_t<sizeof(Value) == 4, int32_t, int64_t> part = 0;
+      for (int64_t index = start, end = lesser(count, start + (1 << 30)); index < end; ++index) {
+        part += logits[index] >= least;
+      }
+      sum += part;
+    }
+    return sum;
+  }
+  with_exponent(measure.tempering, measure.top, [&](auto exponent_of) {
+    for (int64_t index = 0; index < count; ++index) {
+      const float mass = measure.masses.unrounded(lesser(0.0f, exponent_of(logits[index])));
+      sum += truncated(logits[index] >= least ? mass : 0);
+    }
+  });
+  return sum;
+}
+
+// A value in (low, high]. Halving the bits bounds the steps, and halving the gap mostly needs
+// fewer.
+template <class Value>
+Value between(Value low, Value high, bool halves_gap) {
+  const Value middle = low / 2 + high / 2;
+  if (halves_gap && middle > low && middle <= high) {
+    return middle;
+  }
+  const auto bits = Ordered<Value>::of(high);
+  return Ordered<Value>::value(bits - (bits - Ordered<Value>::of(low)) / 2);
+}
+
+template <class Value>
+class ListSelector {
+ public:
+  // Among the logits in [low, high]. It bisects the values, and every few steps drops the logits
+  // that lie outside what is left.
+  Crossing<Value> select(
+      const Value* logits,
+      int64_t count,
+      Value low,
+      Value high,
+      uint64_t needed,
+      Measure<Value> measure) {
+    Value* members = members_.reserve(count + kLanes<Value>);
+    count = copy_within(logits, count, low, high, members) - members;
+    for (int round = 0;; ++round) {
+      const uint64_t* masses = measure.is_count ? nullptr : weigh(members, count, measure);
+      const auto at_or_above = [&](Value least) {
+        if (!masses) {
+          return measure_from(members, count, least, measure);
+        }
+        uint64_t sum = 0;
+        for (int64_t index = 0; index < count; ++index) {
+          sum += masses[index] & -uint64_t{members[index] >= least};
+        }
+        return sum;
+      };
+      if (round == 0) {
+        if (const uint64_t total = at_or_above(low); total < needed) {
+          return {-kInfinity<Value>, needed - total};
+        }
+      }
+      find_range(members, count, low, high);
+      uint64_t above = 0;
+      for (int step = 0; step < kStepsPerRound && low < high; ++step) {
+        const Value pivot = between(low, high, round < 2 || step % 2 == 0);
+        if (const uint64_t reached = at_or_above(pivot); reached >= needed) {
+          low = pivot;
+        } else {
+          high = next_below(pivot);
+          above = reached;
+        }
+      }
+      needed -= above;
+      if (!(low < high)) {
+        return {low, needed};
+      }
+      count = copy_within(members, count, low, high, members) - members;
+    }
+  }
+
+ private:
+  static constexpr int kStepsPerRound = 4;
+
+  static void find_range(const Value* members, int64_t count, Value& low, Value& high) {
+    Vector<Value> lows = broadcast(members[0]);
+    Vector<Value> highs = lows;
+    int64_t index = 0;
+    for (; index + kLanes<Value> <= count; index += kLanes<Value>) {
+      lows = lesser(lows, load(members + index));
+      highs = greater(highs, load(members + index));
+    }
+    low = high = members[0];
+    for (int lane = 0; index > 0 && lane < kLanes<Value>; ++lane) {
+      low = lesser<Value>(low, lows[lane]);
+      high = greater<Value>(high, highs[lane]);
+    }
+    for (; index < count; ++index) {
+      low = lesser(low, members[index]);
+      high = greater(high, members[index]);
+    }
+  }
+
+  const uint64_t* weigh(const Value* members, int64_t count, Measure<Value> measure) {
+    uint64_t* __restrict masses = masses_.reserve(count);
+    with_exponent(measure.tempering, measure.top, [&](auto exponent_of) {
+      for (int64_t index = 0; index < count; ++index) {
+        masses[index] =
+            truncated(measure.masses.unrounded(lesser(0.0f, exponent_of(members[index]))));
+      }
+    });
+    return masses;
+  }
+
+  Buffer<Value> members_;
+  Buffer<uint64_t> masses_;
+};
+
+} // namespace mylib::cpu::MYLIB_ISA
