@@ -79,6 +79,14 @@ def threads():
 
 
 @pytest.fixture(scope="session")
+def real_logits(language_model):
+    model, tokenizer = language_model
+    with torch.no_grad():
+        text = tokenizer("The capital of France is a city that, in 1900,", return_tensors="pt")
+        return model(**text).logits[0]
+
+
+@pytest.fixture(scope="session")
 def language_model():
     from transformers import AutoModelForCausalLM, AutoTokenizer
 

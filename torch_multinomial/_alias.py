@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from ._arguments import Integer, IntegerOrTensor, as_size, as_weights, check_tensor, seed_options
 from ._formats import check_module_format, has_values, saved_tensor
-from ._library import ops
+from ._library import ops, plain_call
 
 FORMAT_VERSION = 1
 
@@ -83,6 +84,11 @@ class AliasTable(torch.nn.Module):
         offset: IntegerOrTensor = 0,
     ) -> torch.Tensor:
         """Draws with replacement. The result has the table's rows first, and then `shape`."""
+        if generator is None and type(shape) is int and not is_dynamo_compiling() and shape > 0:
+            own = self._buffers
+            samples = plain_call.alias_draw(own["q_bits"], own["J"], shape, seed, offset)
+            if samples is not None:
+                return samples
         given: Any = shape if isinstance(shape, (tuple, list)) else [shape]
         sizes = [as_size("shape", size) for size in given]
         count = 1

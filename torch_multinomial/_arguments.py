@@ -1,7 +1,6 @@
 """Turns arguments as users have them into those of the operators' schemas."""
 
 import operator
-from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 import torch
@@ -66,21 +65,6 @@ def seed_options(
     if on_invalid != "assert":
         options["on_invalid"] = on_invalid
     return options
-
-
-SETTING_TENSORS = ("temperature_tensor", "top_k_tensor", "top_p_tensor", "min_p_tensor")
-
-
-def per_row_setting(setting: torch.Tensor, batch: Sequence[int]) -> torch.Tensor:
-    """Expanded to the batch's shape if it broadcasts, as the operators do it, or else as it is."""
-    own = setting.shape[: len(batch)]
-    if (
-        setting.ndim < max(1, len(batch))
-        or any(size != 1 for size in setting.shape[len(batch) :])
-        or any(size not in (1, wanted) for size, wanted in zip(own, batch, strict=True))
-    ):
-        return setting
-    return setting.reshape(own).expand(batch)
 
 
 def as_weights(weights: Any) -> torch.Tensor:

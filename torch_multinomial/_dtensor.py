@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ._arguments import SETTING_TENSORS, per_row_setting
+from ._filters import SETTING_TENSORS, per_row_mask, per_row_setting
 from ._torch_private import is_strided_shard
 
 
@@ -30,18 +30,27 @@ def _without_axis(placement: Any, axis: int) -> Any:
     return type(placement)(placement.dim - 1, **strides)
 
 
-def _check_placements(input: Any, axis: int, is_seeded: bool) -> None:
-    for size, placement in zip(input.device_mesh.shape, input.placements, strict=True):
-        if placement.is_replicate():
-            if size > 1 and not is_seeded:
-                raise RuntimeError(
-                    "a replicated DTensor needs seed=, or its ranks would draw different samples"
-                )
-        elif not _is_sharded(placement) or placement.dim == axis:
+def _splitting_axis(input: Any, axis: int, is_seeded: bool, may_split: bool) -> int | None:
+    """Checks the placements. Returns the mesh axis that splits the categories, if one does."""
+    splitting = None
+    for number, placement in enumerate(input.placements):
+        splits = _is_sharded(placement) and placement.dim == axis
+        if splits and may_split and splitting is None and placement.is_shard():
+            splitting = number
+        elif splits or not (placement.is_replicate() or _is_sharded(placement)):
             raise RuntimeError(
                 f"each rank must hold whole rows, but the input has placement {placement!r} and "
-                f"category axis {axis}; redistribute it to Replicate() or a Shard() of another axis"
+                f"category axis {axis}; redistribute it to Replicate() or a Shard() of another "
+                'axis. Only sample_logits with method="race" takes one Shard() of the vocabulary'
             )
+        if (
+            (splits or placement.is_replicate())
+            and input.device_mesh.size(number) > 1
+            and not is_seeded
+        ):
+            kind = "a DTensor sharded over the vocabulary" if splits else "a replicated DTensor"
+            raise RuntimeError(f"{kind} needs seed=, or its ranks would draw different samples")
+    return splitting
 
 
 def sample_shards(
@@ -50,32 +59,45 @@ def sample_shards(
     axis: int,
     num_samples: Any,
     options: dict[str, Any],
+    sample_split: Callable[..., Sequence[torch.Tensor]] | None = None,
 ) -> list[torch.Tensor]:
-    """Calls `sample` on the local rows. Its results have `num_samples` for `axis`, or lack it."""
-    from torch.distributed.tensor import DTensor, distribute_tensor
+    """Calls `sample` on the local rows, or `sample_split` where ranks share them.
 
-    input.size(axis)  # Raises if the axis is out of range.
+    Their results have `num_samples` for `axis`, or lack it.
+    """
+    from torch.distributed.tensor import DTensor, Replicate, distribute_tensor
+
+    categories = input.size(axis)  # Raises if the axis is out of range.
     axis %= input.ndim
-    _check_placements(input, axis, "seed" in options or "seed_tensor" in options)
+    is_seeded = "seed" in options or "seed_tensor" in options
+    splitting = _splitting_axis(input, axis, is_seeded, sample_split is not None)
+    placements = [
+        Replicate() if number == splitting else placement
+        for number, placement in enumerate(input.placements)
+    ]
     mesh = input.device_mesh
     local = input.to_local()
     batch = [size for other, size in enumerate(input.shape) if other != axis]
-    row_placements = [_without_axis(placement, axis) for placement in input.placements]
+    row_placements = [_without_axis(placement, axis) for placement in placements]
 
     def own_rows(name: str, tensor: Any) -> torch.Tensor:
-        if tensor.ndim == 0:
+        shape = batch
+        if name == "mask":
+            tensor = per_row_mask(tensor, input.shape)
+            shape = list(tensor.shape)
+        elif tensor.ndim == 0:
             return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-        if name in SETTING_TENSORS:
+        elif name in SETTING_TENSORS:
             tensor = per_row_setting(tensor, batch)
-        if list(tensor.shape) not in (batch, [math.prod(batch)]):
+        if list(tensor.shape) not in (shape, [math.prod(batch)]):
             raise RuntimeError(
                 f"{name.removesuffix('_tensor')} must have no axes, or one entry a row of the "
                 f"whole DTensor (shape {batch}), but has shape {list(tensor.shape)}"
             )
         if isinstance(tensor, DTensor):
-            shaped: Any = tensor.reshape(batch)
+            shaped: Any = tensor.reshape(shape)
             return shaped.redistribute(mesh, row_placements).to_local()
-        whole = tensor.detach().reshape(batch)
+        whole = tensor.detach().reshape(shape)
         return distribute_tensor(whole, mesh, row_placements, src_data_rank=None).to_local()
 
     local_options = {
@@ -85,9 +107,16 @@ def sample_shards(
     if "seed_tensor" not in options or options["seed_tensor"].ndim == 0:
         row_ids = torch.arange(math.prod(batch), device=local.device).reshape(batch)
         local_options["row_ids"] = own_rows("row_ids", row_ids)
+    if splitting is None or sample_split is None:
+        results = sample(local, local_options)
+    else:
+        # As torch.chunk cuts it.
+        start = -(-categories // mesh.size(splitting)) * mesh.get_local_rank(splitting)
+        group = mesh.get_group(splitting)
+        results = sample_split(local, local_options, group, min(start, categories), categories)
     shape = batch if num_samples is None else [*batch[:axis], num_samples, *batch[axis:]]
     whole = torch.empty(shape, device="meta")
     return [
-        DTensor.from_local(result, mesh, input.placements, shape=whole.shape, stride=whole.stride())
-        for result in sample(local, local_options)
+        DTensor.from_local(result, mesh, placements, shape=whole.shape, stride=whole.stride())
+        for result in results
     ]

@@ -46,13 +46,12 @@ def multinomial(
     if (
         generator is None
         and out is None
-        and seed is None
         and dim is None
-        and type(offset) is int
-        and (offset, on_invalid, on_shortfall) == (0, "assert", "error")
+        and on_invalid == "assert"
+        and on_shortfall == "error"
         and not is_dynamo_compiling()
     ):
-        samples = _plain_multinomial(input, num_samples, replacement)
+        samples = _plain_multinomial(input, num_samples, replacement, seed, offset)
         if samples is not None:
             return samples
     check_tensor("input", input)

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ._arguments import SETTING_TENSORS, per_row_setting
+from ._filters import SETTING_TENSORS, per_row_mask, per_row_setting
 from ._library import ops
 from ._torch_private import (
     VMAP_MODE_KEY,
@@ -46,19 +46,23 @@ def _per_row(level: VmapLevel, tensor: torch.Tensor, batch: Sequence[int]) -> to
     return whole.flatten() if tensor.ndim <= 1 else whole
 
 
+def _mapped_tensors(level: VmapLevel, options: Options, batch: Sequence[int]) -> Options:
+    def mapped(name: str, tensor: torch.Tensor) -> torch.Tensor:
+        if name == "mask":
+            return level.unwrap(per_row_mask(tensor, (*batch, -1)))
+        own = per_row_setting(tensor, batch) if name in SETTING_TENSORS else tensor
+        return _per_row(level, own, batch)
+
+    return {
+        name: mapped(name, value) if isinstance(value, torch.Tensor) else value
+        for name, value in options.items()
+    }
+
+
 def _mapped_options(
     level: VmapLevel, options: Options, batch: Sequence[int], device: torch.device
 ) -> Options:
-    options = {
-        name: per_row_setting(value, batch)
-        if name in SETTING_TENSORS and value is not None
-        else value
-        for name, value in options.items()
-    }
-    mapped = {
-        name: _per_row(level, value, batch) if isinstance(value, torch.Tensor) else value
-        for name, value in options.items()
-    }
+    mapped = _mapped_tensors(level, options, batch)
     seeds = options.get("seed_tensor")
     row_ids = options.get("row_ids")
     rows = math.prod(batch)
@@ -73,15 +77,16 @@ def _mapped_options(
     return mapped | {"row_ids": row_ids.flatten()}
 
 
-def _vmap_rule(name: str) -> Callable[[Callable[..., Any]], None]:
+def _vmap_rule(name: str, draws: bool = True) -> Callable[[Callable[..., Any]], None]:
     operator = getattr(ops, name)
-    _random_operators.append(operator)
+    if draws:
+        _random_operators.append(operator)
 
     def register(rule: Callable[..., Any]) -> None:
         @functools.wraps(rule)
         def kernel(*arguments: Any, **options: Any) -> Any:
             level = VmapLevel()
-            is_random = not _is_seeded(options)
+            is_random = draws and not _is_seeded(options)
             if is_random and level.randomness == "error":
                 raise RuntimeError(
                     f"vmap: called random operation {name} while in randomness error mode. "
@@ -140,15 +145,52 @@ def _alias_draw(
     return level.wrap(samples.view(level.size, *q.shape[:-1], num_samples))
 
 
-def _alias_setup(weights: torch.Tensor, **options: Any) -> Any:
-    level = VmapLevel()
-    with outside_vmap_mode():
-        if not level.is_batched(weights):
-            return ops.alias_setup.default(weights, **options)
-        tables = ops.alias_setup.default(_stacked_tables(level, weights), **options)
-        return tuple(level.wrap(table.view(level.size, *weights.shape)) for table in tables)
+@_vmap_rule("alias_setup", draws=False)
+def _alias_setup(level: VmapLevel, options: Options, weights: torch.Tensor) -> Any:
+    tables = ops.alias_setup.default(_stacked_tables(level, weights), **options)
+    return tuple(level.wrap(table.view(level.size, *weights.shape)) for table in tables)
 
 
-_register_for_vmap("alias_setup", _alias_setup)
+@_vmap_rule("filtered_log_softmax", draws=False)
+def _filtered_log_softmax(level: VmapLevel, options: Options, logits: torch.Tensor) -> Any:
+    logits.size(-1)  # Raises if there is no vocabulary axis.
+    options = _mapped_tensors(level, options, logits.shape[:-1])
+    return level.wrap(ops.filtered_log_softmax.default(level.unwrap(logits), **options))
+
+
+@_vmap_rule("token_logprobs", draws=False)
+def _token_logprobs(
+    level: VmapLevel, options: Options, logits: torch.Tensor, tokens: torch.Tensor
+) -> Any:
+    logits.size(-1)  # Raises if there is no vocabulary axis.
+    options = _mapped_tensors(level, options, logits.shape[:-1])
+    results = ops.token_logprobs.default(level.unwrap(logits), level.unwrap(tokens), **options)
+    return tuple(map(level.wrap, results))
+
+
+def _in_a_loop(name: str) -> None:
+    """For an operator whose mapped axis cannot become rows."""
+
+    @_vmap_rule(name)
+    def rule(level: VmapLevel, options: Options, *arguments: Any) -> Any:
+        if not _is_seeded(options) and level.randomness == "same":
+            generator = options.get("generator")
+            seed = torch.randint(2**62, (), generator=generator, device=arguments[0].device)
+            options = options | {"generator": None, "seed_tensor": seed}
+
+        def call(number: int) -> Any:
+            def own(value: Any) -> Any:
+                return level.unwrap(value)[number] if isinstance(value, torch.Tensor) else value
+
+            keywords = {name: own(value) for name, value in options.items()}
+            return getattr(ops, name).default(*map(own, arguments), **keywords)
+
+        results = [call(number) for number in range(level.size)]
+        if isinstance(results[0], torch.Tensor):
+            return level.wrap(torch.stack(results))
+        return tuple(level.wrap(torch.stack(parts)) for parts in zip(*results, strict=True))
+
+
+_in_a_loop("verify_draft")
 never_merge_equal_calls(_random_operators)
 never_redraw_in_backward(_random_operators)

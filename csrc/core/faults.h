@@ -25,6 +25,9 @@ enum class Cause : int {
   kBadMinP,
   kBadAlias,
   kBadShare,
+  kTooFewKeptTokens,
+  kBadToken,
+  kImpossibleDraft,
   // The second look found nothing wrong.
   kChanged,
 };
@@ -68,6 +71,12 @@ MYLIB_INLINE const char* headline(Cause cause) {
       return "invalid alias table (an alias is out of range)";
     case Cause::kBadShare:
       return "invalid alias table (an entry of q is outside [0, 1])";
+    case Cause::kTooFewKeptTokens:
+      return "invalid logits (with replacement=False, too few tokens are kept)";
+    case Cause::kBadToken:
+      return "invalid token (it is neither -1 nor in the vocabulary)";
+    case Cause::kImpossibleDraft:
+      return "invalid draft (a drafted token has probability 0 in draft_probs)";
     default:
       return "invalid input (it was written to during the call)";
   }
@@ -93,11 +102,18 @@ MYLIB_INLINE void describe(const Fault& fault, Text& text) {
     case Cause::kBadAlias:
       entry() << fault.integer << ", in a table of " << fault.limit << " categories";
       break;
+    case Cause::kBadToken:
+    case Cause::kImpossibleDraft:
+      entry() << fault.integer << ", in a vocabulary of " << fault.limit;
+      break;
     case Cause::kNoPositiveWeight:
       text << "every weight in row " << fault.row << " is 0";
       break;
     case Cause::kTooFewPositiveWeights:
-      text << "row " << fault.row << " has " << fault.integer << " positive weight(s) for "
+    case Cause::kTooFewKeptTokens:
+      text << "row " << fault.row << " has " << fault.integer
+           << (fault.cause == Cause::kTooFewKeptTokens ? " token(s) for "
+                                                       : " positive weight(s) for ")
            << fault.limit << " samples; on_shortfall=\"pad\" or \"fill\" accepts such rows";
       break;
     case Cause::kAllLogitsMasked:

@@ -5,12 +5,24 @@
 
 #include "core/jobs/alias_draw.h"
 #include "core/jobs/alias_setup.h"
+#include "core/jobs/log_softmax.h"
+#include "core/jobs/logit_race.h"
 #include "core/jobs/multinomial.h"
 #include "core/jobs/sample_logits.h"
+#include "core/jobs/token_logprobs.h"
+#include "core/jobs/verify_draft.h"
 
 namespace mylib {
 
-using Jobs = TypeList<MultinomialJob, AliasSetupJob, AliasDrawJob, LogitsJob>;
+using Jobs = TypeList<
+    MultinomialJob,
+    AliasSetupJob,
+    AliasDrawJob,
+    LogitsJob,
+    LogitRaceJob,
+    LogSoftmaxJob,
+    TokenLogprobsJob,
+    VerifyJob>;
 
 template <class List, class... Context>
 struct KernelTable;

@@ -45,7 +45,7 @@ MYLIB_INLINE double unit_interval(uint64_t bits) {
 }
 
 // The top three bits of a position keep the uses of one stream apart.
-enum class Purpose : uint64_t { kLowLevels, kHighLevels, kRaceCoarse, kRaceFine, kAlias };
+enum class Purpose : uint64_t { kLowLevels, kHighLevels, kRaceCoarse, kRaceFine, kAlias, kVerify };
 
 MYLIB_INLINE uint64_t position_of(Purpose purpose, uint64_t index) {
   return uint64_t(purpose) << 61 | index;

@@ -24,7 +24,8 @@ constexpr int kWideWeightBytes = 16;
 // A lane keeps all its logits in registers, to find their largest before it weighs them.
 constexpr int kWideLogitBytes = 8;
 
-enum class Operation : int { kDraw, kRace, kLogits, kFilteredLogits, kOther };
+// A summary is the thresholds and sums that operators on logits start from.
+enum class Operation : int { kDraw, kRace, kLogits, kFilteredLogits, kSummary, kOther };
 
 struct Problem {
   Operation operation;
@@ -34,6 +35,10 @@ struct Problem {
   int element_bytes;
   // Every row starts and ends at a multiple of this many bytes. 0 if rows are not consecutive.
   int alignment;
+
+  bool has_search() const {
+    return operation == Operation::kFilteredLogits || operation == Operation::kSummary;
+  }
 
   int64_t tiles_per_row() const {
     return divide_up(length, kTile);
@@ -90,7 +95,7 @@ inline ShapeFacts facts_of(Shape shape, const Problem& problem) {
     case Shape::kThreadPerDraw:
       return {"thread_per_draw", is(Operation::kDraw) && problem.length <= kStrands};
     case Shape::kWarpPerDraw:
-      return {"warp_per_draw", uses_tiles};
+      return {"warp_per_draw", uses_tiles || is(Operation::kSummary)};
     case Shape::kBlockPerRow:
       return {"block_per_row", is_unfiltered && Levels(problem.length).count == 2};
     case Shape::kStoredBuckets:
@@ -123,9 +128,8 @@ inline bool can_load_wide(const Route& route, const Problem& problem) {
 }
 
 inline bool can_serve(const Route& route, const Problem& problem) {
-  const bool is_filtered = problem.operation == Operation::kFilteredLogits;
   return facts_of(route.shape, problem).can_serve &&
-      is_filtered == (route.searchers != Searchers::kNobody) &&
+      problem.has_search() == (route.searchers != Searchers::kNobody) &&
       (!route.has_wide_loads || can_load_wide(route, problem));
 }
 
@@ -157,7 +161,7 @@ inline Route choose_route(const Problem& problem, const Card& card) {
   // With fewer tiles, a warp for each keeps more of the card busy.
   constexpr int64_t kTilesPerMultiprocessorToLoadWide = 64;
   Route route = {choose_shape(problem)};
-  if (problem.operation == Operation::kFilteredLogits) {
+  if (problem.has_search()) {
     const bool fits_list = problem.length * greater(problem.element_bytes, 4) <= kListBytes;
     route.searchers = fits_list ? Searchers::kOneBlock : Searchers::kWholeGrid;
   }

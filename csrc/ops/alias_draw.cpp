@@ -1,12 +1,12 @@
 // mylib::alias_draw.
+#include "ops/alias_draw.h"
+
 #include "core/alias.h"
 #include "ops/support/checks.h"
 #include "ops/support/registry.h"
 #include "ops/support/seeds.h"
 
 namespace mylib {
-
-namespace {
 
 at::Tensor alias_draw(
     const at::Tensor& q,
@@ -51,8 +51,6 @@ at::Tensor alias_draw(
   }
   return samples;
 }
-
-} // namespace
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_operator(

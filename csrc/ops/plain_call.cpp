@@ -1,45 +1,155 @@
-// A Python entry for the commonest call. It goes through the dispatcher like any other, but spares
-// the boxing of twelve arguments that torch.ops does, which is most of a small call's time.
+// Python entries for the commonest calls. They go through the dispatcher like any other, but spare
+// the boxing of a dozen arguments that torch.ops does, which is most of a small call's time.
+//
+// Each returns None for arguments that need torch.ops: its conversions, errors or
+// __torch_function__.
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include "ops/alias_draw.h"
 #include "ops/multinomial.h"
+#include "ops/sample_logits.h"
 
 namespace mylib {
 namespace {
 
-// Returns None for arguments that need torch.ops: its conversions, errors or __torch_function__.
-PyObject* plain_multinomial(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
+// Takes a call's arguments in turn, and remembers whether all were plain.
+class PlainArguments {
+ public:
+  PlainArguments(PyObject* const* arguments, Py_ssize_t count)
+      : next_(arguments),
+        end_(arguments + count),
+        are_plain_(!at::impl::torch_function_mode_enabled()) {}
+
+  bool are_plain() const {
+    return are_plain_ && next_ == end_;
+  }
+
+  const at::Tensor* tensor() {
+    PyObject* given = take();
+    return expect(THPVariable_CheckExact(given)) ? &THPVariable_Unpack(given) : nullptr;
+  }
+
+  bool flag() {
+    PyObject* given = take();
+    return expect(PyBool_Check(given)) && given == Py_True;
+  }
+
+  int64_t integer() {
+    PyObject* given = take();
+    int overflow = 0;
+    const int64_t value =
+        expect(PyLong_CheckExact(given)) ? PyLong_AsLongLongAndOverflow(given, &overflow) : 0;
+    expect(overflow == 0);
+    return value;
+  }
+
+  std::optional<c10::SymInt> optional_integer() {
+    if (next_ != end_ && *next_ == Py_None) {
+      ++next_;
+      return std::nullopt;
+    }
+    return integer();
+  }
+
+  double real() {
+    PyObject* given = take();
+    return expect(PyFloat_CheckExact(given)) ? PyFloat_AS_DOUBLE(given) : 0;
+  }
+
+ private:
+  PyObject* take() {
+    return expect(next_ != end_) ? *next_++ : Py_None;
+  }
+
+  bool expect(bool condition) {
+    are_plain_ &= condition;
+    return condition;
+  }
+
+  PyObject* const* next_;
+  PyObject* const* end_;
+  bool are_plain_;
+};
+
+template <class Signature>
+auto handle_of(const char* name) {
+  return c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<Signature>();
+}
+
+template <class Call>
+PyObject* call_if_plain(const PlainArguments& arguments, Call call) {
+  if (!arguments.are_plain()) {
+    Py_RETURN_NONE;
+  }
   HANDLE_TH_ERRORS
-  if (count != 3 || !THPVariable_CheckExact(arguments[0]) || !PyLong_CheckExact(arguments[1]) ||
-      !PyBool_Check(arguments[2]) || at::impl::torch_function_mode_enabled()) {
-    Py_RETURN_NONE;
-  }
-  int overflow = 0;
-  const int64_t num_samples = PyLong_AsLongLongAndOverflow(arguments[1], &overflow);
-  if (num_samples <= 0) {
-    Py_RETURN_NONE;
-  }
-  static const auto dispatch = c10::Dispatcher::singleton()
-                                   .findSchemaOrThrow("mylib::multinomial", "")
-                                   .typed<decltype(multinomial)>();
-  const at::Tensor& input = THPVariable_Unpack(arguments[0]);
-  const bool replacement = arguments[2] == Py_True;
-  at::Tensor samples;
+  at::Tensor result;
   {
     const pybind11::gil_scoped_release unlocked;
-    samples = dispatch.call(
-        input, num_samples, replacement, {}, {}, 0, {}, "assert", "error", {}, {}, {});
+    result = call();
   }
-  return THPVariable_Wrap(std::move(samples));
+  return THPVariable_Wrap(std::move(result));
   END_HANDLE_TH_ERRORS
 }
 
+PyObject* plain_multinomial(PyObject*, PyObject* const* given, Py_ssize_t count) {
+  PlainArguments arguments(given, count);
+  const at::Tensor* input = arguments.tensor();
+  const int64_t num_samples = arguments.integer();
+  const bool replacement = arguments.flag();
+  const auto seed = arguments.optional_integer();
+  const int64_t offset = arguments.integer();
+  return call_if_plain(arguments, [&] {
+    static const auto handle = handle_of<decltype(multinomial)>("mylib::multinomial");
+    return handle.call(
+        *input, num_samples, replacement, {}, seed, offset, {}, "assert", "error", {}, {}, {});
+  });
+}
+
+PyObject* plain_sample_logits(PyObject*, PyObject* const* given, Py_ssize_t count) {
+  PlainArguments arguments(given, count);
+  const at::Tensor* logits = arguments.tensor();
+  const double temperature = arguments.real();
+  const int64_t top_k = arguments.integer();
+  const double top_p = arguments.real();
+  const double min_p = arguments.real();
+  const auto num_samples = arguments.optional_integer();
+  const auto seed = arguments.optional_integer();
+  const int64_t offset = arguments.integer();
+  return call_if_plain(arguments, [&] {
+    static const auto handle = handle_of<decltype(sample_logits)>("mylib::sample_logits");
+    return std::get<0>(handle.call(
+        *logits, temperature, top_k, top_p, min_p, num_samples, false, {}, seed, offset, "assert",
+        {}, {}, {}, {}, {}, {}, {}, "cdf", true, "error", MYLIB_LATER_FILTER_DEFAULTS));
+  });
+}
+
+// It takes q as an AliasTable holds it.
+PyObject* plain_alias_draw(PyObject*, PyObject* const* given, Py_ssize_t count) {
+  PlainArguments arguments(given, count);
+  const at::Tensor* q_bits = arguments.tensor();
+  const at::Tensor* J = arguments.tensor();
+  const int64_t num_samples = arguments.integer();
+  const auto seed = arguments.optional_integer();
+  const int64_t offset = arguments.integer();
+  return call_if_plain(arguments, [&] {
+    static const auto handle = handle_of<decltype(alias_draw)>("mylib::alias_draw");
+    return handle.call(
+        q_bits->view(at::kDouble), *J, num_samples, {}, seed, offset, "assert", {}, {}, {});
+  });
+}
+
+PyMethodDef entry(
+    const char* name, PyObject* (*function)(PyObject*, PyObject* const*, Py_ssize_t)) {
+  return {name, PyCFunction(reinterpret_cast<void (*)()>(function)), METH_FASTCALL, nullptr};
+}
+
 PyMethodDef methods[] = {
-    {"multinomial", PyCFunction(reinterpret_cast<void (*)()>(plain_multinomial)), METH_FASTCALL,
-     nullptr},
+    entry("multinomial", plain_multinomial),
+    entry("sample_logits", plain_sample_logits),
+    entry("alias_draw", plain_alias_draw),
     {}};
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_plain_call", nullptr, -1, methods};
 

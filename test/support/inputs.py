@@ -1,5 +1,7 @@
 """Seeded inputs of the kinds that users have, and of those that break samplers."""
 
+import random
+
 import torch
 
 KINDS = ["softmax", "flat", "zipf", "sparse", "ascending", "descending", "ties", "wide"]
@@ -70,3 +72,27 @@ def layouts(tensor):
     wider = tensor.new_full((rows, length + 3), torch.nan)
     wider[:, 1 : length + 1] = tensor
     yield "unaligned slice", wider[:, 1 : length + 1]
+
+
+def packed(allowed):
+    """A bool mask as int32 words. The spare bits are set, since they must not matter."""
+    bits = torch.nn.functional.pad(allowed, (0, -allowed.size(-1) % 32), value=True)
+    return (
+        (bits.unflatten(-1, (-1, 32)).long() << torch.arange(32, device=bits.device)).sum(-1).int()
+    )
+
+
+def filtered_logits(case, rows=2, lengths=(1, 5, 33, 700, 1024, 2500, 4097, 9000, 40_000)):
+    """Random logits, and random settings for them."""
+    rng = random.Random(case)
+    choose = rng.choice
+    dtype = choose([torch.float16, torch.bfloat16, torch.float32, torch.float32, torch.float64])
+    values = logits(LOGIT_KINDS[case % len(LOGIT_KINDS)], rows, choose(lengths), dtype, case)
+    return values, {
+        "temperature": choose([1.0, 1.0, 0.3, 2.5, 0.7, 0.0]),
+        "top_k": choose([0, 0, 1, 3, 50, 600, 5000]),
+        "top_p": choose([1.0, 0.9123, 0.9123, 0.3123, 0.0, 0.99912]),
+        "min_p": choose([0.0, 0.0, 0.03, 0.6]),
+        "order": tuple(rng.sample(["temperature", "top_k", "top_p", "min_p"], 4)),
+        "ties": choose(["keep", "first"]),
+    }

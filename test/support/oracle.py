@@ -87,14 +87,18 @@ def with_replacement(weights, count, stream):
     return samples
 
 
-def race(weights, count, stream):
-    """Zero weights come last, by index. Long double has the range for any time."""
-    indices = np.arange(len(weights), dtype=np.uint64)
+def exponentials(length, stream):
+    indices = np.arange(length, dtype=np.uint64)
     low, high = blocks(stream, RACE_COARSE, indices // 8)
     coarse = np.where(indices % 8 < 4, low, high) >> (indices % 4 * 16) & 0xFFFF
     uniforms = (coarse << 37 | blocks(stream, RACE_FINE, indices)[0] >> 27) * 2.0**-53
+    return np.maximum(-np.log1p(-uniforms), 2.0**-54)
+
+
+def race(weights, count, stream):
+    """Zero weights come last, by index. Long double has the range for any time."""
     with np.errstate(divide="ignore"):
-        times = np.maximum(-np.log1p(-uniforms), 2.0**-54) / np.abs(weights).astype(np.longdouble)
+        times = exponentials(len(weights), stream) / np.abs(weights).astype(np.longdouble)
     return np.argsort(times, kind="stable")[:count].tolist()
 
 
@@ -138,19 +142,53 @@ def alias_masses(q, J):
     return masses.tolist()
 
 
-def logit_law(logits, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0):
+ORDER = ("temperature", "top_k", "top_p", "min_p")
+
+
+def relative_weights(logits, temperature):
+    with np.errstate(over="ignore"):
+        return np.exp((logits / 2 - logits.max() / 2) / temperature * 2)
+
+
+def kept_tokens(logits, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, order=ORDER, ties="keep"):
+    """For one row of float64 logits, by sorting."""
+    if temperature == 0:
+        return np.arange(len(logits)) == logits.argmax()
+    ranking = np.argsort(-logits, kind="stable")
+    ordered = logits[ranking]
+    # For each token, the place before which all count as larger.
+    places = np.arange(len(logits)) if ties == "first" else np.searchsorted(-ordered, -ordered)
+    kept = ordered > -np.inf
+    seen_temperature = 1.0
+    for step in order:
+        weights = relative_weights(ordered, seen_temperature) * kept
+        if step == "temperature":
+            seen_temperature = temperature
+        elif step == "top_k" and top_k > 0:
+            kept &= places < top_k
+        elif step == "top_p" and top_p < 1:
+            masses = np.concatenate([[0], np.cumsum(weights)])
+            kept &= (masses[places] < top_p * masses[-1]) | (places == 0)
+        elif step == "min_p":
+            kept &= weights >= min_p
+    return kept[np.argsort(ranking)]
+
+
+def logit_law(logits, **settings):
     """The float64 probabilities after all the settings, for one row."""
     logits = logits.cpu().double().numpy()
-    if temperature == 0:
-        return np.eye(1, len(logits), logits.argmax())[0]
-    with np.errstate(over="ignore"):
-        weights = np.exp((logits / 2 - logits.max() / 2) / temperature * 2)
-    if 0 < top_k < len(logits):
-        weights[logits < np.sort(logits)[-top_k]] = 0
-    if top_p < 1:
-        order = np.argsort(-logits, kind="stable")
-        masses = np.concatenate([[0], np.cumsum(weights[order])])
-        above = masses[np.searchsorted(-logits[order], -logits, side="left")]
-        weights[(above >= top_p * masses[-1]) & (logits < logits.max())] = 0
-    weights[weights < min_p] = 0
+    weights = relative_weights(logits, settings.get("temperature") or 1)
+    weights *= kept_tokens(logits, **settings)
     return weights / weights.sum()
+
+
+def gumbel_race(logits, count, stream, **settings):
+    """The kept tokens in order of arrival, by exact arithmetic on the noise."""
+    logits = logits.cpu().double().numpy()
+    temperature = Fraction(settings.get("temperature", 1))
+    noise = np.log(exponentials(len(logits), stream))
+    keys = {
+        token: temperature * Fraction(noise[token]) - Fraction(logits[token])
+        for token in kept_tokens(logits, **settings).nonzero()[0].tolist()
+    }
+    return sorted(keys, key=keys.get)[:count]

@@ -88,6 +88,11 @@ class FilteredRow {
   FilteredRow(const LogitsJob& job, int64_t draws)
       : job_(job), tree_(job.length(), draws), finder_(tops_), source_{{}, Tempering(1)} {}
 
+  // Only checks the row.
+  bool check(int64_t row, const Row& values) {
+    return job_.filters(row).is_valid() && tops_.find({values, job_.token_mask(row)});
+  }
+
   // Finds the threshold. A row without one is not read, so its root must be checked too.
   bool open(int64_t row, const Row& values) {
     filters_ = job_.filters(row);
@@ -132,12 +137,20 @@ class FilteredRow {
     return tree_.draw(source_, stream, draws, row);
   }
 
-  // What keeps the `count` largest logits, ties by index. It needs the tops.
-  Threshold<Value> threshold_of_best(int64_t count) {
-    Filters best = {{}, {.splits_ties = true}};
+  // A finite value at or somewhat below the `count`-th largest logit. It needs the tops.
+  Value bound_of_best(int64_t count) {
+    const int64_t tiles = divide_up(job_.length(), kTile);
+    if (2 * count <= tiles) {
+      const Measure<Value> counting({Search::kCount}, tiles, 0);
+      const Value low = -kLargest<Value>;
+      return greater(
+          low,
+          selector_.select(tops_.of_tiles(), tiles, low, source_.row_top, count, counting).value);
+    }
+    Filters best = {};
     best.values[kTemperature] = best.values[kTopP] = 1;
     best.values[kTopK] = count;
-    return finder_.find(best, 0);
+    return finder_.find(best, 0).value;
   }
 
   const Filters& filters() const {
@@ -163,6 +176,7 @@ class FilteredRow {
   Tree<LogitSource<Value>> tree_;
   Tops<Value> tops_;
   ThresholdFinder<Value> finder_;
+  ListSelector<Value> selector_;
   Filters filters_;
   LogitSource<Value> source_;
   bool has_tops_;

@@ -4,7 +4,6 @@
 // exact keys are sorted. If the k-th of them came later than the guess, it bounds one more round.
 #include "core/race.h"
 
-#include <bit>
 #include <numeric>
 
 #include "core/tiles.h"
@@ -173,21 +172,10 @@ class RaceWorker {
   }
 
   int mark_tile(int64_t tile, Mark* __restrict marks, int64_t& blanks) const {
-    constexpr int kBlocks = kTile / kCoarsePerBlock;
-    using Coarse = uint16_t __attribute__((may_alias));
-    static_assert(std::endian::native == std::endian::little);
     const int size = tile_size(length_, tile);
     alignas(64) Value buffer[kTile];
-    alignas(64) PhiloxBlock blocks[kBlocks + kBlocksAtOnce];
     const Value* __restrict weights = read(row_, tile * kTile, size, buffer);
-    // The next tile arrives while the random bits are made.
-    for (int start = 0; start * kCoarsePerBlock < size; start += kBlocksAtOnce) {
-      prefetch_ahead(
-          weights + start * kCoarsePerBlock, kBlocksAtOnce * kCoarsePerBlock * sizeof(Value));
-      const uint64_t first = tile * kBlocks + start;
-      fill_blocks(stream_, Purpose::kRaceCoarse, first, 1, 0, kBlocksAtOnce, blocks + start);
-    }
-    const Coarse* __restrict coarse = reinterpret_cast<const Coarse*>(blocks);
+    const CoarseBits coarse(stream_, tile, size, weights);
     int positives = 0;
     int valid = 0;
     for (int index = 0; index < size; ++index) {

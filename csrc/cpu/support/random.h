@@ -1,7 +1,11 @@
 // Philox, many blocks at a time.
 #pragma once
 
+#include <bit>
+
 #include "core/jobs/job.h"
+#include "core/race.h"
+#include "core/tiles.h"
 #include "cpu/support/simd.h"
 
 namespace mylib::cpu::MYLIB_ISA {
@@ -80,6 +84,33 @@ MYLIB_INLINE void fill_blocks(
     return Counters{start.positions + index * step, start.row_words + index * row_step};
   });
 }
+
+// The race's coarse bits for one tile.
+class CoarseBits {
+ public:
+  // The next tile's bytes, from `ahead` on, arrive meanwhile.
+  template <class Value>
+  MYLIB_INLINE CoarseBits(Stream stream, int64_t tile, int size, const Value* ahead) {
+    for (int start = 0; start * kCoarsePerBlock < size; start += kBlocksAtOnce) {
+      prefetch_ahead(
+          ahead + start * kCoarsePerBlock, kBlocksAtOnce * kCoarsePerBlock * sizeof(Value));
+      fill_blocks(
+          stream, Purpose::kRaceCoarse, tile * kBlocks + start, 1, 0, kBlocksAtOnce,
+          blocks_ + start);
+    }
+  }
+
+  MYLIB_INLINE uint16_t operator[](int index) const {
+    static_assert(std::endian::native == std::endian::little);
+    using Coarse = uint16_t __attribute__((may_alias));
+    return reinterpret_cast<const Coarse*>(blocks_)[index];
+  }
+
+ private:
+  static constexpr int kBlocks = kTile / kCoarsePerBlock;
+
+  alignas(64) PhiloxBlock blocks_[kBlocks + kBlocksAtOnce];
+};
 
 // The blocks at any indices. `indices` needs the same room to spare as `blocks`.
 inline void gather_blocks(

@@ -1,54 +1,11 @@
 // multinomial with replacement, and any single draw.
 #include "cuda/multinomial/paths.cuh"
 #include "cuda/tree/draws.cuh"
+#include "cuda/tree/weight_source.cuh"
 #include "cuda/tree/wide_sums.cuh"
 
 namespace mylib::cuda {
 namespace {
-
-template <class Value>
-struct WeightSource {
-  static constexpr bool kIsScaled = std::is_same_v<Value, double>;
-
-  Row row;
-
-  __device__ Strand<Value> leaf(int64_t tile, double& top) const {
-    Strand<Value> strand;
-    strand.load(row, tile, 0);
-    top = 0;
-    if constexpr (kIsScaled) {
-      const WeightScale scale = {
-          __any_sync(kAllLanes, WeightScale::for_heaviest(strand.largest()).is_shrunk) != 0};
-      if (scale.is_shrunk) {
-        top = scale.top();
-        strand.for_each([&](int, double& weight) { weight = scale.applied(weight); });
-      }
-    }
-    return strand;
-  }
-
-  __device__ double rescaled(Node node, double top) const {
-    return WeightScale::rescaled(node, top);
-  }
-};
-
-template <class Value>
-struct WeightSampler {
-  Checked<MultinomialJob> job;
-
-  __device__ WeightSource<Value> source(int64_t row) const {
-    return {job.locate(row).values};
-  }
-
-  __device__ OnInvalid treatment(double total) const {
-    return job.treatment(total);
-  }
-
-  __device__ void record(
-      const WeightSource<Value>&, int64_t row, int64_t column, int64_t index, Node) const {
-    job.draws.of_row(row)[column] = index;
-  }
-};
 
 template <class Stored>
 __global__ void __launch_bounds__(kTileThreads, 4)
@@ -152,7 +109,34 @@ void launch_wide(const Tree<WeightSampler<Value>>& tree, const Launcher& launche
   }
 }
 
+template <class Value>
+struct RootTask : Tree<WeightSampler<Value>> {
+  Node* roots;
+};
+
+template <class Value>
+__global__ void __launch_bounds__(kTileThreads)
+    write_roots(const __grid_constant__ RootTask<Value> task) {
+  Team::whole_grid(task.rows()).by_warps(1, [&](int64_t row, int64_t) {
+    const Node root = find_root(task.sampler.source(row), task.levels, task.nodes_of(row));
+    if (lane() == 0) {
+      task.roots[row] = root;
+    }
+  });
+}
+
 } // namespace
+
+void find_roots(const Rows& weights, const Launcher& launcher, Node* roots) {
+  with_value_type(weights, [&]<class Value>(Value) {
+    WeightSampler<Value> sampler = {};
+    sampler.job.rows = weights;
+    RootTask<Value> task{Tree<WeightSampler<Value>>(sampler), roots};
+    const Workspace workspace(launcher, array_of(task.nodes, task.node_count()));
+    sum_levels<WeightSampler<Value>>(task, launcher, [](const auto&) { return false; });
+    launcher.launch<write_roots<Value>>(warp_each(weights.count, kTileThreads), task);
+  });
+}
 
 void draw_by_inverse_cdf(const Checked<MultinomialJob>& job, const Launcher& launcher) {
   with_value_type(job.rows, [&]<class Value>(Value) {

@@ -29,6 +29,10 @@ struct Tree {
     return sampler.job.rows.count;
   }
 
+  int64_t node_count() const {
+    return levels.count == 1 ? 0 : rows() * levels.all_tiles();
+  }
+
   MYLIB_INLINE Node* nodes_of(int64_t row) const {
     return nodes + row * levels.all_tiles();
   }
@@ -73,13 +77,14 @@ __device__ Node find_root(const Source& source, const Levels& levels, const Node
 // One draw, by a whole warp.
 template <class Sampler, class Source>
 __device__ void descend(
-    const Tree<Sampler>& tree,
+    const Sampler& sampler,
+    const Levels& levels,
     const Source& source,
     const Node* nodes,
     int64_t row,
     int64_t column) {
-  const auto& job = tree.sampler.job;
-  const int top_level = tree.levels.count - 1;
+  const auto& job = sampler.job;
+  const int top_level = levels.count - 1;
   const Stream stream = job.locate(row).stream;
   PhiloxBlock block = stream.block(purpose_of_level(top_level), job.draws.number(column));
   Node root = {};
@@ -101,14 +106,14 @@ __device__ void descend(
   bool is_valid = true;
 #pragma unroll 1
   for (int level = top_level; level > 0 && is_valid; --level) {
-    is_valid = step(upper_tile(source, tree.levels, nodes, level, index, top), level);
+    is_valid = step(upper_tile(source, levels, nodes, level, index, top), level);
   }
   if (is_valid && step(source.leaf(index, top), 0)) {
     if (lane() == 0) {
-      tree.sampler.record(source, row, column, index, root);
+      sampler.record(source, row, column, index, root);
     }
   } else {
-    reject_draw(job, row, column, tree.sampler.treatment(root.sum));
+    reject_draw(job, row, column, sampler.treatment(root.sum));
   }
 }
 
@@ -124,7 +129,7 @@ __device__ void sum_upper_tile(const Tree<Sampler>& tree, int64_t row, int level
 template <class Sampler>
 __device__ void draw_by_warps(const Tree<Sampler>& tree, const Team& team) {
   team.by_warps(tree.sampler.job.draws.count, [&](int64_t row, int64_t column) {
-    descend(tree, tree.sampler.source(row), tree.nodes_of(row), row, column);
+    descend(tree.sampler, tree.levels, tree.sampler.source(row), tree.nodes_of(row), row, column);
   });
 }
 
@@ -167,7 +172,7 @@ __global__ void __launch_bounds__(kRowThreads)
     __syncthreads();
     const int64_t draws = tree.sampler.job.draws.count;
     for (int64_t column = warp_in_block(); column < draws; column += warps_in_block()) {
-      descend(tree, source, nodes, row, column);
+      descend(tree.sampler, tree.levels, source, nodes, row, column);
     }
     __syncthreads();
   }

@@ -33,8 +33,7 @@ c10::SymDimVector Batch::shape(const std::optional<c10::SymInt>& last) const {
   return sizes;
 }
 
-at::Tensor Batch::empty(const std::optional<c10::SymInt>& last, at::ScalarType dtype) const {
-  const c10::SymDimVector sizes = shape(last);
+at::Tensor Batch::empty_of(c10::SymIntArrayRef sizes, at::ScalarType dtype) const {
   if (!input_.is_cpu()) {
     return at::empty_symint(sizes, at::TensorOptions(dtype).device(input_.device()));
   }
@@ -57,6 +56,15 @@ bool Batch::has_entry_a_row(const at::Tensor& tensor) const {
     rows *= size;
   }
   return tensor.dim() == 1 ? tensor.sym_size(0) == rows : tensor.sym_sizes().equals(sizes);
+}
+
+void Batch::check_indices(const char* name, const at::Tensor& tensor) const {
+  TORCH_CHECK(
+      at::isIntegralType(tensor.scalar_type(), /*includeBool=*/false), name,
+      " must hold integers, but got ", tensor.scalar_type());
+  TORCH_CHECK(
+      tensor.device() == input_.device(), name, " must be on the input's device, ", input_.device(),
+      ", but is on ", tensor.device());
 }
 
 void Batch::check_per_row(const char* name, const at::Tensor& tensor) const {
@@ -104,7 +112,8 @@ Rows Batch::rows_of(const at::Tensor& given) {
   const at::IntArrayRef strides = input.strides();
   Rows rows = {};
   rows.first = {
-      input.const_data_ptr(), sizes[axis_], strides[axis_], *dtype_of(input.scalar_type())};
+      input.const_data_ptr(), sizes[axis_], strides[axis_],
+      dtype_of(input.scalar_type()).value_or(Dtype{})};
   rows.count = 1;
   for (int64_t axis = input.dim() - 1; axis >= 0; --axis) {
     if (axis == axis_ || sizes[axis] == 1) {
@@ -134,6 +143,12 @@ at::Tensor Batch::flattened(const at::Tensor& tensor, int64_t& stride) {
   flat = aligned(keep(flat.dim() > 1 ? flat.flatten() : flat));
   stride = flat.dim() == 0 ? 0 : flat.stride(0);
   return flat;
+}
+
+const int64_t* Batch::indices(const at::Tensor& tensor) {
+  const bool is_ready = tensor.scalar_type() == at::kLong && tensor.is_contiguous();
+  return aligned(keep(is_ready ? tensor : tensor.to(at::kLong).contiguous()))
+      .const_data_ptr<int64_t>();
 }
 
 PerRowInteger Batch::integers(int64_t constant, const OptionalTensor& tensor) {

@@ -21,13 +21,18 @@ class Batch {
     return input_.device();
   }
 
+  void check_indices(const char* name, const at::Tensor& tensor) const;
   void check_per_row(const char* name, const at::Tensor& tensor) const;
   // A setting may also broadcast, if it has at least the batch's rank.
   void check_setting(const char* name, const at::Tensor& tensor) const;
 
   // The batch's shape, and then `last` if it is given.
   c10::SymDimVector shape(const std::optional<c10::SymInt>& last) const;
-  at::Tensor empty(const std::optional<c10::SymInt>& last, at::ScalarType dtype) const;
+  at::Tensor empty(const std::optional<c10::SymInt>& last, at::ScalarType dtype) const {
+    return empty_of(shape(last), dtype);
+  }
+
+  at::Tensor empty_of(c10::SymIntArrayRef sizes, at::ScalarType dtype) const;
 
   // The rest is for checked arguments that have data.
   at::Tensor aligned(const at::Tensor& tensor);
@@ -35,6 +40,10 @@ class Batch {
     return rows_of(input_);
   }
 
+  // Of a tensor with the batch's shape.
+  Rows rows_of(const at::Tensor& input);
+  // Contiguous.
+  const int64_t* indices(const at::Tensor& tensor);
   PerRowInteger integers(int64_t constant, const OptionalTensor& tensor);
   PerRowNumber numbers(double constant, const OptionalTensor& tensor);
 
@@ -47,7 +56,6 @@ class Batch {
   void check_device(const char* name, const at::Tensor& tensor) const;
   bool has_entry_a_row(const at::Tensor& tensor) const;
   at::Tensor keep(const at::Tensor& tensor);
-  Rows rows_of(const at::Tensor& input);
   // A tensor's entries along one axis, with stride 0 if it has no axes.
   at::Tensor flattened(const at::Tensor& tensor, int64_t& stride);
 

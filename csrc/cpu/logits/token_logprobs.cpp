@@ -1,0 +1,115 @@
+// token_logprobs.
+#include "core/jobs/token_logprobs.h"
+
+#include "cpu/logits/filtered_row.h"
+#include "cpu/logits/shortlist.h"
+#include "cpu/support/driver.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+namespace {
+
+template <class Value>
+class ScoreWorker {
+ public:
+  explicit ScoreWorker(const TokenLogprobsJob& job)
+      : job_(job), row_(job, 0), best_(std::min(job.top_n, job.length())) {}
+
+  bool serve(int64_t row, const Row& values) {
+    const Node root = row_.open(row, values) ? row_.root() : Node{};
+    if (!is_valid_total(root.sum)) {
+      return false;
+    }
+    const LogitSource<Value>& source = row_.source();
+    for (int64_t column = 0; column < job_.tokens_per_row; ++column) {
+      const int64_t token = job_.token(row, column);
+      if (token < -1) {
+        return false;
+      }
+      const int64_t above = token < 0 ? 0 : count_above(source.row.unfiltered(token));
+      job_.write_score(source.row, source.tempering, root, row, column, token, above);
+    }
+    job_.write_entropy(row, root, surprise());
+    if (job_.top_n > 0) {
+      write_best(row, root);
+    }
+    return true;
+  }
+
+ private:
+  // Calls use(first index, logits, size) for the tiles with a kept logit of at least `least`.
+  template <class Use>
+  void for_each_tile(Value least, Use use) const {
+    const LogitRow<Value>& row = row_.source().row;
+    row_.tops().for_each_tile(
+        row, greater(least, row.threshold.value),
+        [&](int64_t first, const Value* logits, int size) {
+          use(first, logits, size);
+          return true;
+        });
+  }
+
+  int64_t count_above(Value logit) const {
+    const Value least = logit == -kInfinity<Value> ? -kLargest<Value> : next_above(logit);
+    const Measure<Value> counting({Search::kCount}, job_.length(), 0);
+    int64_t above = 0;
+    for_each_tile(least, [&](int64_t, const Value* logits, int size) {
+      above += measure_from(logits, size, least, counting);
+    });
+    return above;
+  }
+
+  uint64_t surprise() const {
+    const LogitSource<Value>& source = row_.source();
+    const Masses masses(job_.length());
+    uint64_t total = 0;
+    for_each_tile(-kLargest<Value>, [&](int64_t, const Value* logits, int size) {
+      with_exponent(source.tempering, source.row_top, [&](auto exponent_of) {
+        uint64_t sum = 0;
+        for (int index = 0; index < size; ++index) {
+          sum += truncated(unrounded_surprise(masses, lesser(0.0f, exponent_of(logits[index]))));
+        }
+        total += sum;
+      });
+    });
+    return total;
+  }
+
+  void write_best(int64_t row, Node root) {
+    Value least = row_.bound_of_best(job_.top_n);
+    best_.clear();
+    for_each_tile(least, [&](int64_t first, const Value* logits, int size) {
+      for (int start = 0; start < size; start += 64) {
+        for_each_match(
+            logits + start, lesser(64, size - start), [=](auto logit) { return logit >= least; },
+            [&](int index) {
+              const Value logit = logits[start + index];
+              // A later tie cannot enter a full list.
+              if (std::isfinite(logit) &&
+                  best_.offer(Contender::by_logit(logit, first + start + index))) {
+                least = next_above<Value>(best_.last().logit);
+              }
+            });
+      }
+    });
+    const Contender* best = best_.sorted();
+    for (int64_t column = 0; column < job_.top_n; ++column) {
+      const Contender own =
+          column < best_.count() ? best[column] : Contender::by_logit(-kInfinity<double>, -1);
+      job_.write_top(
+          row, column, own.index, row_.source().tempering.log_probability(own.logit, root));
+    }
+  }
+
+  const TokenLogprobsJob& job_;
+  FilteredRow<Value> row_;
+  Shortlist best_;
+};
+
+} // namespace
+
+template <>
+Fault run(const TokenLogprobsJob& job) {
+  return serve_by_dtype<ScoreWorker>(job, (6.0 + job.tokens_per_row) * job.length());
+}
+
+} // namespace mylib::cpu::MYLIB_ISA

@@ -1,0 +1,129 @@
+// verify_draft. See Note [Verifying].
+#include "core/jobs/verify_draft.h"
+#include "cuda/logits/summary.cuh"
+#include "cuda/tree/draws.cuh"
+#include "cuda/tree/weight_source.cuh"
+
+namespace mylib::cuda {
+namespace {
+
+// Where a sequence's draw comes from.
+struct Verdict {
+  int64_t position;
+  DraftLaw draft;
+  bool is_valid;
+};
+
+template <class Value>
+struct ResidualSource {
+  static constexpr bool kIsScaled = false;
+
+  TargetLaw<Value> target;
+  Verdict verdict;
+
+  __device__ Strand<double> leaf(int64_t tile, double& top) const {
+    top = 0;
+    const Strand<Value> logits = load_strand(target.row, tile);
+    Strand<double> weights;
+    weights.size = logits.size;
+#pragma unroll
+    for (int depth = 0; depth < kStrandLength; ++depth) {
+      const int index = depth * kStrands + lane();
+      const double drafted = index < logits.size ? verdict.draft.at(tile * kTile + index) : 0;
+      // An invalid sequence poisons its sums, and so fails like any other row.
+      weights.values[depth] =
+          verdict.is_valid ? residual(target.of_logit(logits.values[depth]), drafted) : kNan;
+    }
+    return weights;
+  }
+
+  __device__ double rescaled(Node node, double) const {
+    return node.sum;
+  }
+};
+
+template <class Value>
+struct ResidualSampler {
+  Checked<VerifyJob> job;
+  Summary<Value> summary;
+  // Null for deterministic drafts.
+  Node* draft_roots = nullptr;
+  Verdict* verdicts = nullptr;
+
+  __device__ TargetLaw<Value> law(int64_t row, int64_t position) const {
+    const LogitSource<Value> logits = summary.source(job.target_row(row, position));
+    return {logits.row, logits.tempering, summary.roots[job.target_row(row, position)]};
+  }
+
+  __device__ ResidualSource<Value> source(int64_t row) const {
+    return {law(row, verdicts[row].position), verdicts[row]};
+  }
+
+  __device__ OnInvalid treatment(double) const {
+    return job.on_invalid;
+  }
+
+  __device__ void record(
+      const ResidualSource<Value>& source, int64_t row, int64_t, int64_t index, Node) const {
+    job.finish(row, source.verdict.position, index);
+  }
+};
+
+// A lane takes a position, and the warp keeps the first that ends the draft, fails or is rejected.
+template <class Value>
+__global__ void __launch_bounds__(kTileThreads)
+    decide(const __grid_constant__ ResidualSampler<Value> sampler) {
+  const Checked<VerifyJob>& job = sampler.job;
+  Team::whole_grid(job.rows.count).by_warps(1, [&](int64_t row, int64_t) {
+    Verdict first = {kNowhere};
+    int64_t first_bad = kNowhere;
+    int64_t end = kNowhere;
+    for (int64_t position = lane(); position <= job.draft_length; position += kWarp) {
+      DraftLaw draft = job.draft(row, position);
+      const Node root =
+          draft.row.data ? sampler.draft_roots[row * job.draft_length + position] : Node{1, 0};
+      const int64_t target_row = job.target_row(row, position);
+      if (!job.is_valid(draft, root) || !is_valid_total(sampler.summary.roots[target_row].sum)) {
+        first_bad = lesser(first_bad, position);
+        draft = {};
+      }
+      end = draft.token == -1 ? lesser(end, position) : end;
+      draft.normalise(draft.row.data ? root : Node{1, 0});
+      job.tokens[target_row] = draft.token;
+      if (first.position == kNowhere &&
+          !job.accepts(row, position, sampler.law(row, position), draft)) {
+        first = {position, draft};
+      }
+    }
+    first.is_valid = warp_reduce(first_bad, Least{}) > warp_reduce(end, Least{});
+    if (first.position == warp_reduce(first.position, Least{})) {
+      sampler.verdicts[row] = first;
+    }
+  });
+}
+
+template <class Value>
+void verify(
+    const Summary<Value>& summary, const Checked<VerifyJob>& job, const Launcher& launcher) {
+  ResidualSampler<Value> sampler{job, summary};
+  const int64_t draft_rows = job.draft_probs.first.data ? job.draft_probs.count : 0;
+  const Workspace workspace(
+      launcher, array_of(sampler.draft_roots, draft_rows),
+      array_of(sampler.verdicts, job.rows.count));
+  if (draft_rows > 0) {
+    find_roots(job.draft_probs, launcher, sampler.draft_roots);
+  }
+  launcher.launch<decide<Value>>(warp_each(job.rows.count, kTileThreads), sampler);
+  draw_with_warp_per_draw(
+      Tree<ResidualSampler<Value>>(sampler), launcher, [](const auto&) { return false; });
+}
+
+} // namespace
+
+template <>
+Fault run(const VerifyJob& job, const Context& context) {
+  return run_on_summary(
+      job, job.target, context, [](const auto&... arguments) { verify(arguments...); });
+}
+
+} // namespace mylib::cuda

@@ -1,0 +1,38 @@
+// mylib::filtered_log_softmax.
+#include "ops/support/filters.h"
+#include "ops/support/registry.h"
+
+namespace mylib {
+
+namespace {
+
+at::Tensor filtered_log_softmax(
+    const at::Tensor& logits, std::string_view on_invalid, MYLIB_FILTER_PARAMETERS) {
+  LogSoftmaxJob job;
+  job.on_invalid = parse_on_invalid(on_invalid, true);
+  check_logits(logits);
+  Batch batch(logits, logits.dim() - 1);
+  const FilterArguments filters = MYLIB_FILTER_ARGUMENTS;
+  filters.check(logits, batch, job);
+
+  const at::Tensor logprobs = batch.empty(logits.sym_size(-1), at::kFloat);
+  if (!logits.is_meta()) {
+    filters.fill(batch, job);
+    job.draws = {nullptr, job.length()};
+    job.logprobs = logprobs.mutable_data_ptr<float>();
+    filters.raise_if_faulty(batch.run(job), logits);
+  }
+  return logprobs;
+}
+
+} // namespace
+
+TORCH_LIBRARY_FRAGMENT(mylib, library) {
+  define_operator(
+      library,
+      "filtered_log_softmax(Tensor logits, *, str on_invalid='assert', " MYLIB_FILTERS
+      ") -> Tensor",
+      TORCH_FN(filtered_log_softmax), {at::Tag::pt2_compliant_tag});
+}
+
+} // namespace mylib

@@ -1,0 +1,27 @@
+// The operator's kernel, for the direct entry from Python.
+#pragma once
+
+#include "ops/support/filters.h"
+#include "ops/support/seeds.h"
+
+namespace mylib {
+
+std::tuple<at::Tensor, at::Tensor> sample_logits(
+    const at::Tensor& logits,
+    MYLIB_FILTER_NUMBER_PARAMETERS,
+    std::optional<c10::SymInt> num_samples,
+    bool return_logprobs,
+    const std::optional<at::Generator>& generator,
+    std::optional<c10::SymInt> seed,
+    c10::SymInt offset,
+    std::string_view on_invalid,
+    MYLIB_FILTER_TENSOR_PARAMETERS,
+    const OptionalTensor& seed_tensor,
+    const OptionalTensor& offset_tensor,
+    const OptionalTensor& row_ids,
+    std::string_view method,
+    bool replacement,
+    std::string_view on_shortfall,
+    MYLIB_LATER_FILTER_PARAMETERS);
+
+} // namespace mylib

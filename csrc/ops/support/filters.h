@@ -1,0 +1,174 @@
+// The filter arguments that every operator on logits takes, parsed and checked once.
+#pragma once
+
+#include "ops/support/batch.h"
+#include "ops/support/checks.h"
+#include "ops/support/dtypes.h"
+
+namespace mylib {
+
+// sample_logits has its arguments in three groups, since a schema may only grow at its end. A new
+// filter goes in the last.
+#define MYLIB_FILTER_NUMBERS \
+  "float temperature=1.0, SymInt top_k=0, float top_p=1.0, float min_p=0.0"
+#define MYLIB_FILTER_NUMBER_PARAMETERS \
+  double temperature, c10::SymInt top_k, double top_p, double min_p
+
+#define MYLIB_FILTER_TENSORS                                                                \
+  "Tensor? temperature_tensor=None, Tensor? top_k_tensor=None, Tensor? top_p_tensor=None, " \
+  "Tensor? min_p_tensor=None"
+#define MYLIB_FILTER_TENSOR_PARAMETERS                                          \
+  const OptionalTensor &temperature_tensor, const OptionalTensor &top_k_tensor, \
+      const OptionalTensor &top_p_tensor, const OptionalTensor &min_p_tensor
+
+#define MYLIB_LATER_FILTERS "Tensor? mask=None, str? order=None, str ties='keep'"
+#define MYLIB_LATER_FILTER_PARAMETERS \
+  const OptionalTensor &mask, std::optional<std::string_view> order, std::string_view ties
+#define MYLIB_LATER_FILTER_DEFAULTS {}, {}, "keep"
+
+#define MYLIB_FILTERS MYLIB_FILTER_NUMBERS ", " MYLIB_FILTER_TENSORS ", " MYLIB_LATER_FILTERS
+#define MYLIB_FILTER_PARAMETERS \
+  MYLIB_FILTER_NUMBER_PARAMETERS, MYLIB_FILTER_TENSOR_PARAMETERS, MYLIB_LATER_FILTER_PARAMETERS
+
+// A symbolic top_k is checked when it has a value.
+#define MYLIB_FILTER_ARGUMENTS                                          \
+  FilterArguments {                                                     \
+    {{"temperature", temperature, temperature_tensor},                  \
+     {"top_k", double(top_k.maybe_as_int().value_or(0)), top_k_tensor}, \
+     {"top_p", top_p, top_p_tensor},                                    \
+     {"min_p", min_p, min_p_tensor}},                                   \
+        mask, order, ties                                               \
+  }
+
+inline void check_logits(const at::Tensor& logits) {
+  TORCH_CHECK(logits.dim() > 0, "logits need a last axis for the vocabulary, but have no axes");
+  TORCH_CHECK(
+      dtype_of(logits.scalar_type()), "logits must be ", dtype_names("or"), ", but got ",
+      logits.scalar_type());
+  check_categories(logits.sym_size(-1), kMaxCategories);
+}
+
+struct FilterArguments {
+  struct Setting {
+    const char* name;
+    double number;
+    OptionalTensor tensor;
+  };
+
+  // In the order of Filter.
+  Setting settings[kFilterCount];
+  const OptionalTensor& mask;
+  std::optional<std::string_view> order;
+  std::string_view ties;
+
+  // Sets the job's rules.
+  void check(const at::Tensor& logits, const Batch& batch, LogitsJob& job) const {
+    Filters numbers;
+    for (int filter = 0; filter < kFilterCount; ++filter) {
+      numbers.values[filter] = settings[filter].number;
+      if (settings[filter].tensor) {
+        check_tensor(Filter(filter), batch);
+      }
+    }
+    const Fault bad = numbers.fault(0);
+    TORCH_CHECK(
+        bad.cause == Cause::kNone, headline(bad.cause), ", but got ", to_text(bad.value, false));
+    TORCH_CHECK(
+        ties == "keep" || ties == "first", R"(ties must be "keep" or "first", but got ")", ties,
+        "\"");
+    job.rules.splits_ties = ties == "first";
+    if (order) {
+      job.rules.steps = parse_order();
+    }
+    if (mask) {
+      check_mask(logits);
+    }
+  }
+
+  // For checked arguments that have data.
+  void fill(Batch& batch, LogitsJob& job) const {
+    job.rows = batch.rows();
+    for (int filter = 0; filter < kFilterCount; ++filter) {
+      job.settings[filter] = batch.numbers(settings[filter].number, settings[filter].tensor);
+    }
+    if (mask) {
+      job.are_masks_packed = mask->scalar_type() == at::kInt;
+      const int64_t length = job.are_masks_packed ? divide_up(job.length(), 32) : job.length();
+      job.masks = batch.rows_of(mask->expand_symint(batch.shape(length)));
+    }
+  }
+
+  void raise_if_faulty(const Fault& fault, const at::Tensor& logits) const {
+    const bool is_of_filter =
+        fault.cause >= Cause::kBadTemperature && fault.cause < Cause::kBadAlias;
+    mylib::raise_if_faulty(
+        fault,
+        (is_of_filter ? settings[fault.index].tensor.value_or(logits) : logits).scalar_type());
+  }
+
+ private:
+  void check_tensor(Filter filter, const Batch& batch) const {
+    const Setting& setting = settings[filter];
+    const at::ScalarType dtype = setting.tensor->scalar_type();
+    const bool is_integral = at::isIntegralType(dtype, /*includeBool=*/false);
+    if (filter == kTopK) {
+      TORCH_CHECK(is_integral, "a tensor top_k must hold integers, but got ", dtype);
+    } else {
+      TORCH_CHECK(
+          is_integral || dtype_of(dtype), "a tensor ", setting.name,
+          " must hold real numbers, but got ", dtype);
+    }
+    batch.check_setting(setting.name, *setting.tensor);
+  }
+
+  // Names between commas.
+  uint32_t parse_order() const {
+    const std::string given = c10::str(",", *order, ",");
+    std::string names;
+    size_t places[kFilterCount];
+    for (int filter = 0; filter < kFilterCount; ++filter) {
+      places[filter] = given.find(c10::str(",", settings[filter].name, ","));
+      names += c10::str(filter > 0 ? "," : "", settings[filter].name);
+    }
+    const size_t* end = places + kFilterCount;
+    TORCH_CHECK(
+        order->size() == names.size() &&
+            std::count(&std::as_const(places)[0], end, std::string::npos) == 0,
+        "order must be a permutation of ", names, ", but got ", *order);
+    // The step past the last names no filter.
+    uint32_t steps = kFilterCount << 4 * kFilterCount;
+    for (int filter = 0; filter < kFilterCount; ++filter) {
+      const int step = std::count_if(
+          &std::as_const(places)[0], end, [&](size_t place) { return place < places[filter]; });
+      steps |= filter << 4 * step;
+    }
+    return steps;
+  }
+
+  void check_mask(const at::Tensor& logits) const {
+    const bool is_packed = mask->scalar_type() == at::kInt;
+    TORCH_CHECK(
+        is_packed || mask->scalar_type() == at::kBool,
+        "mask must be bool, or int32 with a bit a token, but got ", mask->scalar_type());
+    TORCH_CHECK(
+        mask->device() == logits.device(), "mask must be on the logits' device, ", logits.device(),
+        ", but is on ", mask->device());
+    c10::SymDimVector wanted(logits.sym_sizes());
+    if (is_packed) {
+      wanted.back() = (wanted.back() + 31) / 32;
+      TORCH_CHECK(
+          mask->dim() > 0 && mask->sym_size(-1) == wanted.back(), "an int32 mask for ",
+          logits.sym_size(-1), " tokens needs ", wanted.back(), " words a row, but has shape ",
+          mask->sym_sizes());
+    }
+    bool fits = mask->dim() <= logits.dim();
+    for (int64_t axis = 1; fits && axis <= mask->dim(); ++axis) {
+      fits = mask->sym_size(-axis) == wanted[logits.dim() - axis] || mask->sym_size(-axis) == 1;
+    }
+    TORCH_CHECK(
+        fits, "mask must broadcast to shape ", c10::SymIntArrayRef(wanted), ", but has shape ",
+        mask->sym_sizes());
+  }
+};
+
+} // namespace mylib

@@ -1,0 +1,63 @@
+// mylib::token_logprobs.
+#include "ops/support/filters.h"
+#include "ops/support/registry.h"
+
+namespace mylib {
+
+namespace {
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> token_logprobs(
+    const at::Tensor& logits,
+    const at::Tensor& tokens,
+    c10::SymInt top_n,
+    std::string_view on_invalid,
+    MYLIB_FILTER_PARAMETERS) {
+  TokenLogprobsJob job;
+  job.on_invalid = parse_on_invalid(on_invalid, true);
+  check_logits(logits);
+  TORCH_SYM_CHECK(top_n.sym_ge(0), "top_n must be at least 0, but got ", top_n);
+  Batch batch(logits, logits.dim() - 1);
+  batch.check_indices("tokens", tokens);
+  const c10::SymDimVector rows = batch.shape(std::nullopt);
+  const bool has_several = tokens.dim() == logits.dim();
+  TORCH_CHECK(
+      tokens.sym_sizes().slice(0, tokens.dim() - has_several).equals(rows),
+      "tokens must have one entry a row (shape ", c10::SymIntArrayRef(rows),
+      "), or one more axis, but has shape ", tokens.sym_sizes());
+  const FilterArguments filters = MYLIB_FILTER_ARGUMENTS;
+  filters.check(logits, batch, job);
+
+  const at::Tensor logprobs = batch.empty_of(tokens.sym_sizes(), at::kFloat);
+  const at::Tensor ranks = batch.empty_of(tokens.sym_sizes(), at::kLong);
+  const at::Tensor entropy = batch.empty(std::nullopt, at::kFloat);
+  const at::Tensor top_tokens = batch.empty(top_n, at::kLong);
+  const at::Tensor top_logprobs = batch.empty(top_n, at::kFloat);
+  if (!logits.is_meta()) {
+    filters.fill(batch, job);
+    job.tokens = batch.indices(tokens);
+    job.tokens_per_row = has_several ? tokens.size(-1) : 1;
+    job.top_n = top_n.expect_int();
+    job.draws = {nullptr, std::max({job.tokens_per_row, job.top_n, int64_t{1}})};
+    job.logprobs = logprobs.mutable_data_ptr<float>();
+    job.ranks = ranks.mutable_data_ptr<int64_t>();
+    job.entropies = entropy.mutable_data_ptr<float>();
+    job.top_tokens = top_tokens.mutable_data_ptr<int64_t>();
+    job.top_logprobs = top_logprobs.mutable_data_ptr<float>();
+    filters.raise_if_faulty(batch.run(job), logits);
+  }
+  return {logprobs, ranks, entropy, top_tokens, top_logprobs};
+}
+
+} // namespace
+
+TORCH_LIBRARY_FRAGMENT(mylib, library) {
+  define_operator(
+      library,
+      "token_logprobs(Tensor logits, Tensor tokens, *, SymInt top_n=0, str "
+      "on_invalid='assert', " MYLIB_FILTERS
+      ") -> (Tensor logprobs, Tensor ranks, Tensor entropy, Tensor top_tokens, Tensor "
+      "top_logprobs)",
+      TORCH_FN(token_logprobs), {at::Tag::pt2_compliant_tag});
+}
+
+} // namespace mylib

@@ -1,0 +1,98 @@
+// mylib::verify_draft.
+#include "ops/support/filters.h"
+#include "ops/support/registry.h"
+#include "ops/support/seeds.h"
+
+namespace mylib {
+
+namespace {
+
+void check_draft(const at::Tensor& logits, const at::Tensor& tokens, const OptionalTensor& probs) {
+  const c10::SymInt shape[] = {logits.sym_size(0), logits.sym_size(1) - 1, logits.sym_size(2)};
+  const c10::SymIntArrayRef wanted(shape);
+  TORCH_CHECK(
+      tokens.sym_sizes().equals(wanted.slice(0, 2)), "for logits of shape ", logits.sym_sizes(),
+      ", draft_tokens must have shape ", wanted.slice(0, 2), ", but has shape ",
+      tokens.sym_sizes());
+  if (!probs) {
+    return;
+  }
+  TORCH_CHECK(
+      probs->sym_sizes().equals(wanted), "for logits of shape ", logits.sym_sizes(),
+      ", draft_probs must have shape ", wanted, ", but has shape ", probs->sym_sizes());
+  TORCH_CHECK(
+      dtype_of(probs->scalar_type()), "draft_probs must be ", dtype_names("or"), ", but got ",
+      probs->scalar_type());
+  TORCH_CHECK(
+      probs->device() == logits.device(), "draft_probs must be on the logits' device, ",
+      logits.device(), ", but is on ", probs->device());
+}
+
+std::tuple<at::Tensor, at::Tensor> verify_draft(
+    const at::Tensor& logits,
+    const at::Tensor& draft_tokens,
+    const OptionalTensor& draft_probs,
+    const std::optional<at::Generator>& generator,
+    std::optional<c10::SymInt> seed,
+    c10::SymInt offset,
+    std::string_view on_invalid,
+    const OptionalTensor& seed_tensor,
+    const OptionalTensor& offset_tensor,
+    const OptionalTensor& row_ids,
+    MYLIB_FILTER_PARAMETERS) {
+  VerifyJob job;
+  job.on_invalid = job.target.on_invalid = parse_on_invalid(on_invalid, true);
+  TORCH_CHECK(
+      logits.dim() == 3 && logits.sym_size(1) > 0,
+      "logits must have shape [sequences, drafted tokens + 1, vocabulary], but have shape ",
+      logits.sym_sizes());
+  check_logits(logits);
+  Batch positions(logits, 2);
+  positions.check_indices("draft_tokens", draft_tokens);
+  check_draft(logits, draft_tokens, draft_probs);
+  const at::Tensor first_position = logits.select(1, 0);
+  Batch sequences(first_position, 1);
+  const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
+  seeds.check(sequences);
+  FilterArguments filters = MYLIB_FILTER_ARGUMENTS;
+  for (FilterArguments::Setting& setting : filters.settings) {
+    if (setting.tensor && setting.tensor->dim() == 1) {
+      setting.tensor = setting.tensor->unsqueeze(1);
+    }
+  }
+  filters.check(logits, positions, job.target);
+
+  const at::Tensor tokens = positions.empty(std::nullopt, at::kLong);
+  const at::Tensor accepted = sequences.empty(std::nullopt, at::kLong);
+  if (!logits.is_meta()) {
+    filters.fill(positions, job.target);
+    job.target.draws = {};
+    job.rows = sequences.rows();
+    job.seeding = seeds.take(sequences);
+    job.draws = {nullptr, 1};
+    job.draft_length = draft_tokens.size(1);
+    job.draft_tokens = positions.indices(draft_tokens);
+    if (draft_probs) {
+      job.draft_probs = positions.rows_of(*draft_probs);
+    }
+    job.tokens = tokens.mutable_data_ptr<int64_t>();
+    job.accepted = accepted.mutable_data_ptr<int64_t>();
+    const Fault fault = sequences.run(job);
+    const bool is_of_draft = fault.cause == Cause::kNegativeWeight;
+    filters.raise_if_faulty(fault, is_of_draft ? *draft_probs : logits);
+  }
+  return {tokens, accepted};
+}
+
+} // namespace
+
+TORCH_LIBRARY_FRAGMENT(mylib, library) {
+  define_operator(
+      library,
+      "verify_draft(Tensor logits, Tensor draft_tokens, Tensor? draft_probs=None, "
+      "*, " MYLIB_SEED_NUMBERS ", str on_invalid='assert', " MYLIB_SEED_TENSORS ", " MYLIB_FILTERS
+      ") -> (Tensor tokens, Tensor num_accepted)",
+      TORCH_FN(verify_draft), random_tags());
+}
+
+} // namespace mylib

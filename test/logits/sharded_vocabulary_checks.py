@@ -1,0 +1,83 @@
+"""Runs on each rank under torchrun. test_vocabulary_shards.py starts it."""
+
+import inputs
+import torch
+import torch.distributed as dist
+from targets import assert_same, error_of
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Shard, distribute_tensor
+
+import torch_multinomial as tm
+
+
+def assert_as_in_one_process(sharded, logits, **options):
+    options |= {"return_logprobs": True, "on_invalid": "mask"}
+    tokens, logprobs = (part.full_tensor() for part in tm.sample_logits(sharded, **options))
+    expected = tm.sample_logits(logits, **options)
+    assert_same(tokens, expected[0], options)
+    torch.testing.assert_close(logprobs, expected[1], rtol=1e-6, atol=2e-6, equal_nan=True)
+
+
+def check_random_calls(mesh):
+    for case in range(120):
+        logits, settings = inputs.filtered_logits(case, 3, lengths=(1, 5, 701, 2501, 9001))
+        order = settings["order"]
+        if order.index("top_p") < order.index("top_k") or not 0 < settings["top_k"] < logits.size(
+            1
+        ):
+            settings["top_p"] = 1.0
+            settings["top_k"] = torch.tensor([settings["top_k"], 0, 2])
+        elif case % 2:
+            settings["top_p"] = torch.tensor([settings["top_p"], 0.5, 2])
+        torch.manual_seed(case)
+        allowed = torch.rand(logits.shape) < 0.6
+        settings["mask"] = [None, allowed, inputs.packed(allowed), None][case % 4]
+        if case % 7 == 0:
+            logits[1, -1] = torch.nan
+        sharded = distribute_tensor(logits, mesh, [Shard(1)])
+        assert_as_in_one_process(sharded, logits, method="race", seed=case, **settings)
+        draws = {
+            "num_samples": min(4, logits.size(1)),
+            "on_shortfall": ["pad", "fill", "error"][case % 3],
+        }
+        assert_as_in_one_process(
+            sharded, logits, replacement=False, seed=torch.arange(3), **draws, **settings
+        )
+
+
+def check_errors_and_traffic(mesh):
+    logits = inputs.logits("peaked", 4, 50_001)
+    sharded = distribute_tensor(logits, mesh, [Shard(1)])
+    sizes, all_gather = [], dist.all_gather
+    dist.all_gather = lambda everyone, own, group: (
+        sizes.append(own.numel()),
+        all_gather(everyone, own, group),
+    )
+    tm.sample_logits(sharded, method="race", top_k=50, top_p=0.9, seed=1)
+    dist.all_gather = all_gather
+    assert len(sizes) == 2 and max(sizes) < 4 * 120
+
+    assert "needs seed=" in error_of(tm.sample_logits, sharded, method="race")
+    assert 'method="race"' in error_of(tm.sample_logits, sharded, seed=1)
+    assert "needs a number top_k" in error_of(
+        tm.sample_logits, sharded, method="race", top_p=0.5, seed=1
+    )
+    short = {"replacement": False, "num_samples": 3, "top_k": 2, "seed": 1}
+    assert error_of(tm.sample_logits, sharded, **short) == error_of(
+        tm.sample_logits, logits, **short
+    )
+    logits[2, 40_000] = torch.inf
+    sharded = distribute_tensor(logits, mesh, [Shard(1)])
+    assert "row 2, index 40000 holds inf" in error_of(
+        tm.sample_logits, sharded, method="race", seed=1
+    )
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    mesh = init_device_mesh("cpu", (2,))
+    check_random_calls(mesh)
+    check_errors_and_traffic(mesh)
+    dist.barrier()
+    dist.destroy_process_group()
+    print("all checks passed", flush=True)

@@ -1,0 +1,75 @@
+"""Turns the filter arguments of the functions on logits into those of the operators."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, Literal, SupportsFloat
+
+import torch
+
+from ._arguments import IntegerOrTensor, as_size, check_tensor
+from ._torch_private import is_changing_number
+
+Real = SupportsFloat | torch.Tensor | None
+Count = IntegerOrTensor | None
+Ties = Literal["keep", "first"]
+
+DEFAULT_ORDER = ("temperature", "top_k", "top_p", "min_p")
+SETTING_TENSORS = tuple(f"{name}_tensor" for name in DEFAULT_ORDER)
+
+
+def _add_real(options: dict[str, Any], name: str, value: Any, logits: torch.Tensor) -> None:
+    if not isinstance(value, (float, int, torch.SymFloat, numbers.Real)):
+        raise TypeError(f"{name} must be a number, a tensor or None, but got {value!r}")
+    if is_changing_number(value):
+        # A float in the schema would tie the compiled graph to this value.
+        one: Any = torch.ones((), dtype=torch.float64, device=logits.device)
+        options[f"{name}_tensor"] = one * value
+    else:
+        options[name] = float(value)
+
+
+def filter_options(
+    logits: torch.Tensor,
+    settings: Sequence[Any],
+    mask: torch.Tensor | None,
+    order: Sequence[str] | None,
+    ties: Ties,
+) -> dict[str, Any]:
+    """`settings` come in the default order."""
+    check_tensor("logits", logits)
+    options: dict[str, Any] = {}
+    for name, value in zip(DEFAULT_ORDER, settings, strict=True):
+        if isinstance(value, torch.Tensor):
+            options[f"{name}_tensor"] = value
+        elif value is not None and name == "top_k":
+            options[name] = as_size(name, value)
+        elif value is not None:
+            _add_real(options, name, value, logits)
+    if mask is not None:
+        check_tensor("mask", mask)
+        options["mask"] = mask
+    if order is not None:
+        if not isinstance(order, (tuple, list)) or not all(isinstance(one, str) for one in order):
+            raise TypeError(f"order must be a tuple or list of names, but got {order!r}")
+        options["order"] = ",".join(order)
+    if ties != "keep":
+        options["ties"] = ties
+    return options
+
+
+def per_row_setting(setting: torch.Tensor, batch: Sequence[int]) -> torch.Tensor:
+    """Expanded to the batch's shape if it broadcasts, as the operators do it, or else as it is."""
+    own = setting.shape[: len(batch)]
+    if (
+        setting.ndim < max(1, len(batch))
+        or any(size != 1 for size in setting.shape[len(batch) :])
+        or any(size not in (1, wanted) for size, wanted in zip(own, batch, strict=True))
+    ):
+        return setting
+    return setting.reshape(own).expand(batch)
+
+
+def per_row_mask(mask: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """Expanded over the rows of logits of this shape."""
+    own = mask.reshape(1) if mask.ndim == 0 else mask
+    return own.expand(*shape[:-1], own.size(-1))
