@@ -13,6 +13,7 @@ from ._logits import (
 from ._multinomial import multinomial
 from ._override import Override, override
 from ._sampler import WeightedRandomSampler
+from ._segments import segment_multinomial
 
 __version__ = "0.1.0"
 
@@ -28,6 +29,7 @@ __all__ = [
     "multinomial",
     "override",
     "sample_logits",
+    "segment_multinomial",
     "token_logprobs",
     "verify_draft",
 ]

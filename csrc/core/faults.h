@@ -28,6 +28,12 @@ enum class Cause : int {
   kTooFewKeptTokens,
   kBadToken,
   kImpossibleDraft,
+  kBadSegment,
+  kPtrOutside,
+  kPtrDecreases,
+  kShortSegment,
+  kBadIndex,
+  kWeightTooLarge,
   // The second look found nothing wrong.
   kChanged,
 };
@@ -77,6 +83,18 @@ MYLIB_INLINE const char* headline(Cause cause) {
       return "invalid token (it is neither -1 nor in the vocabulary)";
     case Cause::kImpossibleDraft:
       return "invalid draft (a drafted token has probability 0 in draft_probs)";
+    case Cause::kBadSegment:
+      return "invalid segments (an entry is out of range)";
+    case Cause::kPtrOutside:
+      return "invalid ptr (an entry lies outside the weights)";
+    case Cause::kPtrDecreases:
+      return "invalid ptr (it decreases)";
+    case Cause::kShortSegment:
+      return "invalid segment (it has too few weights)";
+    case Cause::kBadIndex:
+      return "invalid index (it is out of range)";
+    case Cause::kWeightTooLarge:
+      return "invalid weight (it is too large for a float32 tree)";
     default:
       return "invalid input (it was written to during the call)";
   }
@@ -97,6 +115,7 @@ MYLIB_INLINE void describe(const Fault& fault, Text& text) {
       break;
     case Cause::kBadLogit:
     case Cause::kBadShare:
+    case Cause::kWeightTooLarge:
       entry() << fault.value;
       break;
     case Cause::kBadAlias:
@@ -105,6 +124,24 @@ MYLIB_INLINE void describe(const Fault& fault, Text& text) {
     case Cause::kBadToken:
     case Cause::kImpossibleDraft:
       entry() << fault.integer << ", in a vocabulary of " << fault.limit;
+      break;
+    case Cause::kBadSegment:
+      text << "segments[" << fault.row << "] is " << fault.integer << ", and ptr has "
+           << fault.limit << " segment(s)";
+      break;
+    case Cause::kPtrOutside:
+    case Cause::kPtrDecreases:
+      text << "row " << fault.row << " reads ptr[" << fault.index << "], which is " << fault.integer
+           << (fault.cause == Cause::kPtrOutside ? ", and the weights end at " : ", after ")
+           << fault.limit;
+      break;
+    case Cause::kShortSegment:
+      text << "row " << fault.row << " has " << fault.integer << " weight(s) for " << fault.limit
+           << " sample(s); on_shortfall=\"pad\" accepts such rows";
+      break;
+    case Cause::kBadIndex:
+      text << "entry " << fault.index << " of the indices is " << fault.integer << ", in a tree of "
+           << fault.limit << " weight(s)";
       break;
     case Cause::kNoPositiveWeight:
       text << "every weight in row " << fault.row << " is 0";
@@ -137,6 +174,15 @@ struct Inspection {
 };
 
 enum class Entry { kBad, kUndrawable, kDrawable };
+
+template <class Job>
+MYLIB_INLINE int64_t entries_in(const Job& job, int64_t row) {
+  if constexpr (requires { job.length_of(row); }) {
+    return job.length_of(row);
+  } else {
+    return job.length();
+  }
+}
 
 // Looks at entries first, first + step, ... below end.
 template <class Job>

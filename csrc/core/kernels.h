@@ -9,6 +9,7 @@
 #include "core/jobs/logit_race.h"
 #include "core/jobs/multinomial.h"
 #include "core/jobs/sample_logits.h"
+#include "core/jobs/segments.h"
 #include "core/jobs/token_logprobs.h"
 #include "core/jobs/verify_draft.h"
 
@@ -22,7 +23,8 @@ using Jobs = TypeList<
     LogitRaceJob,
     LogSoftmaxJob,
     TokenLogprobsJob,
-    VerifyJob>;
+    VerifyJob,
+    SegmentJob>;
 
 template <class List, class... Context>
 struct KernelTable;

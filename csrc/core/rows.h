@@ -26,6 +26,11 @@ struct Row {
     return visit_any([](auto* stored) -> int { return sizeof *stored; });
   }
 
+  MYLIB_INLINE Row part(int64_t start, int64_t count) const {
+    return {
+        static_cast<const char*>(data) + start * stride * element_bytes(), count, stride, dtype};
+  }
+
   template <class Value>
   MYLIB_INLINE Value at(int64_t index) const {
     return visit<Value>([&](auto* stored) { return Value(stored[index * stride]); });
@@ -69,6 +74,19 @@ struct Rows {
     Row result = first;
     result.data = static_cast<const char*>(first.data) + bytes + row * byte_strides[axis];
     return result;
+  }
+};
+
+// int32 or int64, read where they lie.
+struct Indices {
+  const void* data = nullptr;
+  int64_t stride = 0;
+  bool is_int32 = false;
+
+  // Volatile, so that an index that was checked is not read again. See Note [Other writers].
+  MYLIB_INLINE int64_t at(int64_t place) const {
+    return is_int32 ? static_cast<const volatile int32_t*>(data)[place * stride]
+                    : static_cast<const volatile int64_t*>(data)[place * stride];
   }
 };
 

@@ -69,7 +69,7 @@ struct Levels {
   // Where each level's tiles start, when a row's tiles are numbered through all levels.
   int64_t first_tiles[kMaxLevels + 1] = {};
 
-  explicit Levels(int64_t length) {
+  MYLIB_INLINE explicit Levels(int64_t length) {
     lengths[0] = length;
     do {
       lengths[count + 1] = divide_up(lengths[count], kTile);

@@ -26,7 +26,8 @@ at::Tensor multinomial(
   MultinomialJob job;
   job.replacement = replacement;
   job.on_invalid = parse_on_invalid(on_invalid, true);
-  job.on_shortfall = parse_on_shortfall(on_shortfall);
+  const OnShortfall shortfall = parse_on_shortfall(on_shortfall);
+  job.on_shortfall = replacement ? OnShortfall::kError : shortfall;
   if (!dim) {
     check_rank_1_or_2(input, "; dim= names the category axis of any other rank");
   }
@@ -34,7 +35,7 @@ at::Tensor multinomial(
   const int64_t axis = c10::maybe_wrap_dim(dim.value_or(-1), input.dim(), /*wrap_scalar=*/false);
   const c10::SymInt categories = input.sym_size(axis);
   check_num_samples(num_samples);
-  const bool is_padded = !replacement && job.on_shortfall == OnShortfall::kPad;
+  const bool is_padded = job.on_shortfall == OnShortfall::kPad;
   if (!replacement && !is_padded) {
     TORCH_SYM_CHECK(
         num_samples.sym_le(categories),

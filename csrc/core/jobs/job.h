@@ -1,7 +1,7 @@
 // What an operator asks of a device: checked arguments on raw pointers, free of torch.
 //
 // Every job has `rows`, `on_invalid`, and for Note [Detect, then explain] `length`, `classify` and
-// `explain`.
+// `explain`. One whose rows differ in length also has `length_of`.
 #pragma once
 
 #include "core/faults.h"

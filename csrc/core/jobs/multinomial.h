@@ -10,6 +10,7 @@ enum class OnShortfall : int { kError, kPad, kFill };
 
 struct MultinomialJob : SamplingJob {
   bool replacement;
+  // With replacement only an all-zero row falls short, and only segments pad that.
   OnShortfall on_shortfall;
 
   MYLIB_INLINE bool is_race() const {
@@ -18,10 +19,8 @@ struct MultinomialJob : SamplingJob {
 
   // Whether a row of valid weights, `positives` of them positive, is served.
   MYLIB_INLINE bool accepts(int64_t positives) const {
-    if (replacement || on_shortfall == OnShortfall::kFill) {
-      return positives > 0;
-    }
-    return on_shortfall == OnShortfall::kPad || positives >= draws.count;
+    const bool needs_one = replacement || on_shortfall == OnShortfall::kFill;
+    return on_shortfall == OnShortfall::kPad || positives >= (needs_one ? 1 : draws.count);
   }
 
   // What becomes of a row without a valid total. Padding an all-zero row is masking it.
@@ -34,11 +33,15 @@ struct MultinomialJob : SamplingJob {
   }
 
   MYLIB_INLINE Fault explain(int64_t row, Inspection inspection) const {
+    return explain(locate(row).values, row, inspection);
+  }
+
+  MYLIB_INLINE Fault explain(const Row& weights, int64_t row, Inspection inspection) const {
     const int64_t positives = inspection.drawable;
     if (inspection.first_bad == kNowhere && positives > 0 && !accepts(positives)) {
       return {Cause::kTooFewPositiveWeights, row, 0, 0, positives, draws.count};
     }
-    return explain_weights(locate(row).values, row, inspection);
+    return explain_weights(weights, row, inspection);
   }
 };
 

@@ -40,7 +40,7 @@ class BadRows {
       return {};
     }
     Inspection inspection;
-    inspect_entries(job_, first_bad_row_, 0, job_.length(), 1, inspection);
+    inspect_entries(job_, first_bad_row_, 0, entries_in(job_, first_bad_row_), 1, inspection);
     return job_.explain(first_bad_row_, inspection);
   }
 

@@ -18,16 +18,26 @@ class Tree {
  public:
   static constexpr double kWorkPerSearch = 50;
 
-  Tree(int64_t length, int64_t draws) : levels_(length) {
+  Tree() = default;
+
+  Tree(int64_t length, int64_t draws) {
+    fit(length, draws);
+  }
+
+  // `draws` is the same in every call.
+  void fit(int64_t length, int64_t draws) {
+    if (length == levels_.lengths[0]) {
+      return;
+    }
+    levels_ = Levels(length);
     if (levels_.count > 1) {
       nodes_.reserve(levels_.all_tiles());
     }
     for (int level = 0; level < levels_.count; ++level) {
       // Storing a tile costs about as much as summing it twice more, or a dozen walks down it.
-      if (draws > std::max<int64_t>(12, 2 * levels_.tiles(level))) {
-        stored_[level].reserve(levels_.tiles(level));
-        is_guided_[level] = draws > kDrawsPerTileToGuide * levels_.tiles(level);
-      }
+      const bool is_worth_storing = draws > std::max<int64_t>(12, 2 * levels_.tiles(level));
+      stored_[level] = is_worth_storing ? memory_[level].reserve(levels_.tiles(level)) : nullptr;
+      is_guided_[level] = draws > kDrawsPerTileToGuide * levels_.tiles(level);
     }
   }
 
@@ -98,7 +108,7 @@ class Tree {
   static constexpr int kTilesInCache = 32;
 
   bool is_stored(int level) const {
-    return stored_[level].data() != nullptr;
+    return stored_[level] != nullptr;
   }
 
   template <class Use>
@@ -148,7 +158,7 @@ class Tree {
       if (level == levels_.count - 1 || level % 2 == 1) {
         fill_blocks(stream, purpose_of_level(level), first, step, 0, count, blocks);
       }
-      const StoredTile* tiles = stored_[level].data();
+      const StoredTile* tiles = stored_[level];
       const auto pick_again = [&](int draw) {
         return pick(source, level, indices[draw], uniform_of_level(blocks[draw], level));
       };
@@ -197,10 +207,11 @@ class Tree {
     }
   }
 
-  Levels levels_;
+  Levels levels_{0};
   Buffer<Node> nodes_;
-  // Empty for a level whose tiles are summed again for each draw.
-  Buffer<StoredTile> stored_[kMaxLevels];
+  Buffer<StoredTile> memory_[kMaxLevels];
+  // Null for a level whose tiles are summed again for each draw.
+  StoredTile* stored_[kMaxLevels] = {};
   bool is_guided_[kMaxLevels] = {};
 };
 

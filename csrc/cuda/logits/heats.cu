@@ -39,11 +39,7 @@ __device__ void run_heat(
       admitted &= ~(unsigned(!may_enter) << slot);
     }
     list.offer(admitted, [&](int slot) {
-      Value logit = logits[0];
-#pragma unroll
-      for (int other = 1; other < kCoarsePerBlock; ++other) {
-        logit = other == slot ? logits[other] : logit;
-      }
+      const Value logit = in_register(logits, slot);
       return heats.has_noise
           ? Contender::by_time(logit, first + slot, temperature, stream, coarse_bits(block, slot))
           : Contender::by_logit(logit, first + slot);
@@ -77,7 +73,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class Value>
 void launch_heats(const Heats<Value>& heats, const Launcher& launcher) {
   launcher.launch<find_finalists<Value>>(
-      heats.grid(heats.summary.job.rows.count * heats.per_row), heats);
+      heats.room.grid(heats.summary.job.rows.count * heats.per_row), heats);
 }
 
 template void launch_heats(const Heats<float>&, const Launcher&);

@@ -11,8 +11,6 @@ namespace mylib::cuda {
 template <class Value>
 struct Heats {
   static constexpr int64_t kShortestShare = 4 * kThreads * kCoarsePerBlock;
-  // Bounds the lists that lie in the workspace.
-  static constexpr int64_t kMostSpillingBlocks = 256;
 
   Summary<Value> summary;
   // By Note [Gumbel race], or else by logit.
@@ -30,12 +28,6 @@ struct Heats {
         room(lesser(wanted, summary.job.length()), kThreads),
         share(round_up(8 * room.wanted, kShortestShare)),
         per_row(divide_up(summary.job.length(), share)) {}
-
-  Grid grid(int64_t items) const {
-    return {
-        room.shared_bytes() > 0 ? items : lesser(items, kMostSpillingBlocks), kThreads,
-        room.shared_bytes()};
-  }
 
   // Called by a whole block, for a valid row. The list comes sorted.
   __device__ Shortlist<Contender> run_final(int64_t row) const {
@@ -61,7 +53,7 @@ void run_heats(Heats<Value>& heats, const Launcher& launcher, LaunchFinal launch
   const int64_t all = heats.summary.job.rows.count * heats.per_row;
   const Workspace workspace(
       launcher, array_of(heats.finalists, all * heats.room.wanted), array_of(heats.counts, all),
-      array_of(heats.room.spilled, heats.room.spilled_count(heats.grid(all).blocks)));
+      array_of(heats.room.spilled, heats.room.spilled_count(heats.room.grid(all).blocks)));
   launch_heats(heats, launcher);
   launch_final();
 }

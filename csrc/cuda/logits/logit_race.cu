@@ -66,7 +66,7 @@ void race(
     const Summary<Value>& summary, const Checked<LogitRaceJob>& job, const Launcher& launcher) {
   FinalTask<Value> task{job, {summary, true, job.draws.count}};
   run_heats(task.heats, launcher, [&] {
-    launcher.launch<write_winners<Value>>(task.heats.grid(job.rows.count), task);
+    launcher.launch<write_winners<Value>>(task.heats.room.grid(job.rows.count), task);
   });
 }
 

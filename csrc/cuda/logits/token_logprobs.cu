@@ -99,7 +99,9 @@ void score(
   launcher.zero_between(task.sums, task.sums_of(rows));
   launcher.launch<sum_scores<Value>>(
       warp_each(rows * divide_up(job.length(), kTile), kTileThreads), task);
-  const auto finish = [&] { launcher.launch<write_scores<Value>>(task.heats.grid(rows), task); };
+  const auto finish = [&] {
+    launcher.launch<write_scores<Value>>(task.heats.room.grid(rows), task);
+  };
   job.top_n > 0 ? run_heats(task.heats, launcher, finish) : finish();
 }
 

@@ -24,6 +24,10 @@ struct KeyBins {
 struct alignas(16) Arrival {
   uint64_t key;
   int64_t index;
+
+  MYLIB_INLINE bool operator<(const Arrival& other) const {
+    return key < other.key || (key == other.key && index < other.index);
+  }
 };
 
 // The place of an arrival whose bin is [begin, end).
@@ -32,7 +36,7 @@ __device__ Place rank_in_bin(const Arrival* arrivals, Place begin, Place end, Ar
   Place rank = begin;
   for (Place place = begin; place < end; ++place) {
     const Arrival other = arrivals[place];
-    rank += other.key < own.key || (other.key == own.key && other.index < own.index);
+    rank += other < own;
   }
   return rank;
 }

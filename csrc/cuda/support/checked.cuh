@@ -31,9 +31,9 @@ template <class Job>
 __device__ Fault find_fault(const Job& job, int64_t row) {
   constexpr int64_t kStretch = 4096;
   Inspection inspection;
-  for (int64_t start = 0; start < job.length(); start += kStretch) {
-    inspect_entries(
-        job, row, start + lane(), lesser(start + kStretch, job.length()), kWarp, inspection);
+  const int64_t length = from_lane(entries_in(job, row), 0);
+  for (int64_t start = 0; start < length; start += kStretch) {
+    inspect_entries(job, row, start + lane(), lesser(start + kStretch, length), kWarp, inspection);
     if (__any_sync(kAllLanes, inspection.first_bad != kNowhere)) {
       break;
     }

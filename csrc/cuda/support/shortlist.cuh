@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/support/block.cuh"
+#include "cuda/support/device.h"
 
 namespace mylib::cuda {
 
@@ -9,16 +10,25 @@ namespace mylib::cuda {
 template <class Item>
 struct ShortlistRoom {
   static constexpr int64_t kMostSharedBytes = 32 << 10;
+  // Bounds the lists that lie in the workspace.
+  static constexpr int64_t kMostSpillingBlocks = 256;
 
   int64_t wanted;
+  int threads;
   int64_t capacity;
   Item* spilled = nullptr;
 
   // Between two sorts the list can double, so each entry pays for its share of one.
-  ShortlistRoom(int64_t wanted, int threads) : wanted(wanted), capacity(2 * wanted + threads) {}
+  ShortlistRoom(int64_t wanted, int threads)
+      : wanted(wanted), threads(threads), capacity(2 * wanted + threads) {}
 
   size_t shared_bytes() const {
     return capacity * sizeof(Item) <= kMostSharedBytes ? capacity * sizeof(Item) : 0;
+  }
+
+  Grid grid(int64_t lists) const {
+    return {
+        shared_bytes() > 0 ? lists : lesser(lists, kMostSpillingBlocks), threads, shared_bytes()};
   }
 
   int64_t spilled_count(int64_t blocks) const {

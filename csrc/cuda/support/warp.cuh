@@ -11,6 +11,17 @@ __device__ inline int lane() {
   return threadIdx.x % kWarp;
 }
 
+// values[slot], without the indexing that would move the array to memory.
+template <class T, int kCount>
+__device__ T in_register(const T (&values)[kCount], int slot) {
+  T value = values[0];
+#pragma unroll
+  for (int other = 1; other < kCount; ++other) {
+    value = other == slot ? values[other] : value;
+  }
+  return value;
+}
+
 // Applies a 32-bit shuffle to each word of a value.
 template <class T, class Shuffle>
 __device__ T shuffle_words(T value, Shuffle shuffle) {

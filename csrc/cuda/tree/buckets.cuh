@@ -152,42 +152,48 @@ __global__ void __launch_bounds__(kThreads, 3)
   for_each_draw(job, draw, [&](int64_t row) { return tree.sampler.treatment(root_of(row).sum); });
 }
 
+// For a row of one tile: a warp keeps the buckets in shared memory, for the draws [first, end).
+template <class Sampler, class Source>
+__device__ void draw_from_one_tile(
+    const Sampler& sampler, const Source& source, int64_t row, int64_t first, int64_t end) {
+  __shared__ SharedBuckets all_buckets[kTileThreads / kWarp];
+  SharedBuckets& buckets = all_buckets[warp_in_block()];
+  const auto& job = sampler.job;
+  Node root;
+  const auto strand = source.leaf(0, root.top);
+  const StrandSpan span(strand);
+  root.sum = span.total;
+  if (!is_valid_total(root.sum)) {
+    for (int64_t column = first + lane(); column < end; column += kWarp) {
+      job.mask(row, column);
+    }
+    if (sampler.treatment(root.sum) != OnInvalid::kMask) {
+      reject(job, row);
+    }
+    return;
+  }
+  buckets.fill(strand, span);
+  const Stream stream = job.locate(row).stream;
+#pragma unroll 2
+  for (int64_t column = first + lane(); column < end; column += kWarp) {
+    const PhiloxBlock block = stream.block(purpose_of_level(0), job.draws.number(column));
+    const int index = buckets.search(point_in_buckets(uniform_of_level(block, 0), root.sum));
+    sampler.record(source, row, column, index, root);
+  }
+}
+
 constexpr int64_t kDrawsPerWarpInOneTile = 1024;
 
-// For rows of one tile: a warp keeps the buckets in shared memory, for a share of the row's draws.
 template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
     search_one_tile(const __grid_constant__ Tree<Sampler> tree) {
-  __shared__ SharedBuckets all_buckets[kTileThreads / kWarp];
-  SharedBuckets& buckets = all_buckets[warp_in_block()];
-  const auto& job = tree.sampler.job;
-  const int64_t shares = divide_up(job.draws.count, kDrawsPerWarpInOneTile);
-  Team::whole_grid(tree.rows()).by_warps(shares, [&](int64_t row, int64_t share) {
-    const int64_t first = share * kDrawsPerWarpInOneTile;
-    const int64_t end = lesser(first + kDrawsPerWarpInOneTile, job.draws.count);
-    const auto source = tree.sampler.source(row);
-    Node root;
-    const auto strand = source.leaf(0, root.top);
-    const StrandSpan span(strand);
-    root.sum = span.total;
-    if (!is_valid_total(root.sum)) {
-      for (int64_t column = first + lane(); column < end; column += kWarp) {
-        job.mask(row, column);
-      }
-      if (tree.sampler.treatment(root.sum) != OnInvalid::kMask) {
-        reject(job, row);
-      }
-      return;
-    }
-    buckets.fill(strand, span);
-    const Stream stream = job.locate(row).stream;
-#pragma unroll 2
-    for (int64_t column = first + lane(); column < end; column += kWarp) {
-      const PhiloxBlock block = stream.block(purpose_of_level(0), job.draws.number(column));
-      const int index = buckets.search(point_in_buckets(uniform_of_level(block, 0), root.sum));
-      tree.sampler.record(source, row, column, index, root);
-    }
-  });
+  const int64_t draws = tree.sampler.job.draws.count;
+  Team::whole_grid(tree.rows())
+      .by_warps(divide_up(draws, kDrawsPerWarpInOneTile), [&](int64_t row, int64_t share) {
+        const int64_t first = share * kDrawsPerWarpInOneTile;
+        const int64_t end = lesser(first + kDrawsPerWarpInOneTile, draws);
+        draw_from_one_tile(tree.sampler, tree.sampler.source(row), row, first, end);
+      });
 }
 
 template <class Sampler>

@@ -145,6 +145,18 @@ at::Tensor Batch::flattened(const at::Tensor& tensor, int64_t& stride) {
   return flat;
 }
 
+Row Batch::flat_row(const at::Tensor& tensor) {
+  const at::Tensor own = aligned(keep(tensor));
+  return {own.const_data_ptr(), own.size(0), own.stride(0), *dtype_of(own.scalar_type())};
+}
+
+Indices Batch::indices_in_place(const at::Tensor& tensor) {
+  const bool is_int32 = tensor.scalar_type() == at::kInt;
+  const bool is_ready = is_int32 || tensor.scalar_type() == at::kLong;
+  const at::Tensor own = aligned(keep(is_ready ? tensor : tensor.to(at::kLong)));
+  return {own.const_data_ptr(), own.stride(0), is_int32};
+}
+
 const int64_t* Batch::indices(const at::Tensor& tensor) {
   const bool is_ready = tensor.scalar_type() == at::kLong && tensor.is_contiguous();
   return aligned(keep(is_ready ? tensor : tensor.to(at::kLong).contiguous()))

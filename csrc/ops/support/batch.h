@@ -42,6 +42,9 @@ class Batch {
 
   // Of a tensor with the batch's shape.
   Rows rows_of(const at::Tensor& input);
+  // These two are of a tensor with one axis.
+  Row flat_row(const at::Tensor& tensor);
+  Indices indices_in_place(const at::Tensor& tensor);
   // Contiguous.
   const int64_t* indices(const at::Tensor& tensor);
   PerRowInteger integers(int64_t constant, const OptionalTensor& tensor);

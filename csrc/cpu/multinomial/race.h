@@ -2,17 +2,18 @@
 //
 // One pass gives each category a mark. A guess at the k-th arrival picks the candidates, whose
 // exact keys are sorted. If the k-th of them came later than the guess, it bounds one more round.
-#include "core/race.h"
+#pragma once
 
+#include <atomic>
 #include <numeric>
 
+#include "core/jobs/multinomial.h"
+#include "core/race.h"
 #include "core/tiles.h"
-#include "cpu/multinomial/paths.h"
 #include "cpu/support/random.h"
 #include "cpu/support/sort.h"
 
 namespace mylib::cpu::MYLIB_ISA {
-namespace {
 
 // A mark is the top half of a lower Bound on the arrival time, over the 16 coarse bits.
 using Mark = Bound;
@@ -22,7 +23,7 @@ constexpr double kWorkPerMark = 4;
 constexpr double kWorkPerKey = 40;
 
 // For `count` below 2^31.
-int count_up_to(const Mark* marks, int64_t count, Mark bound) {
+inline int count_up_to(const Mark* marks, int64_t count, Mark bound) {
   int matches = 0;
   for (int64_t index = 0; index < count; ++index) {
     matches += marks[index] <= bound;
@@ -101,21 +102,28 @@ struct EntryFormat {
 template <class Value>
 class RaceWorker {
  public:
-  explicit RaceWorker(const MultinomialJob& job)
-      : job_(job),
-        length_(job.length()),
-        tiles_(divide_up(length_, kTile)),
-        index_mask_((int64_t{1} << bit_width(length_ - 1)) - 1) {
-    // Few draws look again at few tiles, and marking those anew costs less than keeping all marks.
-    if (32 * job.draws.count > tiles_) {
-      marks_.reserve(length_);
-    }
-    tile_minima_.reserve(tiles_);
+  static double work_for(int64_t length, int64_t draws) {
+    return length * kWorkPerMark + draws * 2 * kWorkPerKey;
   }
+
+  explicit RaceWorker(const MultinomialJob& job) : job_(job) {}
 
   bool serve(int64_t row, const Row& values) {
     row_ = values;
+    length_ = values.length;
+    tiles_ = divide_up(length_, kTile);
+    index_mask_ = (int64_t{1} << bit_width(length_ - 1)) - 1;
     stream_ = job_.locate(row).stream;
+    tile_minima_.reserve(tiles_);
+    // Few draws look again at few tiles, and marking those anew costs less than keeping all marks.
+    return race(row, 32 * job_.draws.count > tiles_);
+  }
+
+ private:
+  static constexpr int kBatch = 96;
+
+  bool race(int64_t row, bool keeps_marks) {
+    marks_ = keeps_marks ? mark_memory_.reserve(length_) : nullptr;
     const int64_t positives = mark_row();
     if (positives < 0 || !job_.accepts(positives)) {
       return false;
@@ -127,8 +135,7 @@ class RaceWorker {
       const int64_t wanted = winners + blank_marks_;
       if (!write_winners(winners, 2 * wanted < positives ? guess(wanted) : kAnyArrival, indices)) {
         // Marks that are kept cannot change. See Note [Other writers].
-        marks_.reserve(length_);
-        return serve(row, values);
+        return race(row, true);
       }
     }
     int64_t index = 0;
@@ -142,9 +149,6 @@ class RaceWorker {
     return true;
   }
 
- private:
-  static constexpr int kBatch = 96;
-
   // Returns how many weights are positive, or -1 if one is invalid.
   int64_t mark_row() {
     const Parts parts(tiles_, kTile * kWorkPerMark);
@@ -155,7 +159,7 @@ class RaceWorker {
       blanks[part] = 0;
       for (int64_t tile = begin; tile < end && positives >= 0; ++tile) {
         alignas(64) Mark buffer[kTile];
-        Mark* marks = marks_.data() ? &marks_[tile * kTile] : buffer;
+        Mark* marks = marks_ ? &marks_[tile * kTile] : buffer;
         const int more = mark_tile(tile, marks, blanks[part]);
         Mark least = kNoArrival;
         for (int index = 0, size = tile_size(length_, tile); index < size; ++index) {
@@ -201,11 +205,11 @@ class RaceWorker {
         continue;
       }
       alignas(64) Mark buffer[kTile];
-      if (!marks_.data()) {
+      if (!marks_) {
         int64_t blanks = 0;
         mark_tile(tile, buffer, blanks);
       }
-      use(tile * kTile, marks_.data() ? &marks_[tile * kTile] : buffer, tile_size(length_, tile));
+      use(tile * kTile, marks_ ? &marks_[tile * kTile] : buffer, tile_size(length_, tile));
     }
   }
 
@@ -221,7 +225,7 @@ class RaceWorker {
   Mark guess(int64_t winners) {
     const int64_t groups = std::max<int64_t>(32, int64_t{1} << bit_width(3 * winners));
     if (2 * groups > length_) {
-      return marks_.data() ? bound_for<Value>(marks_.data(), length_, winners) : kAnyArrival;
+      return marks_ ? bound_for<Value>(marks_, length_, winners) : kAnyArrival;
     }
     const Mark loose =
         winners < tiles_ ? bound_for<Value>(tile_minima_.data(), tiles_, winners) : kAnyArrival;
@@ -273,11 +277,11 @@ class RaceWorker {
   // With few entries, keys seldom tie in the bits that an index leaves them.
   void choose_format(Mark bound) {
     format_ = {index_mask_};
-    if (!marks_.data() || double(job_.draws.count) * length_ < 0x1p44) {
+    if (!marks_ || double(job_.draws.count) * length_ < 0x1p44) {
       return;
     }
     MarkRange range;
-    range.widen(marks_.data(), length_, bound);
+    range.widen(marks_, length_, bound);
     if (range.least <= range.greatest) {
       // A time is seldom more than three octaves above its mark.
       const uint64_t high = Bounding<Value>::key_at(range.greatest) + (uint64_t{3} << 52);
@@ -288,7 +292,7 @@ class RaceWorker {
   // Returns how many entries were made, or 0 if that is not what was counted.
   int64_t enter_candidates(Mark bound) {
     choose_format(bound);
-    const Parts parts(tiles_, kWorkPerKey * job_.draws.count / tiles_);
+    const Parts parts(tiles_, kWorkPerKey * std::min(job_.draws.count, length_) / tiles_);
     int64_t starts[Parts::kMax + 1];
     parts.run([&](int64_t part, int64_t begin, int64_t end) {
       // A short row is not worth counting just to save room.
@@ -302,7 +306,7 @@ class RaceWorker {
     parts.run([&](int64_t part, int64_t begin, int64_t end) {
       int64_t* next = entries + starts[part];
       for_each_tile(begin, end, bound, [&](int64_t first, const Mark* marks, int size) {
-        if (!marks_.data() && count_up_to(marks, size, bound) > entries + starts[part + 1] - next) {
+        if (!marks_ && count_up_to(marks, size, bound) > entries + starts[part + 1] - next) {
           has_changed = true;
           return;
         }
@@ -370,19 +374,14 @@ class RaceWorker {
   Row row_;
   Stream stream_;
   int64_t blank_marks_;
-  Buffer<Mark> marks_;
+  // Null where they are made anew.
+  Mark* marks_;
+  Buffer<Mark> mark_memory_;
   Buffer<Mark> tile_minima_;
   Buffer<Mark> minima_;
   Buffer<int64_t> entries_;
   Buffer<std::pair<uint64_t, int64_t>> tied_;
   SpreadSorter sorter_;
 };
-
-} // namespace
-
-Fault draw_by_race(const MultinomialJob& job) {
-  const double work = job.length() * kWorkPerMark + job.draws.count * 2 * kWorkPerKey;
-  return serve_by_dtype<RaceWorker>(job, work);
-}
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -1,0 +1,77 @@
+// mylib::segment_multinomial.
+#include "ops/support/checks.h"
+#include "ops/support/registry.h"
+#include "ops/support/seeds.h"
+
+namespace mylib {
+
+namespace {
+
+void check_flat(const char* name, const at::Tensor& tensor) {
+  TORCH_CHECK(tensor.dim() == 1, name, " must have one axis, but has shape ", tensor.sym_sizes());
+}
+
+at::Tensor segment_multinomial(
+    const at::Tensor& weights,
+    const at::Tensor& ptr,
+    c10::SymInt num_samples,
+    bool replacement,
+    const OptionalTensor& segments,
+    const std::optional<at::Generator>& generator,
+    std::optional<c10::SymInt> seed,
+    c10::SymInt offset,
+    std::string_view on_invalid,
+    std::string_view on_shortfall,
+    const OptionalTensor& seed_tensor,
+    const OptionalTensor& offset_tensor,
+    const OptionalTensor& row_ids) {
+  SegmentJob job = {};
+  job.replacement = replacement;
+  job.on_invalid = parse_on_invalid(on_invalid, true);
+  job.on_shortfall = parse_on_shortfall(on_shortfall);
+  check_flat("weights", weights);
+  check_weights_dtype(weights);
+  check_categories(weights.sym_size(0).max(1), kMaxCategories);
+  check_flat("ptr", ptr);
+  TORCH_SYM_CHECK(
+      ptr.sym_size(0).sym_gt(0), "ptr needs one entry more than there are segments, but is empty");
+  if (segments) {
+    check_flat("segments", *segments);
+  }
+  check_num_samples(num_samples);
+  const c10::SymInt rows = segments ? segments->sym_size(0) : ptr.sym_size(0) - 1;
+  const at::Tensor repeated = weights.expand_symint({rows, weights.sym_size(0)});
+  Batch batch(repeated, 1);
+  batch.check_indices("ptr", ptr);
+  if (segments) {
+    batch.check_indices("segments", *segments);
+  }
+  const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
+  seeds.check(batch);
+
+  const at::Tensor samples = batch.empty(num_samples, at::kLong);
+  if (!weights.is_meta()) {
+    job.rows.first = batch.flat_row(weights);
+    job.rows.count = samples.size(0);
+    job.ptr = batch.indices_in_place(ptr);
+    job.segment_count = ptr.size(0) - 1;
+    job.picked = segments ? batch.indices_in_place(*segments) : Indices{};
+    job.seeding = seeds.take(batch);
+    job.draws = {samples.mutable_data_ptr<int64_t>(), samples.size(1)};
+    raise_if_faulty(batch.run(job), weights.scalar_type());
+  }
+  return samples;
+}
+
+} // namespace
+
+TORCH_LIBRARY_FRAGMENT(mylib, library) {
+  define_operator(
+      library,
+      "segment_multinomial(Tensor weights, Tensor ptr, SymInt num_samples, bool replacement=False, "
+      "*, Tensor? segments=None, " MYLIB_SEED_NUMBERS
+      ", str on_invalid='assert', str on_shortfall='pad', " MYLIB_SEED_TENSORS ") -> Tensor",
+      TORCH_FN(segment_multinomial), random_tags());
+}
+
+} // namespace mylib
