@@ -14,12 +14,14 @@ from ._multinomial import multinomial
 from ._override import Override, override
 from ._sampler import WeightedRandomSampler
 from ._segments import segment_multinomial
+from ._sum_tree import SumTree
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AliasTable",
     "Override",
+    "SumTree",
     "TokenLogprobs",
     "WeightedRandomSampler",
     "alias_draw",

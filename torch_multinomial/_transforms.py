@@ -192,6 +192,7 @@ def _in_a_loop(name: str) -> None:
 
 
 _in_a_loop("verify_draft")
+_in_a_loop("sum_tree_sample")
 _in_a_loop("segment_multinomial")
 never_merge_equal_calls(_random_operators)
 never_redraw_in_backward(_random_operators)

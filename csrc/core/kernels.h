@@ -10,6 +10,7 @@
 #include "core/jobs/multinomial.h"
 #include "core/jobs/sample_logits.h"
 #include "core/jobs/segments.h"
+#include "core/jobs/sum_tree.h"
 #include "core/jobs/token_logprobs.h"
 #include "core/jobs/verify_draft.h"
 
@@ -24,7 +25,11 @@ using Jobs = TypeList<
     LogSoftmaxJob,
     TokenLogprobsJob,
     VerifyJob,
-    SegmentJob>;
+    SegmentJob,
+    TreeBuildJob,
+    TreeUpdateJob,
+    TreeReadJob,
+    TreeSampleJob>;
 
 template <class List, class... Context>
 struct KernelTable;

@@ -18,6 +18,13 @@
 #define MYLIB_INLINE inline __attribute__((always_inline))
 #endif
 
+// nvcc unrolls short loops unasked.
+#ifdef __CUDACC__
+#define MYLIB_UNROLL
+#else
+#define MYLIB_UNROLL _Pragma("GCC unroll 32")
+#endif
+
 #define MYLIB_EXPORT extern "C" __attribute__((visibility("default")))
 
 namespace mylib {

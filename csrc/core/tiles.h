@@ -62,6 +62,39 @@ MYLIB_INLINE int tile_size(int64_t length, int64_t tile) {
   return lesser<int64_t>(kTile, length - tile * kTile);
 }
 
+// These three work on the sums of a tile's strands.
+MYLIB_INLINE double fold_by_halves(const double* sums) {
+  double halves[kStrands / 2];
+  for (int strand = 0; strand < kStrands / 2; ++strand) {
+    halves[strand] = sums[strand] + sums[strand + kStrands / 2];
+  }
+  MYLIB_UNROLL
+  for (int half = kStrands / 4; half > 0; half /= 2) {
+    for (int strand = 0; strand < half; ++strand) {
+      halves[strand] += halves[strand + half];
+    }
+  }
+  return halves[0];
+}
+
+// Writes where each strand's buckets start, and returns where the last one ends.
+MYLIB_INLINE double write_bases(const double* sums, double* bases) {
+  double total = 0;
+  for (int strand = 0; strand < kStrands; ++strand) {
+    bases[strand] = total;
+    total += sums[strand];
+  }
+  return total;
+}
+
+MYLIB_INLINE int strand_at(const double* bases, double point) {
+  int64_t passed = 0;
+  for (int strand = 0; strand < kStrands; ++strand) {
+    passed += bases[strand] <= point;
+  }
+  return greater<int>(passed - 1, 0);
+}
+
 // Level 0 is the row. Each level has one weight for each tile of the level below.
 struct Levels {
   int count = 0;

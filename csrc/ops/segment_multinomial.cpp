@@ -7,10 +7,6 @@ namespace mylib {
 
 namespace {
 
-void check_flat(const char* name, const at::Tensor& tensor) {
-  TORCH_CHECK(tensor.dim() == 1, name, " must have one axis, but has shape ", tensor.sym_sizes());
-}
-
 at::Tensor segment_multinomial(
     const at::Tensor& weights,
     const at::Tensor& ptr,
@@ -29,14 +25,14 @@ at::Tensor segment_multinomial(
   job.replacement = replacement;
   job.on_invalid = parse_on_invalid(on_invalid, true);
   job.on_shortfall = parse_on_shortfall(on_shortfall);
-  check_flat("weights", weights);
+  check_one_axis("weights", weights);
   check_weights_dtype(weights);
   check_categories(weights.sym_size(0).max(1), kMaxCategories);
-  check_flat("ptr", ptr);
+  check_one_axis("ptr", ptr);
   TORCH_SYM_CHECK(
       ptr.sym_size(0).sym_gt(0), "ptr needs one entry more than there are segments, but is empty");
   if (segments) {
-    check_flat("segments", *segments);
+    check_one_axis("segments", *segments);
   }
   check_num_samples(num_samples);
   const c10::SymInt rows = segments ? segments->sym_size(0) : ptr.sym_size(0) - 1;

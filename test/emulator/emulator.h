@@ -136,6 +136,11 @@ T atomicExch(T* address, std::type_identity_t<T> value) {
 }
 
 template <class T>
+T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T> value) {
+  return emulator::atomically(address, [&](T old) { return old == expected ? value : old; });
+}
+
+template <class T>
 T __ldg(const T* address) {
   return *address;
 }

@@ -159,7 +159,9 @@ def test_bad_rows(target):
         error([1, 1, 1], [0, 2, 3], 2, on_shortfall="fill"),
         error([1, 1], [0, 2, 2], 2, True, on_shortfall="error"),
     ]
-    assert_expected_inline("\n".join(messages), """\
+    assert_expected_inline(
+        "\n".join(messages),
+        """\
 RuntimeError: invalid ptr (it decreases): row 1 reads ptr[2], which is 2, after 4
 RuntimeError: invalid ptr (an entry lies outside the weights): row 1 reads ptr[2], which is 7, and the weights end at 6
 RuntimeError: invalid ptr (an entry lies outside the weights): row 1 reads ptr[2], which is 9223372036854775807, and the weights end at 6
@@ -172,7 +174,8 @@ RuntimeError: invalid multinomial distribution (encountering probability entry =
 RuntimeError: invalid multinomial distribution (with replacement=False, not enough non-negative category to sample): row 1 has 1 positive weight(s) for 2 samples; on_shortfall="pad" or "fill" accepts such rows
 RuntimeError: invalid multinomial distribution (sum of probabilities <= 0): every weight in row 1 is 0
 RuntimeError: invalid segment (it has too few weights): row 1 has 1 weight(s) for 2 sample(s); on_shortfall="pad" accepts such rows
-RuntimeError: invalid segment (it has too few weights): row 1 has 0 weight(s) for 2 sample(s); on_shortfall="pad" accepts such rows""")
+RuntimeError: invalid segment (it has too few weights): row 1 has 0 weight(s) for 2 sample(s); on_shortfall="pad" accepts such rows""",
+    )
 
 
 def test_bad_arguments():
@@ -189,7 +192,9 @@ def test_bad_arguments():
         error_of(tm.segment_multinomial, weights, ptr, 1, seed=ptr),
         error_of(tm.segment_multinomial, weights[:1].expand(2**41), ptr, 1),
     ]
-    assert_expected_inline("\n".join(messages), """\
+    assert_expected_inline(
+        "\n".join(messages),
+        """\
 RuntimeError: weights must have one axis, but has shape [1, 4]
 RuntimeError: multinomial only supports floating-point dtypes for input (float16, bfloat16, float32 and float64), but got Long
 TypeError: ptr must be a torch.Tensor, but got list; torch.as_tensor converts arrays and lists
@@ -199,4 +204,5 @@ RuntimeError: cannot sample n_sample <= 0 samples, but got num_samples=0
 RuntimeError: segments must have one axis, but has shape [1, 2]
 RuntimeError: segments must hold integers, but got Bool
 RuntimeError: seed must have no axes, or one entry a row (shape [1]), but has shape [2]
-RuntimeError: a row may have at most 1099511627776 categories, but got 2199023255552""")
+RuntimeError: a row may have at most 1099511627776 categories, but got 2199023255552""",
+    )

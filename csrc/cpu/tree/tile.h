@@ -54,27 +54,15 @@ struct StrandSums {
   }
 
   MYLIB_INLINE double fold() const {
-    double halves[kStrands];
-    write(halves);
-#pragma GCC unroll 5
-    for (int half = kStrands / 2; half > 0; half /= 2) {
-      for (int strand = 0; strand < half; ++strand) {
-        halves[strand] += halves[strand + half];
-      }
-    }
-    return halves[0];
+    double own[kStrands];
+    write(own);
+    return fold_by_halves(own);
   }
 
-  // Writes where each strand's buckets start, and returns where the last one ends.
   MYLIB_INLINE double write_bases(double* bases) const {
     double own[kStrands];
     write(own);
-    double total = 0;
-    for (int strand = 0; strand < kStrands; ++strand) {
-      bases[strand] = total;
-      total += own[strand];
-    }
-    return total;
+    return mylib::write_bases(own, bases);
   }
 };
 
@@ -101,12 +89,8 @@ class OpenTile {
 
   int pick(double uniform) const {
     const double point = point_in_buckets(uniform, total_);
-    int64_t strand = -1;
-    for (const double base : bases_) {
-      strand += base <= point;
-    }
     // The bounds on strand and index only matter if another thread writes to the input meanwhile.
-    int index = std::clamp<int>(strand, 0, std::min(size_, kStrands) - 1);
+    int index = std::min(strand_at(bases_, point), size_ - 1);
     const double base = bases_[index];
     double prefix = weights_[index];
     while (base + prefix <= point && index + kStrands < size_) {

@@ -36,6 +36,10 @@ void check_weights_dtype(const at::Tensor& weights) {
       "), but got ", weights.scalar_type());
 }
 
+void check_one_axis(const char* name, const at::Tensor& tensor) {
+  TORCH_CHECK(tensor.dim() == 1, name, " must have one axis, but has shape ", tensor.sym_sizes());
+}
+
 void check_rank_1_or_2(const at::Tensor& weights, const char* remedy) {
   TORCH_CHECK(
       weights.dim() == 1 || weights.dim() == 2, "prob_dist must be 1 or 2 dim, but got shape ",

@@ -13,6 +13,7 @@ OnInvalid parse_on_invalid(std::string_view name, bool can_mask);
 OnShortfall parse_on_shortfall(std::string_view name);
 
 void check_weights_dtype(const at::Tensor& weights);
+void check_one_axis(const char* name, const at::Tensor& tensor);
 void check_rank_1_or_2(const at::Tensor& weights, const char* remedy = "");
 void check_num_samples(const c10::SymInt& num_samples);
 void check_categories(const c10::SymInt& categories, int64_t limit);

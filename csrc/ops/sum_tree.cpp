@@ -1,0 +1,185 @@
+// mylib::sum_tree_build, _update, _read and _sample. A tree is an int64 tensor and its length.
+#include <pthread.h>
+
+#include <mutex>
+
+#include "ops/support/checks.h"
+#include "ops/support/registry.h"
+#include "ops/support/seeds.h"
+
+namespace mylib {
+
+namespace {
+
+// A CPU tree is used by one thread at a time. Its address chooses its lock.
+struct TreeLocks {
+  static constexpr int kCount = 61;
+  static inline std::mutex all[kCount];
+
+  // So that a forked worker inherits no held lock, and no half of an update.
+  TreeLocks() {
+    const auto unlock = [] { std::ranges::for_each(all, &std::mutex::unlock); };
+    pthread_atfork([] { std::ranges::for_each(all, &std::mutex::lock); }, unlock, unlock);
+  }
+} tree_locks;
+
+template <class Job>
+Fault run_locked(const Batch& batch, Job& job) {
+  job.rows.count = 1;
+  std::unique_lock lock(
+      TreeLocks::all[uintptr_t(job.tree.cells) % TreeLocks::kCount], std::defer_lock);
+  if (batch.device().is_cpu()) {
+    lock.lock();
+  }
+  return batch.run(job);
+}
+
+SumTreeMemory memory_of(const at::Tensor& tree, int64_t length) {
+  check_categories(length, kMaxCategories);
+  TORCH_CHECK(
+      tree.scalar_type() == at::kLong, "tree must be int64, as sum_tree_build made it, but is ",
+      tree.scalar_type());
+  TORCH_CHECK(tree.dim() == 1, "tree must have one axis, but has shape ", tree.sym_sizes());
+  SumTreeMemory memory = {nullptr, length, false};
+  memory.is_double = tree.sym_size(0) != memory.layout().end;
+  TORCH_CHECK(
+      tree.sym_size(0) == memory.layout().end, "a tensor of ", tree.sym_size(0),
+      " cells is no tree of ", length, " weights");
+  if (!tree.is_meta()) {
+    memory.cells = const_cast<int64_t*>(tree.const_data_ptr<int64_t>());
+    TORCH_CHECK(tree.is_contiguous(), "tree must be contiguous, but has stride ", tree.stride(0));
+    TORCH_CHECK(uintptr_t(memory.cells) % 8 == 0, "tree must be aligned to 8 bytes, but is not");
+  }
+  return memory;
+}
+
+at::Tensor flat(const at::Tensor& tensor) {
+  return tensor.dim() == 1 ? tensor : tensor.reshape(-1);
+}
+
+at::Tensor sum_tree_build(const at::Tensor& weights, std::string_view on_invalid) {
+  TreeBuildJob job;
+  job.on_invalid = parse_on_invalid(on_invalid, false);
+  check_one_axis("weights", weights);
+  check_weights_dtype(weights);
+  const int64_t length = weights.sym_size(0).guard_int(__FILE__, __LINE__);
+  check_categories(length, kMaxCategories);
+  Batch batch(weights, 0);
+  job.tree = {nullptr, length, weights.scalar_type() == at::kDouble};
+  const at::Tensor tree = batch.empty(job.tree.layout().end, at::kLong);
+  if (!weights.is_meta()) {
+    job.rows = batch.rows();
+    job.tree.cells = tree.mutable_data_ptr<int64_t>();
+    raise_if_faulty(batch.run(job), weights.scalar_type());
+  }
+  return tree;
+}
+
+void sum_tree_update(
+    const at::Tensor& tree,
+    int64_t length,
+    const at::Tensor& indices,
+    const at::Tensor& weights,
+    std::string_view on_invalid) {
+  TreeUpdateJob job = {};
+  job.on_invalid = parse_on_invalid(on_invalid, false);
+  job.tree = memory_of(tree, length);
+  Batch batch(tree, 0);
+  batch.check_indices("indices", indices);
+  check_weights_dtype(weights);
+  TORCH_CHECK(
+      weights.device() == tree.device(), "weights must be on the tree's device, ", tree.device(),
+      ", but are on ", weights.device());
+  TORCH_CHECK(
+      weights.dim() == 0 || weights.sym_sizes().equals(indices.sym_sizes()),
+      "weights must have no axes, or the indices' shape ", indices.sym_sizes(), ", but have shape ",
+      weights.sym_sizes());
+  if (tree.is_meta() || indices.numel() == 0) {
+    return;
+  }
+  TORCH_CHECK(
+      indices.numel() <= kMaxUpdates, "an update may have at most ", kMaxUpdates,
+      " entries, but got ", indices.numel());
+  job.tree.cells = tree.mutable_data_ptr<int64_t>();
+  job.indices = batch.indices_in_place(flat(indices));
+  job.rows.first =
+      batch.flat_row(weights.dim() == 0 ? weights.expand(indices.numel()) : flat(weights));
+  raise_if_faulty(run_locked(batch, job), weights.scalar_type());
+}
+
+at::Tensor sum_tree_read(
+    const at::Tensor& tree,
+    int64_t length,
+    const OptionalTensor& indices,
+    std::string_view on_invalid) {
+  TreeReadJob job = {};
+  job.on_invalid = parse_on_invalid(on_invalid, false);
+  job.tree = memory_of(tree, length);
+  Batch batch(tree, 0);
+  const at::ScalarType dtype = job.tree.is_double ? at::kDouble : at::kFloat;
+  if (indices) {
+    batch.check_indices("indices", *indices);
+  }
+  const at::Tensor weights =
+      indices ? batch.empty_of(indices->sym_sizes(), dtype) : batch.empty(length, dtype);
+  if (!tree.is_meta() && weights.numel() > 0) {
+    job.indices = indices ? batch.indices_in_place(flat(*indices)) : Indices{};
+    job.rows.first.length = weights.numel();
+    job.weights = weights.mutable_data_ptr();
+    raise_if_faulty(run_locked(batch, job), dtype);
+  }
+  return weights;
+}
+
+at::Tensor sum_tree_sample(
+    const at::Tensor& tree,
+    int64_t length,
+    c10::SymInt num_samples,
+    const std::optional<at::Generator>& generator,
+    std::optional<c10::SymInt> seed,
+    c10::SymInt offset,
+    std::string_view on_invalid,
+    const OptionalTensor& seed_tensor,
+    const OptionalTensor& offset_tensor,
+    const OptionalTensor& row_ids) {
+  TreeSampleJob job = {};
+  job.on_invalid = parse_on_invalid(on_invalid, true);
+  job.tree = memory_of(tree, length);
+  check_num_samples(num_samples);
+  Batch batch(tree, 0);
+  const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
+  seeds.check(batch);
+  const at::Tensor samples = batch.empty(num_samples, at::kLong);
+  if (!tree.is_meta()) {
+    job.seeding = seeds.take(batch);
+    job.draws = {samples.mutable_data_ptr<int64_t>(), samples.size(0)};
+    raise_if_faulty(run_locked(batch, job), at::kDouble);
+  }
+  return samples;
+}
+
+} // namespace
+
+TORCH_LIBRARY_FRAGMENT(mylib, library) {
+  const std::vector<at::Tag> tags = {at::Tag::pt2_compliant_tag};
+  define_operator(
+      library, "sum_tree_build(Tensor weights, *, str on_invalid='assert') -> Tensor",
+      TORCH_FN(sum_tree_build), tags);
+  define_operator(
+      library,
+      "sum_tree_update(Tensor(a!) tree, int length, Tensor indices, Tensor weights, *, "
+      "str on_invalid='assert') -> ()",
+      TORCH_FN(sum_tree_update), tags);
+  define_operator(
+      library,
+      "sum_tree_read(Tensor tree, int length, Tensor? indices=None, *, "
+      "str on_invalid='assert') -> Tensor",
+      TORCH_FN(sum_tree_read), tags);
+  define_operator(
+      library,
+      "sum_tree_sample(Tensor tree, int length, SymInt num_samples, *, " MYLIB_SEED_NUMBERS
+      ", str on_invalid='assert', " MYLIB_SEED_TENSORS ") -> Tensor",
+      TORCH_FN(sum_tree_sample), random_tags());
+}
+
+} // namespace mylib

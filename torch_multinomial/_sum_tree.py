@@ -1,0 +1,170 @@
+"""Weights that change between draws, as in a prioritised replay buffer."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import torch
+
+from ._arguments import Integer, IntegerOrTensor, as_size, as_weights, seed_options
+from ._formats import check_module_format, has_values, saved_tensor
+from ._library import ops
+
+FORMAT_VERSION = 1
+
+OnInvalid = Literal["assert", "raise"]
+
+_update = ops.sum_tree_update.default
+_read = ops.sum_tree_read.default
+_sample = ops.sum_tree_sample.default
+
+
+class SumTree(torch.nn.Module):
+    """One row of weights, which may be all zeros. An update or a draw takes logarithmic time.
+
+    It holds float32 for a tensor of that or a narrower float type, and float64 for anything else.
+    """
+
+    # Held as integers, which .half() and .to(dtype) leave alone. What is saved is the weights.
+    cells: torch.Tensor
+
+    def __init__(self, weights: Any, *, on_invalid: OnInvalid = "assert") -> None:
+        super().__init__()
+        floats = _as_floats(weights)
+        cells = ops.sum_tree_build.default(floats, on_invalid=on_invalid)
+        self.register_buffer("cells", cells, persistent=False)
+        self._length = len(floats)
+
+    @classmethod
+    def from_state_dict(cls, state: Mapping[str, torch.Tensor]) -> "SumTree":
+        """A saved tree, without its size at hand."""
+        return cls(_saved_weights(state, ""), on_invalid="raise")
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, indices: Any) -> torch.Tensor:
+        """The weights at some indices, in their shape."""
+        if isinstance(indices, slice):
+            start, stop, step = indices.indices(self._length)
+            count = len(range(start, stop, step))
+            indices = start + step * torch.arange(count, device=self.cells.device)
+        elif isinstance(indices, int) and not 0 <= indices < self._length:
+            raise IndexError(
+                f"index {indices} is out of range, in a tree of {self._length} weights"
+            )
+        return _read(self.cells, self._length, self._indices(indices))
+
+    @property
+    def weights(self) -> torch.Tensor:
+        """A copy."""
+        return _read(self.cells, self._length)
+
+    @property
+    def total(self) -> torch.Tensor:
+        """The weights' sum, as a float64 tensor without axes."""
+        return self.cells[0].clone().view(torch.float64)
+
+    def update(self, indices: Any, weights: Any, *, on_invalid: OnInvalid = "assert") -> None:
+        """Sets each index's weight, or one weight for all. The last of repeated indices wins.
+
+        A bad index or weight is an error, and changes nothing.
+        """
+        cells = self.cells
+        if isinstance(weights, (int, float)):
+            floats = torch.full((), weights, dtype=torch.float64, device=cells.device)
+        else:
+            floats = _as_floats(weights).to(cells.device)
+        options = {} if on_invalid == "assert" else {"on_invalid": on_invalid}
+        _update(cells, self._length, self._indices(indices), floats, **options)
+
+    def sample(
+        self,
+        num_samples: Integer,
+        *,
+        generator: torch.Generator | None = None,
+        seed: IntegerOrTensor | None = None,
+        offset: IntegerOrTensor = 0,
+        on_invalid: Literal["assert", "raise", "mask"] = "assert",
+    ) -> torch.Tensor:
+        """What `multinomial(self.weights, num_samples, True)` draws."""
+        options = seed_options(generator, seed, offset, on_invalid)
+        return _sample(self.cells, self._length, as_size("num_samples", num_samples), **options)
+
+    def forward(self, num_samples: Integer, **options: Any) -> torch.Tensor:
+        return self.sample(num_samples, **options)
+
+    def extra_repr(self) -> str:
+        return str(self._length)
+
+    def _indices(self, indices: Any) -> torch.Tensor:
+        if not isinstance(indices, torch.Tensor):
+            # The copy of an array has no negative strides, which torch would refuse.
+            indices = torch.as_tensor(indices.copy() if hasattr(indices, "copy") else indices)
+            indices = indices if indices.numel() else indices.long()
+        return indices.to(self.cells.device)
+
+    def _saved(self, prefix: str = "") -> dict[str, torch.Tensor]:
+        version = torch.full((), FORMAT_VERSION, device=self.cells.device)
+        return {prefix + "weights": self.weights, prefix + "format_version": version}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_buffers": self._buffers | {"cells": self._saved()}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        tree = SumTree.from_state_dict(state["_buffers"]["cells"])
+        buffers = state["_buffers"] | tree._buffers
+        super().__setstate__(state | {"_buffers": buffers, "_length": len(tree)})
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.update(self._saved(prefix))
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, metadata: Any, strict: bool, missing: Any, *rest: Any
+    ) -> None:
+        names = [prefix + "weights", prefix + "format_version"]
+        if any(name in state_dict for name in names):
+            self._load(_saved_weights(state_dict, prefix), metadata.get("assign_to_params_buffers"))
+        else:
+            missing.extend(names)
+        others = {name: value for name, value in state_dict.items() if name not in names}
+        super()._load_from_state_dict(others, prefix, metadata, strict, missing, *rest)
+
+    def _load(self, saved: torch.Tensor, assigns: bool) -> None:
+        if len(saved) != self._length:
+            raise RuntimeError(
+                f"the saved SumTree has {len(saved)} weights, but this one has {self._length}; "
+                "SumTree.from_state_dict takes any number"
+            )
+        cells = ops.sum_tree_build.default(saved, on_invalid="raise")
+        if assigns:
+            self.cells = cells
+            return
+        if cells.shape != self.cells.shape:
+            converted = saved.to(self[:0].dtype)
+            if has_values(saved) and not torch.equal(converted.double(), saved.double()):
+                raise RuntimeError(
+                    "the saved SumTree's float64 weights do not fit this tree's float32; "
+                    "SumTree.from_state_dict keeps them"
+                )
+            cells = ops.sum_tree_build.default(converted)
+        # In place, since a CUDA graph may hold the address.
+        self.cells.copy_(cells)
+
+
+def _as_floats(weights: Any) -> torch.Tensor:
+    tensor = as_weights(weights)
+    return tensor if tensor.is_floating_point() or tensor.is_complex() else tensor.double()
+
+
+def _saved_weights(state: Mapping[str, Any], prefix: str) -> torch.Tensor:
+    check_module_format("SumTree", state, prefix, FORMAT_VERSION)
+    if prefix + "weights" not in state:
+        raise RuntimeError(f"the saved SumTree lacks {prefix}weights")
+    saved = saved_tensor("SumTree", "weights", state[prefix + "weights"])
+    if saved.ndim != 1 or not saved.is_floating_point():
+        raise RuntimeError(
+            "the saved SumTree's weights must be floats along one axis, but are "
+            f"{saved.dtype} of shape {list(saved.shape)}"
+        )
+    return saved
