@@ -125,6 +125,7 @@ class SumTree {
     const auto walk = [&](auto weight_at) {
       double prefix = 0;
       int passed = 0;
+      MYLIB_UNROLL
       for (int depth = 0; depth + 1 < kStrandLength; ++depth) {
         prefix += weight_at(depth);
         passed += landing.base + prefix <= landing.point;

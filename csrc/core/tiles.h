@@ -80,6 +80,7 @@ MYLIB_INLINE double fold_by_halves(const double* sums) {
 // Writes where each strand's buckets start, and returns where the last one ends.
 MYLIB_INLINE double write_bases(const double* sums, double* bases) {
   double total = 0;
+  MYLIB_UNROLL
   for (int strand = 0; strand < kStrands; ++strand) {
     bases[strand] = total;
     total += sums[strand];

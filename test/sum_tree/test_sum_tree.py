@@ -114,7 +114,9 @@ def test_a_bad_update_changes_nothing(target):
         error_of(read, zeros.cells, 2, target.tensor([1, 2], torch.int64), on_invalid="raise"),
         error_of(tm.SumTree, target.tensor([0, -1]), on_invalid="raise"),
     ]
-    assert_expected_inline("\n".join(messages), """\
+    assert_expected_inline(
+        "\n".join(messages),
+        """\
 RuntimeError: invalid index (it is out of range): entry 600 of the indices is 2000, in a tree of 2000 weight(s)
 RuntimeError: invalid index (it is out of range): entry 600 of the indices is -1, in a tree of 2000 weight(s)
 RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 600 holds -1e-300; probability tensor contains either `inf`, `nan` or element < 0
@@ -123,7 +125,8 @@ RuntimeError: invalid multinomial distribution (encountering probability entry =
 RuntimeError: invalid weight (it is too large for a float32 tree): row 0, index 600 holds 1e+39
 RuntimeError: invalid multinomial distribution (sum of probabilities <= 0): every weight in row 0 is 0
 RuntimeError: invalid index (it is out of range): entry 1 of the indices is 2, in a tree of 2 weight(s)
-RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -1; probability tensor contains either `inf`, `nan` or element < 0""")
+RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -1; probability tensor contains either `inf`, `nan` or element < 0""",
+    )
 
 
 def test_bad_arguments():
@@ -141,7 +144,9 @@ def test_bad_arguments():
         error_of(tree.sample, 0),
         error_of(torch.ops.mylib.sum_tree_sample, tree.cells, 2000, 1),
     ]
-    assert_expected_inline("\n".join(messages), """\
+    assert_expected_inline(
+        "\n".join(messages),
+        """\
 RuntimeError: a row needs at least one category, but got 0
 RuntimeError: weights must have one axis, but has shape [2, 2]
 RuntimeError: a row may have at most 1099511627776 categories, but got 2199023255552
@@ -152,7 +157,8 @@ RuntimeError: an update may have at most 2147483648 entries, but got 2147483649
 IndexError: index -1 is out of range, in a tree of 4 weights
 RuntimeError: indices must hold integers, but got Bool
 RuntimeError: cannot sample n_sample <= 0 samples, but got num_samples=0
-RuntimeError: a tensor of 560 cells is no tree of 2000 weights""")
+RuntimeError: a tensor of 560 cells is no tree of 2000 weights""",
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -275,14 +281,17 @@ def test_a_bad_state_is_refused_whole():
     ]
     messages.append(error_of(tm.SumTree.from_state_dict, {"weights": torch.ones(2)}))
     assert tree.weights.tolist() == [1, 1]
-    assert_expected_inline("\n".join(messages), """\
+    assert_expected_inline(
+        "\n".join(messages),
+        """\
 RuntimeError: this SumTree has format version 2, but this release reads versions up to 1; upgrade torch_multinomial
 RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -1; probability tensor contains either `inf`, `nan` or element < 0
 RuntimeError: the saved SumTree's weights must be a dense tensor, but is ndarray
 RuntimeError: the saved SumTree's weights must be floats along one axis, but are torch.float32 of shape [2, 1]
 RuntimeError: the saved SumTree has 3 weights, but this one has 2; SumTree.from_state_dict takes any number
 RuntimeError: the saved SumTree's float64 weights do not fit this tree's float32; SumTree.from_state_dict keeps them
-RuntimeError: this is not a saved SumTree: its format_version is None""")
+RuntimeError: this is not a saved SumTree: its format_version is None""",
+    )
 
 
 def test_stored_trees_open():

@@ -15,6 +15,8 @@ MYLIB_INLINE void prefetch_32(const T* first) {
   for (size_t line = 0; line < 32; line += 64 / sizeof(T)) {
     __builtin_prefetch(first + line);
   }
+  // GCC drops the call of a lambda that only prefetches.
+  asm volatile("");
 }
 
 constexpr auto kForEach = [](int64_t count, const auto& body) {
