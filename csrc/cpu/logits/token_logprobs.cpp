@@ -64,9 +64,18 @@ class ScoreWorker {
     uint64_t total = 0;
     for_each_tile(-kLargest<Value>, [&](int64_t, const Value* logits, int size) {
       with_exponent(source.tempering, source.row_top, [&](auto exponent_of) {
+        // Short loops, since the processor cannot overlap enough of one long chain.
+        alignas(64) float terms[kTile];
+        for (int index = 0; index < size; ++index) {
+          terms[index] = greater(lesser(0.0f, exponent_of(logits[index])), -127.0f);
+        }
+        seal(terms);
+        for (int index = 0; index < size; ++index) {
+          terms[index] = unrounded_surprise(masses, terms[index]);
+        }
         uint64_t sum = 0;
         for (int index = 0; index < size; ++index) {
-          sum += truncated(unrounded_surprise(masses, lesser(0.0f, exponent_of(logits[index]))));
+          sum += truncated(terms[index]);
         }
         total += sum;
       });
