@@ -72,6 +72,7 @@ def test_sweep_says_where_the_policy_lost():
 
 def test_benchmark_rehearses_every_cuda_suite(tmp_path):
     suites = ["targets", "weights", "sweep", "growth", "logits", "alias", "sampler", "cliffs"]
+    suites += ["decoding", "graphs", "replay"]
     options = ["--device", "rehearsal", "--seconds", 1e-6, "--output", tmp_path]
     output_of("-m", "tools.benchmark", *options, "--suites", *suites, cwd=ROOT)
     results = json.loads((tmp_path / "rehearsal.json").read_text())["suites"]

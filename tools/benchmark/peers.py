@@ -45,17 +45,18 @@ def torch_recipe(logits: torch.Tensor, top_k: int = 0, top_p: float = 1.0) -> to
     return order.gather(-1, torch.multinomial(probabilities, 1))
 
 
+def _flashinfer(setup: Setup) -> tuple[Any, dict[str, torch.Tensor]]:
+    """Its module, if it is installed, and a seed and offset that a graph can capture."""
+    if not setup.is_cuda or importlib.util.find_spec("flashinfer") is None:
+        return None, {}
+    one = torch.ones(1, dtype=torch.int64, device=setup.device)
+    return importlib.import_module("flashinfer.sampling"), {"seed": one, "offset": one}
+
+
 def flashinfer(
     setup: Setup, from_logits: bool, top_k: int = 0, top_p: float = 1.0
 ) -> dict[str, Contender]:
-    """FlashInfer's matching call, if it is installed."""
-    if not setup.is_cuda or importlib.util.find_spec("flashinfer") is None:
-        return {}
-    import flashinfer.sampling as sampling
-
-    # Tensors spare it the generator, and let a graph capture it.
-    one = torch.ones(1, dtype=torch.int64, device=setup.device)
-    state = {"seed": one, "offset": one}
+    sampling, state = _flashinfer(setup)
 
     def call(input: torch.Tensor) -> Any:
         if not from_logits:
@@ -70,4 +71,29 @@ def flashinfer(
             return sampling.top_p_sampling_from_probs(sampling.softmax(input), top_p, **state)
         return sampling.sampling_from_logits(input, **state)
 
-    return {"flashinfer": call}
+    return {"flashinfer": call} if sampling else {}
+
+
+def flashinfer_filtering(setup: Setup, top_k: int = 0, top_p: float = 1.0) -> dict[str, Contender]:
+    """It gives probabilities, and not their logarithms."""
+    sampling, _ = _flashinfer(setup)
+
+    def call(logits: torch.Tensor) -> Any:
+        probs = sampling.softmax(sampling.top_k_mask_logits(logits, top_k) if top_k else logits)
+        return sampling.top_p_renorm_probs(probs, top_p) if top_p < 1 else probs
+
+    return {"flashinfer": call} if sampling else {}
+
+
+def flashinfer_verifying(setup: Setup, **settings: Any) -> dict[str, Contender]:
+    sampling, state = _flashinfer(setup)
+    filtering = flashinfer_filtering(setup, **settings)
+
+    def call(given: Any) -> Any:
+        logits, drafts, draft_probs = given
+        probs: Any = filtering["flashinfer"](logits.flatten(0, 1))
+        return sampling.chain_speculative_sampling(
+            draft_probs, drafts.int(), probs.view_as(logits), **state
+        )
+
+    return {"flashinfer": call} if sampling else {}

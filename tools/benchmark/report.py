@@ -20,7 +20,7 @@ Result = dict[str, Any]
 def describe_machine(setup: Setup) -> dict[str, Any]:
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     installed = {each.name: each.version for each in importlib.metadata.distributions()}
-    peers = ("numpy", "scipy", "transformers", "flashinfer-python")
+    peers = ("numpy", "scipy", "transformers", "flashinfer-python", "dgl", "torchrl", "cpprb")
     return {
         "device": torch.cuda.get_device_name(setup.device) if setup.is_cuda else "cpu",
         "processor": f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores",

@@ -17,6 +17,9 @@ import torch_multinomial as tm
 from . import data, peers
 from .case import FLOOR, OURS, Case, Contender, Setup
 from .cliffs import cliffs
+from .decoding import decoding
+from .graphs import graphs
+from .replay import replay
 
 VOCABULARY = 128_256
 FLOAT32, BFLOAT16 = torch.float32, torch.bfloat16
@@ -234,31 +237,35 @@ def sampler(setup: Setup) -> Iterator[Case]:
 
 
 def generate(setup: Setup) -> Iterator[Case]:
-    """32 new tokens from transformers' generate, under override() and without it."""
+    """32 new tokens from transformers' generate. Ours is SamplingLogitsProcessor."""
 
     def prompts(batch: int) -> Any:
         model, tokenizer = data.language_model(setup.model)
         encoded = tokenizer(["The meaning of life is"] * batch, return_tensors="pt")
         return model.to(setup.device), encoded.to(setup.device)
 
-    def run(context: Callable[[], Any], prepared: Any) -> None:
+    def run(context: Callable[[], Any], prepared: Any, **options: Any) -> None:
         model, encoded = prepared
         with context():
             model.generate(
-                **encoded,
-                do_sample=True,
-                top_k=0,
-                min_new_tokens=32,
-                max_new_tokens=32,
-                pad_token_id=0,
+                **encoded, min_new_tokens=32, max_new_tokens=32, pad_token_id=0, **options
             )
 
-    for batch in (1, 32):
+    def run_processor(top_p: float, prepared: Any) -> None:
+        from torch_multinomial.transformers import SamplingLogitsProcessor
+
+        processors = [SamplingLogitsProcessor(top_p=top_p)]
+        run(contextlib.nullcontext, prepared, do_sample=False, logits_processor=processors)
+
+    for batch, top_p in ((1, 0.9), (32, 0.9), (32, 1.0)):
+        options: dict[str, Any] = {"do_sample": True, "top_k": 0, "top_p": top_p}
         contenders: dict[str, Contender] = {
-            OURS: functools.partial(run, tm.override),
-            "torch": functools.partial(run, contextlib.nullcontext),
+            OURS: functools.partial(run_processor, top_p),
+            "override()": functools.partial(run, tm.override, **options),
+            "torch": functools.partial(run, contextlib.nullcontext, **options),
         }
-        yield Case(f"batch {batch}", functools.partial(prompts, batch), contenders, replays=False)
+        label = f"batch {batch}, top_p={top_p}"
+        yield Case(label, functools.partial(prompts, batch), contenders, replays=False)
 
 
 def headline(setup: Setup) -> Iterator[Case]:
@@ -266,6 +273,7 @@ def headline(setup: Setup) -> Iterator[Case]:
     yield from targets(setup, has_compiled=False)
     yield from (case for case in alias(setup) if case.targets and "draws" in case.label)
     yield from (case for case in logits(setup) if "peaked" in case.label)
+    yield from decoding(setup)
 
 
 SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
@@ -277,7 +285,10 @@ SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
         threads,
         growth,
         logits,
+        decoding,
         alias,
+        graphs,
+        replay,
         sampler,
         generate,
         cliffs,
