@@ -62,9 +62,12 @@ if(WITH_CUDA)
   endif()
   enable_language(CUDA)
   add_library(mylib_cuda SHARED ${CUDA_SOURCES})
-  # CMake before 3.25.2 would pass the C++ standard on to CUDA, and knows no flag for it.
-  set_property(TARGET mylib_cuda PROPERTY CXX_STANDARD)
-  target_compile_options(mylib_cuda PRIVATE -std=c++20 --expt-relaxed-constexpr --fmad=false)
+  if(CMAKE_VERSION VERSION_LESS 3.25.2)
+    # It would pass the C++ standard on to CUDA, and knows no flag for it.
+    set_property(TARGET mylib_cuda PROPERTY CXX_STANDARD)
+    target_compile_options(mylib_cuda PRIVATE -std=c++20)
+  endif()
+  target_compile_options(mylib_cuda PRIVATE --expt-relaxed-constexpr --fmad=false)
   # A runtime of its own, kept apart from torch's, so that the two versions need not match.
   set_target_properties(mylib_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)
   target_link_options(mylib_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
