@@ -1,5 +1,6 @@
 """The examples, and the code in the docs."""
 
+import json
 import re
 
 import pytest
@@ -54,6 +55,26 @@ def test_negative_sampling_example_learns():
     output = output_of(ROOT / "examples/negative_sampling.py", "--steps", 100)
     first, last = map(float, re.findall(r"loss ([\d.]+)", output))
     assert last < 0.7 * first
+
+
+def test_serving_example_keeps_to_its_grammar(language_model):
+    output = output_of(ROOT / "examples/serve_with_grammar.py")
+    answers = re.findall(r"^\w+: (\{.*\})  log-probability -[\d.]+$", output, re.MULTILINE)
+    assert [list(json.loads(answer)) for answer in answers] == [["city", "known_for"]] * 8
+    assert re.search(r"^[1-9]\d* of \d+ drafted tokens were accepted", output, re.MULTILINE)
+    assert len(re.findall(r"[\d.]+ ms", output)) == 2
+
+
+def test_neighbour_example_prefers_heavy_edges():
+    output = output_of(ROOT / "examples/sample_neighbours.py")
+    means = [float(mean) for mean in re.findall(r"mean weight ([\d.]+)", output)]
+    assert len(means) == 2 and min(means) > 0.52
+
+
+def test_replay_example_learns_sooner_with_priorities():
+    output = output_of(ROOT / "examples/prioritised_replay.py")
+    uniform, prioritised = map(int, re.findall(r"(\d+) batches", output))
+    assert prioritised < uniform
 
 
 @pytest.mark.parametrize(
