@@ -25,7 +25,27 @@ CALLS = {
     "top_k": lambda row: tm.sample_logits(row, top_k=20, top_p=0.9, **OPTIONS),
     "large top_k": lambda row: tm.sample_logits(row, top_k=len(row) // 2, top_p=0.9, **OPTIONS),
     "top_p": lambda row: tm.sample_logits(row, top_p=0.9, return_logprobs=True, **OPTIONS)[0],
+    "first ties": lambda row: tm.sample_logits(row, top_k=20, top_p=0.9, ties="first", **OPTIONS),
+    "race": lambda row: tm.sample_logits(
+        row, num_samples=9, replacement=False, top_p=0.9, on_shortfall="fill", **OPTIONS
+    ),
+    "log_softmax": lambda row: tm.filtered_log_softmax(row, top_p=0.9, on_invalid="raise").argmax(),
+    "padded scores": lambda row: (
+        tm.token_logprobs(row, torch.tensor(3), top_n=9, top_p=0.9, on_invalid="raise").top_tokens
+    ),
+    "padded draft": lambda row: tm.verify_draft(
+        row.expand(1, 2, -1), torch.tensor([[3]]), row[None, None], top_p=0.9, **OPTIONS
+    )[0],
+    "padded segments": lambda row: tm.segment_multinomial(row, segments_of(row), 9, **OPTIONS),
+    "padded segments with": lambda row: tm.segment_multinomial(
+        row, segments_of(row), 9, True, **OPTIONS
+    ),
+    "tree": lambda row: tm.SumTree(row, on_invalid="raise").sample(50, **OPTIONS),
 }
+
+
+def segments_of(row):
+    return torch.tensor([0, 9, 700, len(row)])
 
 
 def changes(length, dtype):

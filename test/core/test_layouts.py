@@ -44,6 +44,32 @@ def test_random_layout_and_settings(case):
         "min_p": torch.rand(batch).sub(0.8).relu(),
     }
 
+    mask = (torch.rand(values.shape) < 0.8) | (torch.arange(length) == 0)
+    tokens = torch.randint(length, (*batch, 2), dtype=rng.choice([torch.int32, torch.int64]))
+    ptr = torch.randint(weights.numel() + 1, (9,)).sort().values
+    picked = torch.randint(8, (5,), dtype=torch.int32)
+
+    def decoded(lay_out, seed, **filters):
+        logits, filters["mask"] = lay_out(values), lay_out(mask)
+        twice = lay_out(values.reshape(-1, 1, length).repeat(1, 2, 1))
+        drafts = lay_out(tokens.reshape(-1, 2)[:, :1]), lay_out(twice[:, 1:].abs() + 1)
+        return (
+            tm.sample_logits(logits, method="race", seed=seed, ties="first", **filters),
+            tm.filtered_log_softmax(logits, **filters),
+            *tm.token_logprobs(logits, lay_out(tokens), top_n=3, **filters),
+            *tm.verify_draft(twice, *drafts, top_p=0.9, seed=seed.flatten()),
+        )
+
+    def from_one_row(lay_out):
+        row = lay_out(weights.flatten())
+        tree = tm.SumTree(row)
+        tree.update(lay_out(tokens.flatten()), lay_out(tokens.flatten().to(row.dtype).clamp(1, 9)))
+        return (
+            tm.segment_multinomial(row, lay_out(ptr), count, segments=lay_out(picked), seed=1),
+            tree[lay_out(tokens)],
+            tree.sample(count, seed=1),
+        )
+
     def results(lay_out):
         own = {name: lay_out(tensor) for name, tensor in tensors.items()}
         seed = own["seed"]
@@ -55,6 +81,8 @@ def test_random_layout_and_settings(case):
             ),
             tm.alias_draw(lay_out(q), lay_out(J), count, seed=seed.flatten()),
             *tm.sample_logits(lay_out(values), num_samples=count, return_logprobs=True, **own),
+            *decoded(lay_out, **own),
+            *from_one_row(lay_out),
         )
 
     assert_same(results(lambda tensor: scrambled(tensor, rng)), results(torch.Tensor.contiguous))

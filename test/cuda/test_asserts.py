@@ -19,6 +19,7 @@ with Target({name!r}) as target:
 NEGATIVE = "(encountering probability entry < 0)"
 NOT_FINITE = "(encountering probability entry = infinity or NaN)"
 TOO_FEW = "(with replacement=False, not enough non-negative category to sample)"
+BAD_TOKEN = "neither -1 nor in the vocabulary"
 CASES = [
     ("tm.multinomial(tensor([1, -1, 1]), 2)", NEGATIVE, "row 0, index 1 holds -1"),
     ("tm.multinomial(tensor([1, inf, 1]), 2)", NOT_FINITE, "row 0, index 1 holds inf"),
@@ -39,6 +40,12 @@ CASES = [
         "top_p must lie in [0, 1]",
         "row 0 has 2",
     ),
+    ("tm.filtered_log_softmax(tensor([0, inf]))", "a logit is NaN or +inf", "index 1 holds inf"),
+    ("tm.token_logprobs(tensor([0, 1]), tensor(7).long())", BAD_TOKEN, "holds 7"),
+    ("tm.verify_draft(tensor([[[0], [0]]]), tensor([[7]]).long())", BAD_TOKEN, "holds 7"),
+    ("tm.segment_multinomial(tensor([1]), tensor([0, 7]).long(), 1)", "invalid ptr", "which is 7"),
+    ("tm.SumTree(tensor([1])).update([7], 1)", "out of range", "the indices is 7"),
+    ("tm.SumTree(tensor([0])).sample(1)", "(sum of probabilities <= 0)", "row 0"),
 ]
 
 

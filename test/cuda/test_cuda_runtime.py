@@ -1,6 +1,8 @@
 """Streams, graphs, launches and synchronisation."""
 
 import concurrent.futures
+import contextlib
+import warnings
 
 import inputs
 import pytest
@@ -16,6 +18,13 @@ CALLS = {
     "binned": lambda weights, **options: tm.multinomial(weights, 900, **options),
     "alias": lambda weights, **options: tm.alias_draw(*tm.alias_setup(weights)[::-1], 5, **options),
     "logits": lambda weights, **options: tm.sample_logits(weights, top_p=0.9, **options),
+    "race": lambda weights, **options: tm.sample_logits(weights, method="race", **options),
+    "draft": lambda weights, **options: tm.verify_draft(
+        weights[:, None].expand(-1, 2, -1), weights.argmax(1, keepdim=True), **options
+    )[0],
+    "segments": lambda weights, **options: tm.segment_multinomial(
+        weights.flatten(), torch.arange(len(weights) + 1, device=weights.device) * 999, 8, **options
+    ),
 }
 
 
@@ -24,27 +33,51 @@ def call(request):
     return CALLS[request.param]
 
 
-def test_only_raise_waits_for_the_emulated_device(call):
-    with Target("emulated") as target:
-        synchronizations = target.probe.library.emulator_synchronizations
-        before = synchronizations()
-        call(torch.ones(2, 5000))
-        assert synchronizations() == before
-        call(torch.ones(2, 5000), on_invalid="raise")
-        assert synchronizations() == before + 1
+@contextlib.contextmanager
+def forbidding_waits(gpu):
+    """Raises a RuntimeError if the host waits for the device."""
+    if gpu.name == "emulated":
+        before = gpu.probe.library.emulator_synchronizations()
+        yield
+        if gpu.probe.library.emulator_synchronizations() != before:
+            raise RuntimeError("a call was synchronizing")
+        return
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode")
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
 
 
-@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
-def test_only_raise_synchronises(cuda, call):
-    weights = torch.ones(8, 50_000, device=cuda)
-    seeds = torch.arange(8, device=cuda)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
+def test_only_raise_waits(gpu, call):
+    weights = torch.ones(2, 5000, device=gpu.device)
+    seeds = torch.arange(2, device=gpu.device)
+    with forbidding_waits(gpu):
         call(weights)
         call(weights, seed=seeds, offset=seeds)
-        assert "synchronizing" in error_of(call, weights, on_invalid="raise")
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+    with pytest.raises(RuntimeError, match="synchronizing"), forbidding_waits(gpu):
+        call(weights, on_invalid="raise")
+
+
+def test_raise_waits_once(call):
+    with Target("emulated") as target:
+        before = target.probe.library.emulator_synchronizations()
+        call(torch.ones(2, 5000), on_invalid="raise")
+        assert target.probe.library.emulator_synchronizations() == before + 1
+
+
+def test_scores_and_trees_do_not_wait(gpu):
+    weights = torch.ones(2, 5000, device=gpu.device)
+    indices = torch.arange(2, device=gpu.device)
+    with forbidding_waits(gpu):
+        tm.filtered_log_softmax(weights, top_p=0.9)
+        tm.token_logprobs(weights, indices, top_n=3)
+        tree = tm.SumTree(weights[0])
+        tree.update(indices, 2.0)
+        share = tree[tree.sample(3)] / tree.total
+    assert share.min() >= 1 / 5003
 
 
 def test_current_stream(cuda, call):

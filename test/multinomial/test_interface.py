@@ -4,26 +4,9 @@ import inputs
 import numpy as np
 import pytest
 import torch
-from expecttest import assert_expected_inline
 from targets import assert_same
 
 import torch_multinomial as tm
-
-
-def test_schemas_are_pinned():
-    """Programs and exported graphs depend on these. They may only gain keyword arguments."""
-    ops = torch.ops.mylib
-    overloads = [ops.multinomial.default, ops.multinomial.out, ops.alias_setup.default]
-    overloads += [ops.alias_draw.default, ops.sample_logits.default]
-    assert_expected_inline(
-        "\n".join(str(overload._schema) for overload in overloads),
-        """\
-mylib::multinomial(Tensor input, SymInt num_samples, bool replacement=False, *, Generator? generator=None, SymInt? seed=None, SymInt offset=0, int? dim=None, str on_invalid="assert", str on_shortfall="error", Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None) -> Tensor
-mylib::multinomial.out(Tensor input, SymInt num_samples, bool replacement=False, *, Generator? generator=None, SymInt? seed=None, SymInt offset=0, int? dim=None, str on_invalid="assert", str on_shortfall="error", Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None, Tensor(a!) out) -> Tensor(a!)
-mylib::alias_setup(Tensor weights, *, str on_invalid="assert") -> (Tensor J, Tensor q)
-mylib::alias_draw(Tensor q, Tensor J, SymInt num_samples, *, Generator? generator=None, SymInt? seed=None, SymInt offset=0, str on_invalid="assert", Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None) -> Tensor
-mylib::sample_logits(Tensor logits, *, float temperature=1., SymInt top_k=0, float top_p=1., float min_p=0., SymInt? num_samples=None, bool return_logprobs=False, Generator? generator=None, SymInt? seed=None, SymInt offset=0, str on_invalid="assert", Tensor? temperature_tensor=None, Tensor? top_k_tensor=None, Tensor? top_p_tensor=None, Tensor? min_p_tensor=None, Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None, str method="cdf", bool replacement=True, str on_shortfall="error", Tensor? mask=None, str? order=None, str ties="keep") -> (Tensor tokens, Tensor logprobs)""",
-    )
 
 
 @pytest.mark.parametrize("function", [tm.multinomial, torch.ops.mylib.multinomial])

@@ -20,11 +20,41 @@ DRAWS = {
         weights, top_p=0.9, num_samples=12, **options
     ),
 }
+ROW_DRAWS = DRAWS | {
+    "race": lambda weights, **options: tm.sample_logits(
+        weights, num_samples=12, replacement=False, mask=weights >= 0, ties="first", **options
+    ),
+}
 
 
-@pytest.fixture(params=DRAWS)
+def from_segments(weights, **options):
+    length = weights.size(-1)
+    ptr = torch.arange(weights.numel() // length + 1, device=weights.device) * length
+    edges = tm.segment_multinomial(weights.flatten(), ptr, 12, **options)
+    return (edges - ptr[:-1, None]).view(*weights.shape[:-1], 12)
+
+
+def from_drafts(weights, **options):
+    """A draft that is its target is always accepted, so its last token is what varies."""
+    rows = weights.reshape(-1, weights.size(-1))
+    drafts = torch.ones(rows.size(0), 11, dtype=torch.int64, device=rows.device)
+    logits = rows[:, None].expand(-1, 12, -1)
+    tokens, _ = tm.verify_draft(logits, drafts, logits[:, 1:].softmax(-1), **options)
+    return tokens.clamp(min=0).view(*weights.shape[:-1], 12)
+
+
+ALL_DRAWS = ROW_DRAWS | {"segments": from_segments, "drafts": from_drafts}
+
+
+@pytest.fixture(params=ALL_DRAWS)
 def draw(request):
-    return DRAWS[request.param]
+    return ALL_DRAWS[request.param]
+
+
+@pytest.fixture(params=ROW_DRAWS)
+def row_draw(request):
+    """The operators for which a mapped axis becomes rows."""
+    return ROW_DRAWS[request.param]
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +66,8 @@ def test_opcheck(device):
     weights = torch.rand(3, 40, device=device, requires_grad=True)
     seeds = torch.arange(3, device=device)
     J, q = tm.alias_setup(weights)
+    row, cells = weights[0], tm.SumTree(weights[0]).cells
+    drafts = weights[None], seeds[None, :2], weights[None, :2]
     for operator, arguments, options in [
         (ops.multinomial, (weights, 4), {}),
         (ops.multinomial, (weights, 2, True), {"seed": 1, "dim": 0}),
@@ -44,6 +76,15 @@ def test_opcheck(device):
         (ops.alias_draw, (q, J, 5), {"seed": 1}),
         (ops.sample_logits, (weights,), {"top_k_tensor": seeds, "return_logprobs": True}),
         (ops.sample_logits, (weights,), {"num_samples": 3, "top_p": 0.5, "seed": 2}),
+        (ops.sample_logits, (weights,), {"method": "race", "mask": weights >= 0, "seed": 2}),
+        (ops.filtered_log_softmax, (weights,), {"top_k_tensor": seeds}),
+        (ops.token_logprobs, (weights, seeds), {"top_n": 2}),
+        (ops.verify_draft, drafts, {"seed": 1}),
+        (ops.segment_multinomial, (row, seeds * 9, 4), {"segments": seeds[:2], "seed": 1}),
+        (ops.sum_tree_build, (row,), {}),
+        (ops.sum_tree_update, (cells, 40, seeds, weights[1, :3].detach()), {}),
+        (ops.sum_tree_read, (cells, 40, seeds), {}),
+        (ops.sum_tree_sample, (cells, 40, 5), {"seed": 1}),
     ]:
         assert set(torch.library.opcheck(operator.default, arguments, options).values()) == {
             "SUCCESS"
@@ -121,9 +162,14 @@ def test_memory_budget_keeps_the_forward_samples(draw, budget):
 def test_inductor_draws_afresh_for_equal_calls_in_training(device):
     def loss(weights):
         # The draws stay inside the graph: as outputs they would never be merged.
-        gaps = [(draw(weights) != draw(weights)).sum() for draw in DRAWS.values()]
+        draws = [*ROW_DRAWS.values(), from_segments, lambda _: tree.sample(48), last_tokens]
+        gaps = [(draw(weights) != draw(weights)).sum() for draw in draws]
         return torch.stack(gaps) * weights.mean()
 
+    def last_tokens(weights):
+        return from_drafts(weights.repeat(12, 1))
+
+    tree = tm.SumTree(torch.ones(500, device=device))
     weights = torch.ones(4, 500, device=device, requires_grad=True)
     torch.manual_seed(1)
     compiled = torch.compile(loss, fullgraph=True)(weights)
@@ -203,12 +249,12 @@ def distinct(samples):
 
 @pytest.mark.parametrize("is_batched", [True, False])
 @pytest.mark.parametrize("shape", [(500,), (2, 500)])
-def test_vmap_randomness(device, draw, is_batched, shape):
+def test_vmap_randomness(device, row_draw, is_batched, shape):
     weights = torch.ones(shape, device=device)
 
     def mapped(randomness):
         function = torch.vmap(
-            lambda own: draw(own if is_batched else weights), randomness=randomness
+            lambda own: row_draw(own if is_batched else weights), randomness=randomness
         )
         torch.manual_seed(0)
         return function(weights.expand(6, *shape))
@@ -218,14 +264,14 @@ def test_vmap_randomness(device, draw, is_batched, shape):
     assert different.shape == (6, *shape[:-1], 12)
     assert distinct(different.view(-1, 12)) == different.numel() // 12
     torch.manual_seed(0)
-    alone = draw(weights)
+    alone = row_draw(weights)
     assert_same(mapped("same"), alone.expand(6, *alone.shape))
 
 
 @pytest.mark.parametrize("outer", ["same", "different"])
 @pytest.mark.parametrize("inner", ["same", "different"])
-def test_nested_vmap(draw, outer, inner):
-    samples = torch.vmap(torch.vmap(draw, randomness=inner), randomness=outer)(
+def test_nested_vmap(row_draw, outer, inner):
+    samples = torch.vmap(torch.vmap(row_draw, randomness=inner), randomness=outer)(
         torch.ones(3, 4, 2, 500)
     )
     expected = (3 if outer == "different" else 1) * (4 if inner == "different" else 1) * 2
@@ -234,19 +280,72 @@ def test_nested_vmap(draw, outer, inner):
 
 
 @pytest.mark.parametrize("randomness", ["error", "same", "different"])
-def test_seeded_vmap_equals_a_loop(device, draw, randomness):
+def test_seeded_vmap_equals_a_loop(device, row_draw, randomness):
     weights = torch.rand(2, 5, 40, device=device)
     seeds = torch.randint(100, (5, 2), device=device)
     for function in (
-        lambda own, _: draw(own, seed=4),
-        lambda own, seeds: draw(own, seed=seeds, offset=seeds[0]),
-        lambda own, seeds: draw(own, seed=seeds[0], offset=seeds),
-        lambda _, seeds: draw(weights[0, 0], seed=seeds[:1]),
+        lambda own, _: row_draw(own, seed=4),
+        lambda own, seeds: row_draw(own, seed=seeds, offset=seeds[0]),
+        lambda own, seeds: row_draw(own, seed=seeds[0], offset=seeds),
+        lambda _, seeds: row_draw(weights[0, 0], seed=seeds[:1]),
         lambda own, seeds: tm.multinomial(own, 2, dim=0, seed=seeds[1]),
         lambda own, seeds: tm.sample_logits(own, top_k=seeds, return_logprobs=True, seed=1)[1],
     ):
         mapped = torch.vmap(function, in_dims=(1, 0), randomness=randomness)(weights, seeds)
         assert_same(mapped, torch.stack([function(weights[:, i], seeds[i]) for i in range(5)]))
+
+
+@pytest.mark.parametrize("name", ["segments", "drafts", "tree"])
+def test_vmap_by_a_loop(device, name):
+    tree = tm.SumTree(torch.ones(5000, device=device))
+    draw = ALL_DRAWS.get(name, lambda _, **options: tree.sample(12, **options)[None])
+    weights = torch.ones(6, 3, 5000, device=device)
+    assert "randomness error mode" in error_of(torch.vmap(draw), weights)
+    assert distinct(torch.vmap(draw, randomness="different")(weights)) == 6
+    assert distinct(torch.vmap(draw, randomness="same")(weights)) == 1
+    seeds = torch.arange(6, device=device)
+    mapped = torch.vmap(lambda own, seed: draw(own, seed=seed))(weights, seeds)
+    assert_same(mapped, torch.stack([draw(weights[0], seed=seed) for seed in seeds]))
+
+
+def scores(logits, tokens, top_k):
+    filters = {"top_k": top_k, "mask": logits > -1, "temperature": 0.7}
+    return (
+        tm.filtered_log_softmax(logits, **filters),
+        *tm.token_logprobs(logits, tokens, top_n=3, **filters),
+    )
+
+
+def test_scores_under_vmap_and_compile(device):
+    compiled = torch.compile(scores, backend="aot_eager", fullgraph=True, dynamic=True)
+    for step, (rows, length) in enumerate([(3, 40), (5, 2000)]):
+        given = torch.randn(4, rows, length), *torch.randint(9, (2, 4, rows))
+        given = [tensor.to(device, copy=True) for tensor in given]
+        assert_same(torch.vmap(scores)(*given), scores(*given))
+        with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
+            assert_same(compiled(*given), scores(*given))
+
+
+class DecodingAndTrees(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tree = tm.SumTree(torch.ones(50))
+
+    def forward(self, weights, seeds):
+        self.tree.update(seeds, weights[:, 0])
+        draws = [ALL_DRAWS[name](weights, seed=seeds) for name in ("race", "segments", "drafts")]
+        return *draws, *scores(weights, seeds, seeds), self.tree.sample(9, seed=1), self.tree.total
+
+
+def test_export_of_decoding_and_trees(tmp_path):
+    rows, length = torch.export.Dim("rows"), torch.export.Dim("length", min=12)
+    example, shapes = (torch.ones(3, 40), torch.arange(3)), ({0: rows, 1: length}, {0: rows})
+    program = torch.export.export(DecodingAndTrees(), example, dynamic_shapes=shapes)
+    torch.export.save(program, tmp_path / "program.pt2")
+    loaded, eager = torch.export.load(tmp_path / "program.pt2").module(), DecodingAndTrees()
+    for count in (7, 4):
+        given = torch.rand(count, 1500), torch.arange(count)
+        assert_same(loaded(*given), eager(*given))
 
 
 def test_vmap_of_grad_compiled():

@@ -27,9 +27,54 @@ def digests(device, sampler=tm):
                 )
                 results["logits"].append(tokens)
                 results["logprobs"].append(logprobs + 0.0)
+    return as_text(results)
+
+
+def later_digests(device):
+    """The operators that kernel_runner.cpp does not serve."""
+    results = {name: [] for name in ("race", "log_softmax", "scores", "draft", "segments", "tree")}
+    options = {"seed": 2026, "offset": 3}
+    for length in (18, 1000, 5001):
+        counts = (torch.arange(6 * length).view(6, length) ** 2 % 1009).to(device)
+        tokens, ptr = counts[:, -1] % 18, torch.arange(7, device=device) ** 2 * length // 6
+        for dtype in DTYPES:
+            values = (counts % 251 / 64).to(dtype)
+            for filters in ({}, {"top_k": 9, "top_p": 0.9, "ties": "first", "mask": counts > 99}):
+                results["race"].append(
+                    tm.sample_logits(values, method="race", **filters, **options)
+                )
+                results["log_softmax"].append(tm.filtered_log_softmax(values, **filters) + 0.0)
+                scores = tm.token_logprobs(values, tokens, top_n=3, **filters)
+                results["scores"] += [part + 0 for part in scores]
+            drafts = values.view(2, 3, -1), tokens[:4].view(2, 2), values[:4].view(2, 2, -1) + 1
+            results["draft"] += tm.verify_draft(*drafts, **options)
+            for replacement in (False, True):
+                results["segments"].append(
+                    tm.segment_multinomial(values.flatten(), ptr, 9, replacement, **options)
+                )
+            tree = tm.SumTree(values[0])
+            tree.update(tokens, values[1, :6])
+            results["tree"] += [tree.sample(50, **options), tree.total]
+    return as_text(results)
+
+
+def as_text(results):
     return "\n".join(
         f"{name} {hashlib.sha256(str([part.tolist() for part in parts]).encode()).hexdigest()[:16]}"
         for name, parts in results.items()
+    )
+
+
+def assert_later_ones_pinned(text):
+    assert_expected_inline(
+        text,
+        """\
+race 52eb314fbd0884db
+log_softmax 54ca06bfeae8f093
+scores c41970a60b8b792a
+draft 4b01a2316c08ec94
+segments 94e622f7a6d451d0
+tree 445878a099e859c8""",
     )
 
 
