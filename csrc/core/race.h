@@ -71,6 +71,14 @@ class Bounding {
     return of_time(rough_divide(coarse, fmaf(coarse, -0.5f, 65536) * mantissa(bits)), bits);
   }
 
+  static constexpr float kLeastOrdinary = 0x1p-100f;
+  static constexpr float kGreatestOrdinary = 0x1p60f;
+
+  // The same in fewer steps, for a float weight between those two.
+  static MYLIB_INLINE Bound earliest_of_ordinary(float coarse, float weight) {
+    return of_time(rough_divide(coarse, fmaf(coarse, -0.5f, 65536) * weight), 0);
+  }
+
   // From -ln(1 - u) <= u / (1 - u).
   static MYLIB_INLINE Bound latest(float coarse, Value weight) {
     const Bound bits = leading_bits(weight);

@@ -180,21 +180,45 @@ class RaceWorker {
     alignas(64) Value buffer[kTile];
     const Value* __restrict weights = read(row_, tile * kTile, size, buffer);
     const CoarseBits coarse(stream_, tile, size, weights);
-    int positives = 0;
-    int valid = 0;
-    for (int index = 0; index < size; ++index) {
-      const Value weight = weights[index];
-      const Mark time = Bounding<Value>::earliest(coarse[index], weight);
-      marks[index] = weight > 0 ? (time & ~kCoarseMask) | coarse[index] : kNoArrival;
-      positives += weight > 0;
-      valid += is_valid_weight(weight);
-    }
     uint16_t zeros = 0;
     for (int index = 0; index < size; ++index) {
       zeros += coarse[index] == 0;
     }
     blanks += zeros;
+    int positives = 0;
+    const auto mark = [&](int index, Value weight, Bound time) {
+      marks[index] = weight > 0 ? (time & ~kCoarseMask) | coarse[index] : kNoArrival;
+      positives += weight > 0;
+    };
+    if (are_ordinary(weights, size)) {
+      for (int index = 0; index < size; ++index) {
+        const Value weight = weights[index];
+        mark(index, weight, Bounding<Value>::earliest_of_ordinary(coarse[index], weight));
+      }
+      return positives;
+    }
+    int valid = 0;
+    for (int index = 0; index < size; ++index) {
+      const Value weight = weights[index];
+      mark(index, weight, Bounding<Value>::earliest(coarse[index], weight));
+      valid += is_valid_weight(weight);
+    }
     return valid == size ? positives : -1;
+  }
+
+  // Zeros count too. A negative or NaN weight has bits above any positive one's.
+  static bool are_ordinary(const Value* weights, int size) {
+    if constexpr (std::is_same_v<Value, float>) {
+      uint32_t least = ~0u;
+      uint32_t greatest = 0;
+      for (int index = 0; index < size; ++index) {
+        least = lesser(least, bit_cast<uint32_t>(weights[index]) - 1);
+        greatest = greater(greatest, bit_cast<uint32_t>(weights[index]));
+      }
+      return least >= bit_cast<uint32_t>(Bounding<float>::kLeastOrdinary) &&
+          greatest <= bit_cast<uint32_t>(Bounding<float>::kGreatestOrdinary);
+    }
+    return false;
   }
 
   // Calls use(first index, marks, size) for those of some tiles that have a mark within the bound.
