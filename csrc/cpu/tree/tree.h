@@ -172,37 +172,38 @@ class Tree {
       for (int draw = 0; draw < count; ++draw) {
         fractions[draw] = StoredTile::fraction_of(blocks[draw].*bits);
       }
-      // Only reached under Note [Other writers].
-      const int64_t last = levels_.lengths[level] - 1;
       const auto descend = [&](int draw, int index) {
         if (index == StoredTile::kUnsure) [[unlikely]] {
           indices[draw] = pick_again(draw);
         } else {
-          indices[draw] = lesser(indices[draw] * kTile + index, last);
+          indices[draw] = indices[draw] * kTile + index;
         }
       };
       if (!is_guided_[level]) {
         for (int draw = 0; draw < count; ++draw) {
           descend(draw, tiles[indices[draw]].search(fractions[draw]));
         }
-        continue;
-      }
-      if (levels_.tiles(level) <= kTilesInCache) {
+      } else if (levels_.tiles(level) <= kTilesInCache) {
         for (int draw = 0; draw < count; ++draw) {
           const StoredTile& tile = tiles[indices[draw]];
           descend(draw, tile.search_from(tile.guess(fractions[draw]), fractions[draw]));
         }
-        continue;
+      } else {
+        // Each step is taken for the whole batch, so that the cache misses overlap.
+        for (int draw = 0; draw < count; ++draw) {
+          guesses[draw] = tiles[indices[draw]].guess(fractions[draw]);
+        }
+        for (int draw = 0; draw < count; ++draw) {
+          tiles[indices[draw]].prefetch_from(guesses[draw]);
+        }
+        for (int draw = 0; draw < count; ++draw) {
+          descend(draw, tiles[indices[draw]].search_from(guesses[draw], fractions[draw]));
+        }
       }
-      // Each step is taken for the whole batch, so that the cache misses overlap.
+      // Only passed under Note [Other writers].
+      const int64_t last = levels_.lengths[level] - 1;
       for (int draw = 0; draw < count; ++draw) {
-        guesses[draw] = tiles[indices[draw]].guess(fractions[draw]);
-      }
-      for (int draw = 0; draw < count; ++draw) {
-        tiles[indices[draw]].prefetch_from(guesses[draw]);
-      }
-      for (int draw = 0; draw < count; ++draw) {
-        descend(draw, tiles[indices[draw]].search_from(guesses[draw], fractions[draw]));
+        indices[draw] = lesser(indices[draw], last);
       }
     }
   }
