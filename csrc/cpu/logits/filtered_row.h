@@ -1,6 +1,8 @@
 // A row of logits under its mask and filters, which every operator on logits starts from.
 #pragma once
 
+#include <bit>
+
 #include "core/jobs/sample_logits.h"
 #include "cpu/logits/threshold.h"
 #include "cpu/tree/tree.h"
@@ -27,6 +29,16 @@ struct LogitSource {
          tempering.exponent(tile_tops[tile], row_top) > -128 * kMaxLevels);
   }
 
+  bool cuts_ties(int64_t tile, int size) const {
+    const int last_tie = row.threshold.from(tile * kTile).last_tie;
+    return last_tie >= 0 && last_tie < size - 1;
+  }
+
+  Value least_kept(int64_t tile) const {
+    const auto local = row.threshold.from(tile * kTile);
+    return local.last_tie >= 0 ? local.value : next_above(local.value);
+  }
+
   const float* leaf(int64_t tile, int size, float* __restrict weights, double& top) const {
     if (!has_weight(tile)) {
       top = tile_tops[tile] < row.threshold.value ? -kInfinity<double> : tile_tops[tile];
@@ -34,11 +46,9 @@ struct LogitSource {
     }
     alignas(64) Value buffer[kTile];
     // Unless it cuts this tile's ties, the threshold is applied along with the exponential.
-    const auto local = row.threshold.from(tile * kTile);
-    const bool cuts_ties = local.last_tie >= 0 && local.last_tie < size - 1;
-    const Value least = local.last_tie >= 0 ? local.value : next_above(local.value);
-    const Value* __restrict logits =
-        load_tile(cuts_ties ? row : LogitRow<Value>{row.stored, row.mask}, tile, buffer);
+    const Value least = least_kept(tile);
+    const Value* __restrict logits = load_tile(
+        cuts_ties(tile, size) ? row : LogitRow<Value>{row.stored, row.mask}, tile, buffer);
     const Value own_top = tile_tops ? tile_tops[tile] : largest(logits, size);
     top = own_top;
     if (found_tops) {
@@ -75,6 +85,54 @@ struct LogitSource {
       }
     });
     return weights;
+  }
+
+  // Zeros change no strand's sum, so only the few logits that are kept are weighed.
+  bool sum_if_sparse(int64_t tile, Node& node) const {
+    constexpr int kMostKept = kTile / 8;
+    using Lane = std::conditional_t<sizeof(Value) == 4, int32_t, int64_t>;
+    if (!row.threshold.is_set() || !has_weight(tile) || tile_size(row.length(), tile) < kTile ||
+        cuts_ties(tile, kTile)) {
+      return false;
+    }
+    alignas(64) Value buffer[kTile];
+    const Value* logits = load_tile<Value>({row.stored, row.mask}, tile, buffer);
+    const Value least = least_kept(tile);
+    // Gives up at once on a tile that looks dense.
+    if (2 * std::popcount(lanes_within(load(logits), least, kLargest<Value>)) > kLanes<Value>) {
+      return false;
+    }
+    alignas(64) Value kept[kMostKept + 64 + kLanes<float>];
+    Lane strands[kMostKept + 64 + kLanes<Value>];
+    int count = 0;
+    const bool are_few = for_each_64_reaching(logits, kTile, least, [&](int start) {
+      for (int first = 0; first < 64; first += kLanes<Value>) {
+        const Vector<Value> own = load(logits + start + first);
+        const uint64_t chosen = lanes_within(own, least, kLargest<Value>);
+        store_chosen(strands + count, lane_numbers<Lane>() + first % kStrands, chosen);
+        count = store_chosen(kept + count, own, chosen) - kept;
+      }
+      return count <= kMostKept;
+    });
+    if (!are_few) {
+      return false;
+    }
+    std::fill_n(kept + count, kLanes<float>, least);
+    alignas(64) float weights[kMostKept + kLanes<float>];
+    with_exponent(tempering, tile_tops[tile], [&](auto exponent_of) {
+      for (int start = 0; start < count; start += kLanes<float>) {
+        for (int lane = 0; lane < kLanes<float>; ++lane) {
+          weights[start + lane] = shared_exp2(exponent_of(kept[start + lane]));
+        }
+      }
+    });
+    double sums[kStrands] = {};
+    for (int place = 0; place < count; ++place) {
+      sums[strands[place]] += weights[place];
+    }
+    node.sum = fold_by_halves(sums);
+    node.top = tile_tops[tile];
+    return true;
   }
 
   double rescaled(Node node, double top) const {

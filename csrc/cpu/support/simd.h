@@ -209,6 +209,20 @@ MYLIB_INLINE bool any_of_64_reach(const T* values, T least) {
   return lane_bits(top >= least) != 0;
 }
 
+// Calls use(start) for each 64 of at most 2,048 values that reach `least`, while it returns true.
+// Finding them all first leaves one branch that is hard to predict, and not one for each.
+template <class T, class Use>
+MYLIB_INLINE bool for_each_64_reaching(const T* values, int count, T least, Use use) {
+  uint32_t reaching = 0;
+  for (int group = 0; group < count / 64; ++group) {
+    reaching |= uint32_t{any_of_64_reach(values + 64 * group, least)} << group;
+  }
+  while (reaching != 0 && use(64 * __builtin_ctz(reaching))) {
+    reaching &= reaching - 1;
+  }
+  return reaching == 0;
+}
+
 // Copies the values in [low, high] to `to`, which may be `from` and needs a vector to spare.
 // Returns where they end.
 template <class T>
@@ -218,12 +232,13 @@ T* copy_within(const T* from, int64_t count, T low, T high, T* to) {
     const Vector<T> values = load(from + start);
     to = store_chosen(to, values, lanes_within(values, low, high));
   };
-  for (; index + 64 <= count; index += 64) {
-    if (any_of_64_reach(from + index, low)) {
+  for (int size; (size = lesser<int64_t>(1024, (count - index) / 64 * 64)) > 0; index += size) {
+    for_each_64_reaching(from + index, size, low, [&](int start) {
       for (int lane = 0; lane < 64; lane += kLanes<T>) {
-        copy_vector(index + lane);
+        copy_vector(index + start + lane);
       }
-    }
+      return true;
+    });
   }
   for (; index + kLanes<T> <= count; index += kLanes<T>) {
     copy_vector(index);
@@ -234,6 +249,15 @@ T* copy_within(const T* from, int64_t count, T low, T high, T* to) {
     to += (value >= low) & (value <= high);
   }
   return to;
+}
+
+template <class T>
+MYLIB_INLINE Vector<T> lane_numbers() {
+  Vector<T> numbers = {};
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    numbers[lane] = lane;
+  }
+  return numbers;
 }
 
 // int64_t(value) for a value in [0, 2^62), in a form that vectorises without AVX-512.

@@ -12,7 +12,8 @@ namespace mylib::cpu::MYLIB_ISA {
 // A Source turns a row into weights. It has a type `Weight`, a relative `kWork` a weight, and
 //   const Weight* leaf(int64_t tile, int size, Weight* buffer, double& top) const;
 //   double rescaled(Node node, double top) const;
-// `leaf` may return null for a tile of zeros, in a row of several tiles.
+// `leaf` may return null for a tile of zeros, in a row of several tiles. An optional
+// `sum_if_sparse` gives a tile's node without its weights, where that is cheaper.
 template <class Source>
 class Tree {
  public:
@@ -47,6 +48,11 @@ class Tree {
       parallel_for(levels_.tiles(level), kTile * Source::kWork, [&](int64_t begin, int64_t end) {
         for (int64_t tile = begin; tile < end; ++tile) {
           Node& node = nodes_[levels_.first_tiles[level] + tile];
+          if constexpr (requires { source.sum_if_sparse(tile, node); }) {
+            if (level == 0 && !is_stored(0) && source.sum_if_sparse(tile, node)) {
+              continue;
+            }
+          }
           node.sum = 0;
           with_weights(source, level, tile, node.top, [&](auto* weights, int size) {
             node.sum = is_stored(level)
