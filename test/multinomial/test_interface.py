@@ -106,4 +106,4 @@ def test_no_hidden_copy_or_chain_of_operators():
         tm.multinomial(scattered, 3, True, dim=-1)
         tm.sample_logits(last, top_p=0.9)
     names = {event.name for event in profile.events() if "::" in event.name}
-    assert names == {"mylib::multinomial", "mylib::sample_logits", "aten::empty"}
+    assert names == {"mylib::multinomial", "mylib::sample_logits"}
