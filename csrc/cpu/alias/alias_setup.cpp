@@ -117,7 +117,7 @@ class AliasBuilder {
     for_each_tile([&](TileTotals& totals, int64_t first, int size) {
       Value* weights = copy_of(first);
       if (const Value* stored = read(row_, first, size, weights); stored != weights) {
-        std::copy_n(stored, size, weights);
+        convert(stored, size, weights);
       }
       seal(weights);
       std::conditional_t<sizeof(Value) == 4, int32_t, int64_t> valid = 0;
