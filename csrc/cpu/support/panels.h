@@ -25,13 +25,8 @@ struct Transposer {
 
   // Whole lines of the copy are written one after another.
   void copy(int64_t first_line, int64_t end_line) const {
-    if (width == 1 && stride == 2) {
-      // A stride that the compiler knows becomes vector loads.
-      return Transposer{from, length, 2, 1, 0, to, 0}.copy_singly(
-          0, first_line * kLine, std::min(length, end_line * kLine));
-    }
     if (width == 1) {
-      return copy_singly(0, first_line * kLine, std::min(length, end_line * kLine));
+      return copy_alone(first_line, end_line);
     }
     for (int64_t start = first_line * kLine; start < end_line * kLine; start += kLine) {
       // A square may reach past the last row, and must then not be near the rows' end.
@@ -53,6 +48,34 @@ struct Transposer {
   }
 
  private:
+  template <size_t... kLane>
+  static MYLIB_INLINE Vector<Word> every_second(const Word* words, std::index_sequence<kLane...>) {
+    return __builtin_shufflevector(load(words), load(words + kLanes<Word>), 2 * kLane...);
+  }
+
+  MYLIB_INLINE void copy_alone(int64_t first_line, int64_t end_line) const {
+    const int64_t step = stride;
+    const Word* __restrict source = from;
+    Word* __restrict target = to;
+    const int64_t end = std::min(length, end_line * kLine);
+    int64_t start = first_line * kLine;
+    for (; start + kLine < end && step <= kLine; start += kLine) {
+      prefetch_ahead(source + start * step, 64 * step);
+      if (step == 2) {
+        for (int64_t index = start; index < start + kLine; index += kLanes<Word>) {
+          store(
+              target + index,
+              every_second(source + 2 * index, std::make_index_sequence<kLanes<Word>>()));
+        }
+        continue;
+      }
+      for (int index = 0; index < kLine; ++index) {
+        target[start + index] = source[(start + index) * step];
+      }
+    }
+    copy_singly(0, start, end);
+  }
+
   MYLIB_INLINE void copy_singly(int64_t row, int64_t begin, int64_t end) const {
     const Word* __restrict source = from + row * spacing;
     Word* __restrict target = to + row * pitch;
