@@ -25,7 +25,7 @@ class SamplingLogitsProcessor(transformers.LogitsProcessor):
         for name in ("num_samples", "return_logprobs"):
             if name in settings:
                 raise TypeError(f"generate takes one token a row, so {name} cannot be set")
-        self._options = {
+        self._options: dict[str, Any] = {
             name: _per_prompt(name, value) if _is_list(value) and name != "order" else value
             for name, value in (settings | {"seed": seed, "offset": offset}).items()
         }
