@@ -39,7 +39,7 @@ __device__ int64_t first_of_octet(uint64_t group, int octet) {
 template <class Value>
 __device__ void load_group(const Row& row, int64_t group, Value (&weights)[kStrandLength]) {
   row.visit<Value>([&]<class Stored>(const Stored* stored) {
-    struct alignas(16) Octet {
+    struct alignas(sizeof(Stored) > 1 ? 16 : kCoarsePerBlock) Octet {
       Stored weights[kCoarsePerBlock];
     };
     const int64_t start = first_of_octet(group, 0);
