@@ -135,7 +135,8 @@ class Binding:
             LIBRARY: [
                 *(*common, "operators.cpp", *libraries, *(for_cuda if torch.version.cuda else [])),
                 *(f"-L{self._native}", "-lmylib_cpu", "-lmylib_cuda", "-Wl,--no-undefined"),
-                f"-Wl,-soname,{LIBRARY},-rpath,$ORIGIN/..",
+                # With the old tag, a C++ program's own search path also finds torch's libraries.
+                f"-Wl,-soname,{LIBRARY},--disable-new-dtags,-rpath,$ORIGIN/..",
             ],
             MODULE: [*common, f"-isystem{headers}", str(direct), *libraries, "-ltorch_python"],
         }
