@@ -34,14 +34,19 @@ assert draw() != before
 
 def test_torchs_one_warning_is_left_for_the_next_override():
     script = """
-import torch, warnings, torch_multinomial as tm
-tm.override()
+import torch, warnings
+{}
 library = torch.library.Library("aten", "IMPL")
 with warnings.catch_warnings(record=True) as caught:
     library.impl("sin", lambda x: x, "CPU")
 print([str(one.message) for one in caught])
 """
-    assert "Overriding a previously registered kernel" in output_of("-c", script)
+    warning = "Overriding a previously registered kernel"
+    if warning not in output_of("-c", script.format("")):
+        pytest.skip("this torch uses the warning up while it is imported")
+    assert warning in output_of(
+        "-c", script.format("import torch_multinomial as tm; tm.override()")
+    )
 
 
 def test_reaches_torchs_callers(device):
