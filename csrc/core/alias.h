@@ -136,9 +136,13 @@ class Apportioner {
     shift_of_top_ = total_shift + quanta_shift - halved - 96;
   }
 
-  // The first step, apart because it does not vectorise.
-  MYLIB_INLINE uint64_t product(double weight) const {
-    return uint128_t{magnitudes_.mantissa(weight)} * ratio_ >> 64;
+  MYLIB_INLINE uint64_t mantissa(double weight) const {
+    return magnitudes_.mantissa(weight);
+  }
+
+  // A step of its own, because it does not vectorise.
+  MYLIB_INLINE uint64_t product(uint64_t mantissa) const {
+    return uint128_t{mantissa} * ratio_ >> 64;
   }
 
   MYLIB_INLINE Quota quota(double weight, uint64_t product) const {

@@ -13,6 +13,12 @@ namespace {
 
 constexpr double kWorkPerCategory = 20;
 constexpr int kWordBits = 64;
+constexpr int kLine = 8;
+
+// For loops that only compute, so that the next tile's first loop need not wait for memory.
+MYLIB_INLINE void prefetch_next_tile(const void* place, int lines = 1) {
+  prefetch_ahead(place, 64 * lines, kTile * sizeof(double));
+}
 
 // Walks the set bits of a bitmap. The caller knows that there is a next one.
 class BitWalk {
@@ -37,8 +43,8 @@ class BitWalk {
   uint64_t bits_;
 };
 
-// Until the sweep replaces it, a category's alias holds its Quota and then its mass. The weights
-// are read once, into the shares' place. See Note [Other writers].
+// The weights are read once, into the shares' place (see Note [Other writers]), where their Quotas
+// then replace them. Until the sweep, a category's alias holds its mass.
 template <class Value>
 class AliasBuilder {
  public:
@@ -153,10 +159,17 @@ class AliasBuilder {
     for_each_tile_of_weights(
         [&](TileTotals& totals, int64_t first, const Value* weights, int size) {
           const Apportioner apportioner = shared;
-          int64_t* __restrict quotas = aliases_ + first;
-#pragma GCC unroll 4
+          alignas(64) uint64_t quotas[kTile];
+          std::fill(quotas + size, quotas + round_up(size, kLine), 0);
           for (int index = 0; index < size; ++index) {
-            quotas[index] = apportioner.product(weights[index]);
+            quotas[index] = apportioner.mantissa(weights[index]);
+          }
+          for (int start = 0; start < size; start += kLine) {
+            prefetch_next_tile(weights + start);
+#pragma GCC unroll 8
+            for (int index = start; index < start + kLine; ++index) {
+              quotas[index] = apportioner.product(quotas[index]);
+            }
           }
           int64_t wholes = 0;
           int64_t rounded_down = 0;
@@ -166,6 +179,7 @@ class AliasBuilder {
             wholes += quota.whole();
             rounded_down += quota.was_rounded_down();
           }
+          memcpy(shares_ + first, quotas, size * sizeof(double));
           totals.wholes = wholes;
           totals.rounded_down = rounded_down;
         });
@@ -183,13 +197,13 @@ class AliasBuilder {
       const bool runs_out_here = earlier < leftover && (&totals + 1)->rounded_down > leftover;
       if (runs_out_here || first == heaviest_index_ / kTile * kTile) {
         for (int index = 0; index < size; ++index) {
-          const Quota quota{uint64_t(masses[index])};
+          const Quota quota{bit_cast<uint64_t>(shares[index])};
           masses[index] = quota.mass(leftover, earlier, first + index == heaviest_index_);
           earlier += quota.was_rounded_down();
         }
       } else {
         for (int index = 0; index < size; ++index) {
-          masses[index] = Quota{uint64_t(masses[index])}.mass(leftover, earlier, false);
+          masses[index] = Quota{bit_cast<uint64_t>(shares[index])}.mass(leftover, earlier, false);
         }
       }
       int64_t deficit = 0;
@@ -204,6 +218,8 @@ class AliasBuilder {
       for (int start = 0; start < size; start += kWordBits) {
         const int count = std::min(kWordBits, size - start);
         const int64_t word = (first + start) / kWordBits;
+        prefetch_next_tile(shares + start, kWordBits / kLine);
+        prefetch_next_tile(masses + start, kWordBits / kLine);
         lights_[word] =
             match_bits(masses + start, count, [=](auto mass) { return mass < table.capacity; });
         heavies_[word] =
@@ -256,6 +272,7 @@ class AliasBuilder {
       heavies.next();
       const int64_t end_word = divide_up(std::min(length_, end * kTile), kWordBits);
       for (int64_t word = begin * kTile / kWordBits; word < end_word; ++word) {
+        prefetch_ahead(aliases + word * kWordBits, kWordBits * sizeof(int64_t));
         for (uint64_t bits = lights_[word]; bits != 0; bits &= bits - 1) {
           const int64_t light = word * kWordBits + __builtin_ctzll(bits);
           left -= table.capacity - std::exchange(aliases[light], giver);

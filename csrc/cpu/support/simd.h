@@ -296,10 +296,9 @@ T largest(const T* values, int count) {
 }
 
 // Fetches the bytes that a sequential pass will want soon; hardware stops at each page's end.
-MYLIB_INLINE void prefetch_ahead(const void* current, int bytes) {
-  constexpr uintptr_t kDistance = 4096;
+MYLIB_INLINE void prefetch_ahead(const void* current, int bytes, uintptr_t distance = 4096) {
   for (int line = 0; line < bytes; line += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(current) + kDistance + line));
+    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(current) + distance + line));
   }
 }
 

@@ -136,8 +136,8 @@ __global__ void __launch_bounds__(kThreads) apportion(const __grid_constant__ Se
     int rounded_down = 0;
 #pragma unroll
     for (int next = 0; next < kPerThread; ++next) {
-      const Quota quota =
-          apportioner.quota(own.weights[next], apportioner.product(own.weights[next]));
+      const Quota quota = apportioner.quota(
+          own.weights[next], apportioner.product(apportioner.mantissa(own.weights[next])));
       wholes += quota.whole();
       rounded_down += quota.was_rounded_down();
       if (first + next < task.job.length()) {
