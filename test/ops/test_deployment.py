@@ -40,6 +40,7 @@ def test_aot_inductor_package_runs_in_python_and_in_the_documented_cpp_program(t
     assert list(map(int, printed.split())) == [direct.item(), *expected.tolist()]
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_torchscript_takes_the_operators_and_not_the_functions():
     def with_operator(weights: torch.Tensor) -> torch.Tensor:
