@@ -34,6 +34,11 @@ def run_cmake(package: Path, is_incremental: bool, options: dict[str, str]) -> N
     # An environment that is not activated still has its cmake and ninja beside its Python.
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     options["CMAKE_MAKE_PROGRAM"] = shutil.which("ninja", path=path) or "ninja"
+    environment = os.environ | {"PATH": path}
+    if nvcc := options.get("CMAKE_CUDA_COMPILER"):
+        # PyPI's nvcc looks for the runtime in lib64, and has it in lib.
+        folders = [os.environ.get("LIBRARY_PATH"), str(Path(nvcc).parent.parent / "lib")]
+        environment["LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
     builds = ROOT / "build"
     builds.mkdir(exist_ok=True)
     # CMake cannot change a folder's compilers.
@@ -50,7 +55,7 @@ def run_cmake(package: Path, is_incremental: bool, options: dict[str, str]) -> N
             ["--build", folder],
             ["--install", folder, "--prefix", str(package), "--strip"],
         ):
-            subprocess.run(["cmake", *arguments], env=os.environ | {"PATH": path}, check=True)
+            subprocess.run(["cmake", *arguments], env=environment, check=True)
 
 
 def build_kernels(package: Path, is_incremental: bool) -> None:
