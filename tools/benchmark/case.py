@@ -12,6 +12,11 @@ Contender = Callable[[Any], object]
 OURS = "ours"
 # Reads the input once. It is no peer, since it samples nothing.
 FLOOR = "floor"
+VOCABULARY = 128_256
+
+
+def named(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in settings.items()) or "plain"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,9 +11,8 @@ import torch
 import torch_multinomial as tm
 
 from . import data
-from .case import OURS, Case, Contender, Setup
+from .case import OURS, VOCABULARY, Case, Contender, Setup, named
 
-VOCABULARY = 128_256
 USUAL = "usual"
 Change = Callable[[torch.Tensor], torch.Tensor]
 
@@ -101,10 +100,6 @@ def _filtered(**settings: Any) -> Contender:
     return functools.partial(tm.sample_logits, **settings)
 
 
-def _named(settings: dict[str, Any]) -> str:
-    return " ".join(f"{name}={value}" for name, value in settings.items()) or "plain"
-
-
 def _logits(setup: Setup, rows: int = 16, length: int = VOCABULARY, kind: str = "peaked") -> Any:
     return functools.partial(data.logits, setup, kind, rows, length, torch.float32)
 
@@ -122,7 +117,7 @@ def values(setup: Setup) -> Iterator[Case]:
     filters += [{"top_k": 20_000, "top_p": 0.9}, {"top_p": 0.2}]
     for settings, (name, change) in itertools.product(filters, LOGITS.items()):
         limit = 1.5 if name.startswith("mask") and settings.get("top_k") == 50 else 3
-        label = f"logits, {name}, {_named(settings)}"
+        label = f"logits, {name}, {named(settings)}"
         yield _changed(label, limit, _logits(setup), change, _filtered(**settings))
     for dtype, changes in ((torch.float32, WEIGHTS), (torch.float64, DOUBLE_WEIGHTS)):
         make = _uniform(setup, 1, 10**6, dtype=dtype)

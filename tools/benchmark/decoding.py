@@ -9,16 +9,15 @@ import torch
 import torch_multinomial as tm
 
 from . import data, peers
-from .case import OURS, Case, Contender, Setup
+from .case import OURS, VOCABULARY, Case, Contender, Setup, named
 
-ROWS, VOCABULARY, DRAFT_LENGTH = 32, 128_256, 3
+ROWS, DRAFT_LENGTH = 32, 3
 PLAIN = "plain sampling"
 BOTH = "sampling and log_softmax"
 
 
 def _filtered(logits: torch.Tensor, top_k: int = 0, top_p: float = 1.0) -> torch.Tensor:
-    if top_k:
-        logits = logits.masked_fill(logits < logits.topk(top_k).values[..., -1:], -torch.inf)
+    logits = peers.keep_top_k(logits, top_k)
     if top_p == 1:
         return logits
     ordered, order = logits.sort(descending=True)
@@ -44,8 +43,8 @@ def _verify_in_torch(given: Any, **settings: Any) -> Any:
     return accepted, torch.multinomial(residual.clamp_(min=0), 1)
 
 
-def _named(name: str, settings: dict[str, Any]) -> str:
-    return ", ".join([name, *(f"{key}={value}" for key, value in settings.items())])
+def _label(name: str, settings: dict[str, Any]) -> str:
+    return f"{name}, {named(settings)}" if settings else name
 
 
 def _on_logits(setup: Setup) -> Iterator[Case]:
@@ -96,7 +95,7 @@ def _on_logits(setup: Setup) -> Iterator[Case]:
             BOTH: functools.partial(sample_and_log_softmax, **settings),
             **peers.flashinfer_filtering(setup, **settings),
         }
-        label = _named("filtered_log_softmax", settings)
+        label = _label("filtered_log_softmax", settings)
         yield Case(label, make, contenders, {"flashinfer": 1}, {BOTH: 1})
 
 
@@ -114,7 +113,7 @@ def _on_drafts(setup: Setup) -> Iterator[Case]:
             "torch": functools.partial(_verify_in_torch, **settings),
             **peers.flashinfer_verifying(setup, **settings),
         }
-        label = _named(f"verify_draft, {DRAFT_LENGTH} drafted tokens", settings)
+        label = _label(f"verify_draft, {DRAFT_LENGTH} drafted tokens", settings)
         yield Case(label, make, contenders, {"torch": 10, "flashinfer": 1})
 
 

@@ -33,10 +33,15 @@ def compiled_multinomial(count: int, replacement: bool) -> Contender:
     return lambda weights: compiled()(weights)
 
 
+def keep_top_k(logits: torch.Tensor, top_k: int) -> torch.Tensor:
+    if not top_k:
+        return logits
+    return logits.masked_fill(logits < logits.topk(top_k).values[..., -1:], -torch.inf)
+
+
 def torch_recipe(logits: torch.Tensor, top_k: int = 0, top_p: float = 1.0) -> torch.Tensor:
     """The usual last step of a language model, in the order of transformers' processors."""
-    if top_k:
-        logits = logits.masked_fill(logits < logits.topk(top_k).values[:, -1:], -torch.inf)
+    logits = keep_top_k(logits, top_k)
     if top_p == 1:
         return torch.multinomial(logits.softmax(-1, dtype=torch.float32), 1)
     ordered, order = logits.sort(descending=True)

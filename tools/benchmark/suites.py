@@ -15,13 +15,12 @@ from scipy.stats.sampling import DiscreteAliasUrn
 import torch_multinomial as tm
 
 from . import data, peers
-from .case import FLOOR, OURS, Case, Contender, Setup
+from .case import FLOOR, OURS, VOCABULARY, Case, Contender, Setup, named
 from .cliffs import cliffs
 from .decoding import decoding
 from .graphs import graphs
 from .replay import replay
 
-VOCABULARY = 128_256
 FLOAT32, BFLOAT16 = torch.float32, torch.bfloat16
 # rows, n, k, replacement, and the target on one CPU thread.
 TARGETS = [
@@ -152,12 +151,11 @@ def logits(setup: Setup) -> Iterator[Case]:
     )
     for settings, (kind, rows, dtype) in itertools.product(filters, shapes):
         length = 50_257 if kind == "distilgpt2" else VOCABULARY
-        names = " ".join(f"{name}={value}" for name, value in settings.items()) or "plain"
         goals = {"torch": 40 if "top_p" in settings else 25} if "top_k" not in settings else {}
         if setup.is_cuda:
             goals = {"flashinfer": 1} | ({"torch": 10} if "top_p" in settings else {})
         yield Case(
-            f"{rows} x {length:,}, {names}, {kind}{_dtype_suffix(dtype)}",
+            f"{rows} x {length:,}, {named(settings)}, {kind}{_dtype_suffix(dtype)}",
             functools.partial(data.logits, setup, kind, rows, length, dtype),
             {
                 OURS: functools.partial(tm.sample_logits, **settings),
