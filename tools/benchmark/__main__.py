@@ -33,6 +33,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.02, help="the length of a timed round")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name or a folder")
     parser.add_argument("--output", type=Path, default=Path("benchmark-results"))
+    parser.add_argument(
+        "--resume", action="store_true", help="keep the cases that the output already has"
+    )
     arguments = parser.parse_args()
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and torch sees none")
@@ -49,13 +52,19 @@ def main() -> None:
     if not cases:
         parser.error(f"no case in {arguments.suites} matches {arguments.match!r} on this device")
     with stand_in_for_cuda() if is_rehearsal else contextlib.nullcontext():
-        run(setup, cases, arguments.seconds, setup.folder / arguments.device)
+        run(setup, cases, arguments.seconds, setup.folder / arguments.device, arguments.resume)
 
 
-def run(setup: Setup, cases: list[tuple[str, Case]], seconds: float, stem: Path) -> None:
+def run(
+    setup: Setup, cases: list[tuple[str, Case]], seconds: float, stem: Path, resumes: bool
+) -> None:
     setup.folder.mkdir(parents=True, exist_ok=True)
     machine = report.describe_machine(setup)
     suites: dict[str, list[report.Result]] = {}
+    if resumes and stem.with_suffix(".json").exists():
+        suites = json.loads(stem.with_suffix(".json").read_text())["suites"]
+        done = {(name, result["label"]) for name, results in suites.items() for result in results}
+        cases = [(name, case) for name, case in cases if (name, case.label) not in done]
     for name, case in (progress := tqdm(cases, unit="case", disable=None)):
         progress.set_description(f"{name}: {case.label}")
         try:
@@ -64,13 +73,12 @@ def run(setup: Setup, cases: list[tuple[str, Case]], seconds: float, stem: Path)
             result = {"label": case.label, "skipped": str(reason)}
         suites.setdefault(name, []).append(result)
         # After every case, so that an interrupted run keeps what it measured.
+        stem.with_suffix(".md").write_text(report.document(machine, suites), encoding="utf-8")
         stem.with_suffix(".json").write_text(
             json.dumps({"machine": machine, "suites": suites}, indent=1)
         )
-        text = report.document(machine, suites)
-        stem.with_suffix(".md").write_text(text, encoding="utf-8")
     report.plot(machine, next(iter(suites.values())), stem.with_suffix(".png"))
-    print(text)
+    print(report.document(machine, suites))
     print(f"Wrote {stem}.json, .md and .png")
 
 
