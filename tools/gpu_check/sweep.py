@@ -1,13 +1,17 @@
 """Times every launch route that can serve each of many shapes, beside the policy's choice."""
 
 import argparse
+import bisect
 import contextlib
 import dataclasses
 import functools
 import itertools
+import math
+import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -21,6 +25,7 @@ from tools.launch_probe import Probe, probe
 # A route must win by this factor to count, since timings wander.
 MARGIN = 1.05
 MOST_ELEMENTS = 2**27
+PAIRS_PER_THRESHOLD = 4
 CALLS: dict[str, Callable[..., torch.Tensor]] = {
     "with": lambda values, count: tm.multinomial(values, count, True, seed=0),
     "without": lambda values, count: tm.multinomial(values, count, seed=0),
@@ -28,9 +33,17 @@ CALLS: dict[str, Callable[..., torch.Tensor]] = {
     "top_k": lambda values, count: tm.sample_logits(values, top_k=50, num_samples=count, seed=0),
     "top_p": lambda values, count: tm.sample_logits(values, top_p=0.9, num_samples=count, seed=0),
 }
+# Each call's operation, as tools/launch_probe names it.
+OPERATIONS = {
+    "with": "draw",
+    "without": "race",
+    "logits": "logits",
+    "top_k": "filtered logits",
+    "top_p": "filtered logits",
+}
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Shape:
     call: str
     rows: int
@@ -41,18 +54,53 @@ class Shape:
     def __str__(self) -> str:
         return f"{self.call}, {self.rows} x {self.length}, k={self.count}, {self.dtype}"
 
+    def is_possible(self) -> bool:
+        fits = self.rows * max(self.length, 16 * self.count) <= MOST_ELEMENTS
+        return fits and (self.call != "without" or 1 < self.count <= self.length)
 
-def shapes() -> Iterator[Shape]:
-    """Both sides of each threshold in launch_policy.h, with a language model's shapes first."""
+    def route(self, launches: Probe, multiprocessors: int) -> str:
+        row_bytes = self.length * self.dtype.itemsize
+        sizes = self.rows, self.length, self.count, self.dtype.itemsize, math.gcd(row_bytes, 16)
+        return launches.choice(OPERATIONS[self.call], *sizes, multiprocessors)
+
+
+def grid() -> Iterator[Shape]:
+    """Shapes of every kind, with a language model's first."""
     lengths = (128_256, 32_768, 8192, 4096, 2048, 1024, 32, 2**20)
     few = [(call, 8 if call == "without" else 1) for call in CALLS]
     many = [("with", 32), ("with", 256), ("with", 4096), ("without", 256), ("top_p", 256)]
     for calls, dtypes in ((few, (torch.float32, torch.bfloat16)), (many, (torch.float32,))):
-        grid = itertools.product(lengths, (1, 16, 64, 256, 4096), calls, dtypes)
-        for length, rows, (call, count), dtype in grid:
-            fits = rows * max(length, 16 * count) <= MOST_ELEMENTS
-            if fits and (call != "without" or count <= length):
-                yield Shape(call, rows, length, count, dtype)
+        sizes = itertools.product(lengths, (64, 1, 16, 256, 4096), calls, dtypes)
+        shapes = (Shape(call, rows, length, k, dtype) for length, rows, (call, k), dtype in sizes)
+        yield from filter(Shape.is_possible, shapes)
+
+
+def switches(shape: Shape, axis: str, route: Callable[[Shape], str]) -> Iterator[list[Shape]]:
+    """The neighbours between which the route changes, as one of a shape's sizes grows."""
+    # Lengths go in steps that keep the rows' alignment.
+    step = 8 if axis == "length" else 1
+
+    def at(steps: int) -> Shape:
+        sizes: dict[str, Any] = {axis: steps * step}
+        return dataclasses.replace(shape, **sizes)
+
+    possible = [2**power for power in range(25) if at(2**power).is_possible()]
+    for low, high in itertools.pairwise(possible):
+        while (before := route(at(low))) != route(at(high)):
+            low = bisect.bisect(range(high), False, low, key=lambda n: route(at(n)) != before)
+            yield [at(low - 1), at(low)]
+
+
+def shapes(route: Callable[[Shape], str]) -> list[Shape]:
+    """Both sides of each threshold in turn, a few times over. Then the rest of the grid."""
+    by_threshold: dict[tuple[str, ...], dict[tuple[Shape, ...], None]] = {}
+    for axis, shape in itertools.product(("count", "length", "rows"), grid()):
+        for pair in switches(shape, axis, route):
+            threshold = (axis, OPERATIONS[shape.call], *map(route, pair))
+            by_threshold.setdefault(threshold, {})[tuple(pair)] = None
+    turns = itertools.islice(itertools.zip_longest(*by_threshold.values()), PAIRS_PER_THRESHOLD)
+    nearest = [shape for turn in turns for pair in turn for shape in pair or ()]
+    return list(dict.fromkeys([*nearest, *grid()]))
 
 
 def time_routes(setup: Setup, launches: Probe, shape: Shape) -> tuple[str, dict[str, float]]:
@@ -88,18 +136,30 @@ def line_for(shape: Shape, chosen: str, times: dict[str, float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="emulate a few tiny shapes")
-    is_rehearsal = parser.parse_args().rehearse
+    parser.add_argument("--output", type=Path, help="adds to this file the shapes that it lacks")
+    arguments = parser.parse_args()
+    is_rehearsal, output = arguments.rehearse, arguments.output
     if not is_rehearsal and not torch.cuda.is_available():
         sys.exit("The sweep needs a GPU, and torch sees none.")
     setup = Setup(torch.device("cpu" if is_rehearsal else "cuda"), "", Path(), is_rehearsal)
-    chosen = list(shapes())
+    launches = probe(is_rehearsal)
+    card = 132 if is_rehearsal else torch.cuda.get_device_properties().multi_processor_count
+    chosen = shapes(lambda shape: shape.route(launches, card))
     if is_rehearsal:
         chosen = list(
             {shape.call: shape for shape in chosen if shape.rows == 1 and shape.count <= 8}.values()
         )
-    with stand_in_for_cuda() if is_rehearsal else contextlib.nullcontext():
+    earlier = output.read_text().splitlines() if output and output.exists() else []
+    done = {line.split(":")[0] for line in earlier}
+    with (
+        stand_in_for_cuda() if is_rehearsal else contextlib.nullcontext(),
+        open(output or os.devnull, "a", buffering=1) as file,
+    ):
         for shape in chosen:
-            print(line_for(shape, *time_routes(setup, probe(is_rehearsal), shape)), flush=True)
+            if str(shape) not in done:
+                line = line_for(shape, *time_routes(setup, launches, shape))
+                print(line, flush=True)
+                print(line, file=file)
 
 
 if __name__ == "__main__":
