@@ -28,10 +28,9 @@ struct FilterRules {
   }
 };
 
-// One row's settings.
-struct Filters {
+// One row's settings, as they were given.
+struct Settings {
   double values[kFilterCount];
-  FilterRules rules;
 
   MYLIB_INLINE double operator[](Filter filter) const {
     return values[filter];
@@ -55,15 +54,6 @@ struct Filters {
     return is_share(kMinP) ? Fault{} : bad(Cause::kBadMinP, kMinP);
   }
 
-  MYLIB_INLINE bool is_valid() const {
-    return fault(0).cause == Cause::kNone;
-  }
-
-  // No filter removes the first best token, so then the others and their order do not matter.
-  MYLIB_INLINE bool is_greedy() const {
-    return values[kTemperature] == 0;
-  }
-
   MYLIB_INLINE bool may_remove(Filter filter, int64_t length) const {
     switch (filter) {
       case kTopK:
@@ -79,34 +69,83 @@ struct Filters {
     }
     return false;
   }
+};
 
-  // The first step from `step` on that may remove a token, or kFilterCount.
-  MYLIB_INLINE int first_active(int step, int64_t length) const {
-    while (step < kFilterCount && !may_remove(rules.at(step), length)) {
-      ++step;
-    }
-    return step;
+// The filters that may remove a token from a row, in the order in which they apply.
+class Steps {
+ public:
+  MYLIB_INLINE bool is_empty() const {
+    return bits_ == 0;
   }
 
-  MYLIB_INLINE double temperature_at(int step) const {
-    while (step > 0 && rules.at(step) != kTemperature) {
-      --step;
-    }
-    return rules.at(step) == kTemperature ? values[kTemperature] : 1;
+  MYLIB_INLINE Filter first() const {
+    return Filter(bits_ & (kTempered - 1));
   }
 
-  MYLIB_INLINE bool has_threshold(int64_t length) const {
-    return is_greedy() || first_active(0, length) != kFilterCount;
+  // Whether the first one comes after the temperature.
+  MYLIB_INLINE bool is_first_tempered() const {
+    return bits_ & kTempered;
+  }
+
+  MYLIB_INLINE void push_front(Filter filter, bool is_tempered) {
+    bits_ = bits_ << 4 | filter | (is_tempered ? kTempered : 0);
+  }
+
+  MYLIB_INLINE void pop_front() {
+    bits_ >>= 4;
+  }
+
+ private:
+  static constexpr uint32_t kTempered = 8;
+
+  // Four bits a step, from the lowest up. The temperature is no step, so none is 0.
+  uint32_t bits_ = 0;
+};
+
+// A row's settings, checked and worked out once.
+struct Filters {
+  Settings settings;
+  // NaN for invalid settings, which poisons every weight, so that the row fails like any other.
+  Tempering tempering;
+  Steps steps;
+  bool is_valid;
+  // No filter removes the first best token, so then there are no steps.
+  bool is_greedy;
+  bool splits_ties;
+
+  Filters() = default;
+
+  MYLIB_INLINE Filters(const Settings& settings, FilterRules rules, int64_t length)
+      : settings(settings),
+        is_valid(settings.fault(0).cause == Cause::kNone),
+        is_greedy(is_valid && settings[kTemperature] == 0),
+        splits_ties(rules.splits_ties) {
+    tempering = Tempering(is_valid ? settings[kTemperature] : kNan);
+    uint32_t active = 0;
+    for (int filter = 0; filter < kFilterCount && is_valid && !is_greedy; ++filter) {
+      active |= uint32_t{settings.may_remove(Filter(filter), length)} << filter;
+    }
+    bool is_tempered = true;
+    for (int step = kFilterCount - 1; step >= 0; --step) {
+      is_tempered &= rules.at(step) != kTemperature;
+      if (active >> rules.at(step) & 1) {
+        steps.push_front(rules.at(step), is_tempered);
+      }
+    }
+  }
+
+  MYLIB_INLINE bool has_threshold() const {
+    return is_greedy || !steps.is_empty();
   }
 
   // Whether the threshold's search starts from the sum of all the row's weights.
-  MYLIB_INLINE bool needs_total(int64_t length) const {
-    return !is_greedy() && rules.at(first_active(0, length)) == kTopP;
+  MYLIB_INLINE bool needs_total() const {
+    return steps.first() == kTopP;
   }
 
-  // What the first pass over the row weighs it at.
-  MYLIB_INLINE double first_temperature(int64_t length) const {
-    return needs_total(length) ? temperature_at(first_active(0, length)) : values[kTemperature];
+  // How the first pass over the row weighs it.
+  MYLIB_INLINE Tempering first_tempering() const {
+    return needs_total() && !steps.is_first_tempered() ? Tempering(1) : tempering;
   }
 };
 
@@ -126,7 +165,7 @@ struct Search {
 
   Kind kind;
   double amount = 0;
-  double temperature = 1;
+  Tempering tempering = Tempering(1);
 };
 
 // What each logit adds in a search: 1, or its integer mass.
@@ -137,9 +176,11 @@ struct Measure {
   Masses masses;
   Value top;
 
+  Measure() = default;
+
   MYLIB_INLINE Measure(const Search& search, int64_t length, Value top)
       : is_count(search.kind == Search::kCount),
-        tempering(search.temperature),
+        tempering(search.tempering),
         masses(length),
         top(top) {}
 
@@ -168,46 +209,40 @@ class FilterChain {
  public:
   FilterChain() = default;
 
-  MYLIB_INLINE FilterChain(const Filters& filters, int64_t length, Value top)
+  MYLIB_INLINE FilterChain(const Filters& filters, Value top)
       : filters_(filters),
-        length_(length),
         top_(top),
-        threshold_{-kLargest<Value>},
-        ties_(0),
-        step_(0),
-        is_bounded_(false) {
-    if (filters.is_greedy()) {
-      threshold_.value = top;
-      ties_ = 1;
-      step_ = kFilterCount;
-    }
-  }
+        threshold_{filters.is_greedy ? top : -kLargest<Value>},
+        ties_(filters.is_greedy),
+        is_first_(true),
+        is_bounded_(false) {}
 
   MYLIB_INLINE Search next() {
-    while (true) {
-      const bool is_first = step_ == 0;
-      const int step = filters_.first_active(step_, length_);
-      if (step == kFilterCount) {
-        const Search last = {ties_ > 0 ? Search::kTie : Search::kNone, double(ties_)};
-        step_ = step;
-        ties_ = 0;
-        return last;
-      }
-      step_ = step + 1;
-      const double temperature = filters_.temperature_at(step);
-      switch (filters_.rules.at(step)) {
+    while (!filters_.steps.is_empty()) {
+      const Steps steps = filters_.steps;
+      const Search::Kind mass = is_first_ ? Search::kMassOfRow : Search::kMass;
+      const Settings& settings = filters_.settings;
+      filters_.steps.pop_front();
+      is_first_ = false;
+      switch (steps.first()) {
         case kTopK:
-          return {Search::kCount, filters_[kTopK]};
+          return {Search::kCount, settings[kTopK]};
         case kTopP:
-          return {is_first ? Search::kMassOfRow : Search::kMass, filters_[kTopP], temperature};
-        case kMinP:
-          keep_from(rounded_up(top_ + temperature * shared_log(filters_[kMinP])));
+          return {
+              mass, settings[kTopP], steps.is_first_tempered() ? filters_.tempering : Tempering(1)};
+        case kMinP: {
+          const double temperature = steps.is_first_tempered() ? settings[kTemperature] : 1;
+          keep_from(rounded_up(top_ + temperature * shared_log(settings[kMinP])));
           break;
+        }
         case kTemperature:
         case kFilterCount:
           break;
       }
     }
+    const Search last = {ties_ > 0 ? Search::kTie : Search::kNone, double(ties_)};
+    ties_ = 0;
+    return last;
   }
 
   // For kCount, a value that is known to have enough logits at or above it. Those equal to it then
@@ -232,8 +267,10 @@ class FilterChain {
     const bool is_among_ties = ties_ > 0 || is_bounded_;
     is_bounded_ = false;
     keep_from(crossing.value);
-    const uint64_t each = measure(threshold_.value);
-    if (filters_.rules.splits_ties && (crossing.is_found() || is_among_ties) && each > 0) {
+    if (!filters_.splits_ties || !(crossing.is_found() || is_among_ties)) {
+      return;
+    }
+    if (const uint64_t each = measure(threshold_.value); each > 0) {
       const int64_t wanted = (crossing.lacking - 1) / each + 1;
       ties_ = ties_ > 0 ? lesser(ties_, wanted) : wanted;
     }
@@ -261,13 +298,13 @@ class FilterChain {
     return nearest < exact ? next_above(nearest) : nearest;
   }
 
+  // Its steps are those that are left.
   Filters filters_;
-  int64_t length_;
   Value top_;
   Threshold<Value> threshold_;
   // How many logits that equal the threshold are kept, or 0 for all.
   int64_t ties_;
-  int step_;
+  bool is_first_;
   bool is_bounded_;
 };
 

@@ -60,7 +60,7 @@ struct Screen {
 
   // No token that comes before a token with this logit is screened out.
   MYLIB_INLINE Screen(Tempering tempering, Value rival, double exponential = kLargestExponential)
-      : tempering(tempering), rival(rival), latest(shared_log(exponential) * kLog2E + 0x1p-10) {}
+      : tempering(tempering), rival(rival), latest(log2f(exponential) + 0x1p-10f) {}
 
   // E is at least U, and a float's bits are at most its logarithm.
   MYLIB_INLINE bool admits(float coarse, float exponent) const {

@@ -13,6 +13,8 @@ struct Tempering {
   double factor;
   float scale;
 
+  Tempering() = default;
+
   // At 0 one token is left, whose weight is 1 at any temperature.
   MYLIB_INLINE explicit Tempering(double given) {
     const double temperature = given == 0 ? 1 : given;
@@ -77,7 +79,10 @@ struct Tempering {
 struct Masses {
   float unit;
 
-  MYLIB_INLINE explicit Masses(int64_t length) : unit(power_of_two(62 - bit_width(length - 1))) {}
+  Masses() = default;
+
+  MYLIB_INLINE explicit Masses(int64_t length)
+      : unit(bit_cast<float>(uint32_t(127 + 62 - bit_width(length - 1)) << 23)) {}
 
   MYLIB_INLINE float unrounded(float exponent) const {
     return shared_exp2(exponent) * unit;
@@ -87,15 +92,32 @@ struct Masses {
     return int64_t(unrounded(exponent));
   }
 
-  // Tokens this many octaves below the best cannot add up to the mass that top-p removes.
-  static MYLIB_INLINE double octaves_to_tail(int64_t length, double top_p, double total) {
-    return greater(shared_log(length / ((1 - top_p) * total)) * kLog2E, 0.0) + 0.125;
-  }
-
   // The threshold is the largest logit with at least this much mass at or above it.
   static MYLIB_INLINE uint64_t needed(double top_p, double total) {
     return greater<int64_t>(1, ceil(top_p * total));
   }
 };
+
+// Note [Entropy]
+// The entropy is ln(total) plus the mean depth: how far a token's weight lies below the best one's,
+// in logarithms. Like its weights, a tile's weighted depths are relative to its own top and are
+// summed strand by strand, so one pass gives both. The tiles' sums are then added as integers.
+MYLIB_INLINE float depth_of(float exponent) {
+  // Bounded, since the weight 0 must add 0 even for a logit of -inf.
+  return lesser(127.0f, -exponent);
+}
+
+MYLIB_INLINE float add_weighted_depth(float sum, float weight, float exponent) {
+  return fmaf(weight, depth_of(exponent), sum);
+}
+
+// A tile's weighted depths below the row's top, in the unit of `masses`.
+MYLIB_INLINE uint64_t
+depths_in_row(Node tile, float own_depths, Tempering tempering, double top, Masses masses) {
+  const float exponent = tempering.exponent(tile.top, top);
+  const double depths = masses.unrounded(exponent) * (own_depths + tile.sum * depth_of(exponent));
+  // The bounds only matter under Note [Other writers].
+  return int64_t(lesser(0x1p62, greater(0.0, depths)));
+}
 
 } // namespace mylib

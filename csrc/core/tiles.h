@@ -63,8 +63,9 @@ MYLIB_INLINE int tile_size(int64_t length, int64_t tile) {
 }
 
 // These three work on the sums of a tile's strands.
-MYLIB_INLINE double fold_by_halves(const double* sums) {
-  double halves[kStrands / 2];
+template <class Sum>
+MYLIB_INLINE Sum fold_by_halves(const Sum* sums) {
+  Sum halves[kStrands / 2];
   for (int strand = 0; strand < kStrands / 2; ++strand) {
     halves[strand] = sums[strand] + sums[strand + kStrands / 2];
   }

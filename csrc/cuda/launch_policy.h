@@ -18,14 +18,24 @@ constexpr int kMaxRaceThreads = 512;
 constexpr int kArrivalsPerThread = 4;
 // The first bound of a screened race needs at least two threads for each winner.
 constexpr int64_t kMaxScreenedDraws = kMaxRaceThreads / 2;
-// A block's list of candidate logits.
-constexpr int kListBytes = 16384;
+// A block that looks for a threshold lists this many candidates for each of its threads.
+constexpr int kCandidatesPerThread = 4;
+// What a thread may keep in shared memory, of a row that it serves alone.
+constexpr int kMaxStagedBytes = 1024;
 constexpr int kWideWeightBytes = 16;
 // A lane keeps all its logits in registers, to find their largest before it weighs them.
 constexpr int kWideLogitBytes = 8;
 
 // A summary is the thresholds and sums that operators on logits start from.
-enum class Operation : int { kDraw, kRace, kLogits, kFilteredLogits, kSummary, kOther };
+enum class Operation : int {
+  kDraw,
+  kRace,
+  kLogits,
+  kFilteredLogits,
+  kSummary,
+  kFilteredSummary,
+  kOther
+};
 
 struct Problem {
   Operation operation;
@@ -37,7 +47,7 @@ struct Problem {
   int alignment;
 
   bool has_search() const {
-    return operation == Operation::kFilteredLogits || operation == Operation::kSummary;
+    return operation == Operation::kFilteredLogits || operation == Operation::kFilteredSummary;
   }
 
   int64_t tiles_per_row() const {
@@ -50,6 +60,7 @@ struct Card {
 };
 
 enum class Shape : int {
+  kThreadPerRow,
   kThreadPerDraw,
   kWarpPerDraw,
   kBlockPerRow,
@@ -61,8 +72,9 @@ enum class Shape : int {
   kOnly,
 };
 
-// Who looks for a row's threshold.
-enum class Searchers : int { kNobody, kOneBlock, kWholeGrid };
+// Who looks for a row's threshold, if the row's own thread does not. One block also makes the first
+// pass over its row. For a crew of blocks, a launch before it does.
+enum class Searchers : int { kNobody, kOneBlock, kCrew };
 
 // The choices in a plan. The rest follows from them.
 struct Route {
@@ -78,8 +90,10 @@ struct Plan : Route {
   int64_t max_blocks;
   // Beyond this, threads loop over draws and keep their row's stream.
   int64_t max_draw_blocks;
-  // What a block takes of a row at a time, in a pass of the threshold's search.
-  int64_t tiles_per_share;
+  // Enough blocks to fill the card, for a job that they share by Note [Crews].
+  int64_t crew_blocks;
+  // How many blocks share the search for one row's threshold.
+  int blocks_per_search;
 };
 
 struct ShapeFacts {
@@ -91,11 +105,17 @@ inline ShapeFacts facts_of(Shape shape, const Problem& problem) {
   const auto is = [&](Operation operation) { return problem.operation == operation; };
   const bool is_unfiltered = is(Operation::kDraw) || is(Operation::kLogits);
   const bool uses_tiles = is_unfiltered || is(Operation::kFilteredLogits);
+  const bool is_summary = is(Operation::kSummary) || is(Operation::kFilteredSummary);
+  // A search takes as much room again.
+  const int64_t staged_bytes =
+      problem.length * greater(problem.element_bytes, 4) * (1 + problem.has_search());
   switch (shape) {
+    case Shape::kThreadPerRow:
+      return {"thread_per_row", (uses_tiles || is_summary) && staged_bytes <= kMaxStagedBytes};
     case Shape::kThreadPerDraw:
       return {"thread_per_draw", is(Operation::kDraw) && problem.length <= kStrands};
     case Shape::kWarpPerDraw:
-      return {"warp_per_draw", uses_tiles || is(Operation::kSummary)};
+      return {"warp_per_draw", uses_tiles || is_summary};
     case Shape::kBlockPerRow:
       return {"block_per_row", is_unfiltered && Levels(problem.length).count == 2};
     case Shape::kStoredBuckets:
@@ -121,26 +141,39 @@ inline bool can_load_wide(const Route& route, const Problem& problem) {
     case Operation::kDraw:
       return sums_apart && problem.element_bytes <= 4 && problem.alignment >= kWideWeightBytes;
     case Operation::kLogits:
+    case Operation::kSummary:
       return sums_apart && are_wide_logits;
     default:
-      return route.searchers == Searchers::kWholeGrid && are_wide_logits;
+      return route.searchers == Searchers::kCrew && are_wide_logits;
   }
+}
+
+inline bool needs_searchers(Shape shape, const Problem& problem) {
+  return problem.has_search() && shape != Shape::kThreadPerRow;
 }
 
 inline bool can_serve(const Route& route, const Problem& problem) {
   return facts_of(route.shape, problem).can_serve &&
-      problem.has_search() == (route.searchers != Searchers::kNobody) &&
+      needs_searchers(route.shape, problem) == (route.searchers != Searchers::kNobody) &&
       (!route.has_wide_loads || can_load_wide(route, problem));
 }
 
-inline Shape choose_shape(const Problem& problem) {
+inline Shape choose_shape(const Problem& problem, const Card& card) {
+  constexpr int64_t kMaxDrawsForThreadPerRow = 8;
+  // A thread takes long over a longer row, so there must be rows enough to fill the card.
+  constexpr int64_t kRowsPerMultiprocessorForThreadPerRow = 64;
   constexpr int64_t kMaxDrawsForThreadPerDraw = 128;
   constexpr int64_t kMaxTilesForBlockPerRow = 32;
   constexpr int64_t kMaxDrawsForBlockPerRow = 32;
   // Storing a tile's buckets costs about as much as this many draws that sum it again.
   constexpr int64_t kDrawsPerTileToStore = 2;
   const int64_t tiles = problem.tiles_per_row();
+  const bool has_many_rows =
+      problem.rows >= kRowsPerMultiprocessorForThreadPerRow * card.multiprocessors;
+  const bool is_tiny = problem.length <= kStrands && problem.operation != Operation::kDraw;
   const std::pair<Shape, bool> preferences[] = {
+      {Shape::kThreadPerRow,
+       (has_many_rows || is_tiny) && problem.draws <= kMaxDrawsForThreadPerRow},
       {Shape::kThreadPerDraw, problem.draws <= kMaxDrawsForThreadPerDraw},
       {Shape::kBlockPerRow,
        tiles <= kMaxTilesForBlockPerRow && problem.draws <= kMaxDrawsForBlockPerRow},
@@ -160,10 +193,11 @@ inline Shape choose_shape(const Problem& problem) {
 inline Route choose_route(const Problem& problem, const Card& card) {
   // With fewer tiles, a warp for each keeps more of the card busy.
   constexpr int64_t kTilesPerMultiprocessorToLoadWide = 64;
-  Route route = {choose_shape(problem)};
-  if (problem.has_search()) {
-    const bool fits_list = problem.length * greater(problem.element_bytes, 4) <= kListBytes;
-    route.searchers = fits_list ? Searchers::kOneBlock : Searchers::kWholeGrid;
+  constexpr int64_t kMaxTilesForOneBlock = 4;
+  Route route = {choose_shape(problem, card)};
+  if (needs_searchers(route.shape, problem)) {
+    const bool is_short = problem.tiles_per_row() <= kMaxTilesForOneBlock;
+    route.searchers = is_short ? Searchers::kOneBlock : Searchers::kCrew;
   }
   route.has_wide_loads = can_load_wide(route, problem) &&
       problem.rows * problem.tiles_per_row() >=
@@ -176,9 +210,12 @@ inline int threads_for(int64_t items, int most) {
   return lesser<int64_t>(most, greater<int64_t>(kWarp, int64_t{1} << bit_width(items - 1)));
 }
 
-inline int row_threads_for(const Route& route, const Problem& problem) {
+inline int row_threads_for(const Route& route, const Problem& problem, const Card& card) {
   if (route.searchers != Searchers::kNobody) {
-    return threads_for(divide_up(problem.length, 8), kThreads);
+    // Most of a search is one step after another, so once the card is full, smaller blocks waste
+    // less.
+    const int most = problem.rows > 2 * card.multiprocessors ? kRowThreads / 2 : kRowThreads;
+    return threads_for(divide_up(problem.length, kCandidatesPerThread), most);
   }
   switch (route.shape) {
     case Shape::kRaceInBlock:
@@ -194,17 +231,19 @@ inline int row_threads_for(const Route& route, const Problem& problem) {
 // For a route that can serve the problem.
 inline Plan plan_for(const Route& route, const Problem& problem, const Card& card) {
   constexpr int64_t kDrawBlocksPerMultiprocessor = 32;
-  constexpr int64_t kSharesPerMultiprocessor = 16;
-  // Keeps a block's count of listed logits within 32 bits.
-  constexpr int64_t kMaxTilesPerShare = 1 << 20;
-  const int64_t share = route.searchers == Searchers::kWholeGrid
-      ? divide_up(
-            problem.rows * problem.tiles_per_row(), kSharesPerMultiprocessor * card.multiprocessors)
-      : problem.tiles_per_row();
+  constexpr int64_t kCrewBlocksPerMultiprocessor = 4;
+  constexpr int64_t kSearchBlocksPerMultiprocessor = 2;
+  const int row_threads = row_threads_for(route, problem, card);
+  // Up to a tile for each warp, as long as all the rows' blocks fit the card at once.
+  const int64_t useful = divide_up(problem.tiles_per_row() * kWarp, row_threads);
+  const int64_t fitting = kSearchBlocksPerMultiprocessor * card.multiprocessors / problem.rows;
   return {
-      route, row_threads_for(route, problem), 1 << 20,
+      route,
+      row_threads,
+      1 << 20,
       kDrawBlocksPerMultiprocessor * card.multiprocessors,
-      round_up(lesser(share, kMaxTilesPerShare), kThreads / kWarp)};
+      kCrewBlocksPerMultiprocessor * card.multiprocessors,
+      route.searchers == Searchers::kCrew ? int(greater<int64_t>(1, lesser(useful, fitting))) : 1};
 }
 
 inline Plan choose_plan(const Problem& problem, const Card& card) {

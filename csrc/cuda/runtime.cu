@@ -25,6 +25,24 @@ int attribute(cudaDeviceAttr name, int device) {
   return value;
 }
 
+// cudaSetDevice would replace a context that the caller made current, such as a green one. A thread
+// without a context counts as being on device 0, and the runtime gives it one when it needs it.
+cudaError_t make_current(int device) {
+  int current = 0;
+  const cudaError_t error = cudaGetDevice(&current);
+  return error == cudaSuccess && current != device ? cudaSetDevice(device) : error;
+}
+
+// Calls find(device) once for each device.
+template <class Find>
+const auto& remembered(int device, Find find) {
+  static std::mutex mutex;
+  static std::map<int, decltype(find(device))> known;
+  const std::lock_guard lock(mutex);
+  const auto found = known.find(device);
+  return found != known.end() ? found->second : known.emplace(device, find(device)).first->second;
+}
+
 __global__ void do_nothing() {}
 
 std::string version_text(int version) {
@@ -41,7 +59,7 @@ std::string find_obstacle(int device) {
       ". Update the driver, or rebuild with a toolkit that it supports: CUDACXX=/path/to/nvcc "
       "TORCH_MULTINOMIAL_CUDA=1 " MYLIB_REINSTALL;
   cudaFuncAttributes unused;
-  cudaError_t error = cudaSetDevice(device);
+  cudaError_t error = make_current(device);
   error = error == cudaSuccess ? cudaFuncGetAttributes(&unused, do_nothing) : error;
   switch (error) {
     case cudaErrorInsufficientDriver:
@@ -65,20 +83,14 @@ std::string find_obstacle(int device) {
 } // namespace
 
 const char* mylib_cuda_obstacle(int device) {
-  static std::mutex mutex;
-  static std::map<int, std::string> known;
-  const std::lock_guard lock(mutex);
-  auto found = known.find(device);
-  if (found == known.end()) {
-    found = known.emplace(device, find_obstacle(device)).first;
-  }
-  return found->second.empty() ? nullptr : found->second.c_str();
+  const std::string& obstacle = remembered(device, find_obstacle);
+  return obstacle.empty() ? nullptr : obstacle.c_str();
 }
 
 Card enter_device(int device) {
-  // A fresh thread has no context until it asks for one.
-  check(cudaSetDevice(device));
-  return {attribute(cudaDevAttrMultiProcessorCount, device)};
+  check(make_current(device));
+  return remembered(
+      device, [](int own) { return Card{attribute(cudaDevAttrMultiProcessorCount, own)}; });
 }
 
 bool is_capturing(CUstream_st* stream) {
@@ -93,25 +105,7 @@ void zero_memory(void* memory, size_t bytes, CUstream_st* stream) {
 
 void launch_kernel(const void* kernel, Grid grid, const void* task, CUstream_st* stream) {
   void* arguments[] = {const_cast<void*>(task)};
-  if (!grid.is_cooperative) {
-    return check(
-        cudaLaunchKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes, stream));
-  }
-  int device = 0;
-  int resident = 0;
-  check(cudaGetDevice(&device));
-  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
-      &resident, kernel, grid.threads, grid.shared_bytes));
-  int blocks =
-      lesser<int64_t>(grid.blocks, resident * attribute(cudaDevAttrMultiProcessorCount, device));
-  cudaError_t error;
-  do {
-    error = cudaLaunchCooperativeKernel(
-        kernel, blocks, grid.threads, arguments, grid.shared_bytes, stream);
-    // Under MPS a process may have only some of the multiprocessors.
-    blocks /= 2;
-  } while (error == cudaErrorCooperativeLaunchTooLarge && blocks > 0);
-  check(error);
+  check(cudaLaunchKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes, stream));
 }
 
 } // namespace mylib::cuda

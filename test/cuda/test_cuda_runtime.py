@@ -68,6 +68,14 @@ def test_raise_waits_once(call):
         assert target.probe.library.emulator_synchronizations() == before + 1
 
 
+def test_a_call_takes_one_workspace(call):
+    operators = 2 if call is CALLS["alias"] else 1
+    with Target("emulated") as target:
+        before = target.probe.library.emulator_allocations()
+        call(torch.ones(2, 5000), on_invalid="raise")
+        assert target.probe.library.emulator_allocations() == before + operators
+
+
 def test_scores_and_trees_do_not_wait(gpu):
     weights = torch.ones(2, 5000, device=gpu.device)
     indices = torch.arange(2, device=gpu.device)

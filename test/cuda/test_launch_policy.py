@@ -18,7 +18,10 @@ BFLOAT16 = {"element_bytes": 2}
 @pytest.mark.parametrize(
     ("problem", "facts", "route"),
     [
-        (("draw", 65_536, 18, 1), {}, "thread_per_draw"),
+        (("draw", 65_536, 18, 1), {}, "thread_per_row"),
+        (("draw", 65_536, 18, 9), {}, "thread_per_draw"),
+        (("draw", 65_536, 256, 1), {}, "thread_per_row"),
+        (("draw", 65_536, 257, 1), {}, "warp_per_draw"),
         (("draw", 8, 32, 128), {}, "thread_per_draw"),
         (("draw", 8, 32, 129), {}, "stored_buckets"),
         (("draw", 8, 33, 1), {}, "warp_per_draw"),
@@ -36,21 +39,35 @@ BFLOAT16 = {"element_bytes": 2}
         (("race", 8, 2048, 2048), {}, "race_in_block"),
         (("race", 8, 2049, 256), {}, "race_screened"),
         (("race", 8, 2049, 257), {}, "race_binned"),
-        (("logits", 8, 18, 1), {}, "warp_per_draw"),
+        (("logits", 8, 32, 1), {}, "thread_per_row"),
+        (("logits", 8, 33, 1), {}, "warp_per_draw"),
+        (("filtered logits", 65_536, 128, 1), {}, "thread_per_row"),
+        (("filtered logits", 65_536, 129, 1), {}, "warp_per_draw+one_block"),
+        (("summary", 8, VOCABULARY, 1), {}, "warp_per_draw"),
+        (("filtered summary", 8, VOCABULARY, 1), {}, "warp_per_draw+crew"),
         (("logits", 256, VOCABULARY, 1), {}, "warp_per_draw"),
         (("logits", 256, VOCABULARY, 1), BFLOAT16, "warp_per_draw+wide"),
         (("logits", 256, 50_257, 1), BFLOAT16 | {"alignment": 2}, "warp_per_draw"),
         (("filtered logits", 8, 4096, 1), {}, "warp_per_draw+one_block"),
-        (("filtered logits", 8, 4096, 1), {"element_bytes": 8}, "warp_per_draw+whole_grid"),
-        (("filtered logits", 1, VOCABULARY, 1), {}, "warp_per_draw+whole_grid"),
-        (("filtered logits", 256, VOCABULARY, 1), BFLOAT16, "warp_per_draw+whole_grid+wide"),
-        (("filtered logits", 1, VOCABULARY, 10**6), {}, "stored_buckets+whole_grid"),
+        (("filtered logits", 8, 4097, 1), {}, "warp_per_draw+crew"),
+        (("filtered logits", 1, VOCABULARY, 1), {}, "warp_per_draw+crew"),
+        (("filtered logits", 256, VOCABULARY, 1), BFLOAT16, "warp_per_draw+crew+wide"),
+        (("filtered logits", 1, VOCABULARY, 10**6), {}, "stored_buckets+crew"),
         (("other", 1, 10**6, 10**7), {}, "only"),
     ],
     ids=str,
 )
 def test_choice(problem, facts, route):
     assert probe(True).choice(*problem, **facts) == route
+
+
+# The first name of a signature such as void mylib::cuda::(anonymous namespace)::name<float>(Task).
+KERNEL_NAME = r"mylib::(?:(?:\w+|\(anonymous namespace\))::)*(\w+)"
+
+
+def test_pattern_stops_before_a_kernels_parameters():
+    signature = "mylib::cuda::(anonymous namespace)::count_keys(mylib::cuda::BinsTask)"
+    assert re.search(KERNEL_NAME, signature)[1] == "count_keys"
 
 
 def launched(gpu, call):
@@ -64,7 +81,7 @@ def launched(gpu, call):
         call()
         torch.cuda.synchronize()
     events = sorted(profile.events(), key=lambda event: event.time_range.start)
-    found = (re.search(r"mylib::(?:[\w() ]+::)*(\w+)", event.name) for event in events)
+    found = (re.search(KERNEL_NAME, event.name) for event in events)
     return [match[1] for match in found if match]
 
 
@@ -73,6 +90,7 @@ KERNELS = {
     "short": (
         lambda values: tm.multinomial(values[:, :24], 1, seed=0),
         {
+            "thread_per_row": "thread_per_row",
             "thread_per_draw": "thread_per_draw",
             "warp_per_draw": "warp_per_draw",
             "stored_buckets": "search_one_tile",
@@ -91,7 +109,7 @@ KERNELS = {
         lambda values: tm.multinomial(values[:, :2000], 5, seed=0),
         {
             "race_in_block": "race_rows",
-            "race_screened": "bound_groups race_rows",
+            "race_screened": "bound_groups race_groups",
             "race_binned": "range_of_chunks count_keys scan_bins scan_counts lay_out rank_arrivals",
         },
     ),
@@ -99,20 +117,27 @@ KERNELS = {
         lambda values: tm.sample_logits(values, seed=0),
         {
             "block_per_row": "block_per_row",
-            "warp_per_draw": "sum_leaves warp_per_draw",
+            "warp_per_draw": "scan_logits warp_per_draw",
             "warp_per_draw+wide": "sum_logits_wide warp_per_draw",
             "stored_buckets": BUCKETS,
+        },
+    ),
+    "scores": (
+        lambda values: tm.token_logprobs(values, values[:, 0].long() * 0),
+        {
+            "warp_per_draw": "score_tiles write_scores",
+            "warp_per_draw+wide": "score_tiles write_scores",
         },
     ),
     "filtered": (
         lambda values: tm.sample_logits(values, top_p=0.9, seed=0),
         {
-            "warp_per_draw+one_block": "filter_and_draw",
-            "warp_per_draw+whole_grid": "find_tops filter_and_draw",
-            "warp_per_draw+whole_grid+wide": "sum_logits_wide filter_and_draw",
-            "stored_buckets+one_block": f"filter_and_draw {BUCKETS}",
-            "stored_buckets+whole_grid": f"find_tops filter_and_draw {BUCKETS}",
-            "stored_buckets+whole_grid+wide": f"sum_logits_wide filter_and_draw {BUCKETS}",
+            "warp_per_draw+one_block": "search_rows",
+            "warp_per_draw+crew": "scan_logits search_rows",
+            "warp_per_draw+crew+wide": "sum_logits_wide search_rows",
+            "stored_buckets+one_block": f"search_rows {BUCKETS}",
+            "stored_buckets+crew": f"scan_logits search_rows {BUCKETS}",
+            "stored_buckets+crew+wide": f"sum_logits_wide search_rows {BUCKETS}",
         },
     ),
 }

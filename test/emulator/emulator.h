@@ -42,14 +42,8 @@ struct Kernel {
   std::function<void()> body;
 };
 
-// With `is_cooperative`, the blocks take turns from one barrier of the grid to the next.
-void run(
-    const Kernel& kernel,
-    unsigned blocks,
-    unsigned threads,
-    size_t shared_bytes,
-    bool is_cooperative);
-void meet_grid();
+void run(const Kernel& kernel, unsigned blocks, unsigned threads, size_t shared_bytes);
+[[noreturn]] void fail(const char* problem);
 char* dynamic_shared();
 // Each waits for the whole block or warp, and returns the words that its threads brought.
 const uint32_t* meet_block(uint32_t word);
@@ -67,27 +61,25 @@ T atomically(T* address, Update update) {
 
 } // namespace emulator
 
-namespace cooperative_groups {
-
-struct this_grid {
-  void sync() const {
-    emulator::meet_grid();
-  }
-};
-
-} // namespace cooperative_groups
+inline void __nanosleep(unsigned) {
+  emulator::fail("a block waits for another, which must not need to be running");
+}
 
 inline void __syncthreads() {
   emulator::meet_block(0);
 }
 
-inline int __syncthreads_or(int vote) {
-  const uint32_t* votes = emulator::meet_block(vote);
-  uint32_t any = 0;
+inline int __syncthreads_count(int vote) {
+  const uint32_t* votes = emulator::meet_block(vote != 0);
+  int count = 0;
   for (unsigned thread = 0; thread < blockDim.x; ++thread) {
-    any |= votes[thread];
+    count += votes[thread];
   }
-  return any != 0;
+  return count;
+}
+
+inline int __syncthreads_or(int vote) {
+  return __syncthreads_count(vote) > 0;
 }
 
 inline void __syncwarp() {

@@ -14,7 +14,6 @@ namespace emulator {
 namespace {
 
 constexpr unsigned kMaxThreads = 1024;
-constexpr unsigned kMaxResidentBlocks = 3;
 constexpr size_t kStackBytes = 1 << 16;
 
 // Words alternate between two sets, so the next meeting cannot overwrite one that is being read.
@@ -29,22 +28,14 @@ struct Fiber {
   std::unique_ptr<char[]> stack;
 };
 
-// A cooperative launch keeps a set for each block, and any other reuses the first.
-Fiber all_fibers[kMaxResidentBlocks][kMaxThreads];
-Fiber* fibers;
+Fiber fibers[kMaxThreads];
 jmp_buf scheduler;
 std::vector<unsigned> ready;
 Meeting block;
 Meeting warps[kMaxThreads / 32];
 const std::function<void()>* current_kernel;
 unsigned finished;
-unsigned at_grid_barrier;
 std::vector<char> shared;
-
-[[noreturn]] void fail(const char* problem) {
-  std::fprintf(stderr, "emulator: %s\n", problem);
-  std::abort();
-}
 
 __attribute__((noinline)) void suspend() {
   if (_setjmp(fibers[threadIdx.x].place) == 0) {
@@ -101,9 +92,9 @@ const uint32_t* meet_warp(uint32_t word) {
   return meet(warps[threadIdx.x / 32], 32, word);
 }
 
-void meet_grid() {
-  ++at_grid_barrier;
-  suspend();
+void fail(const char* problem) {
+  std::fprintf(stderr, "emulator: %s\n", problem);
+  std::abort();
 }
 
 void yield() {
@@ -115,47 +106,32 @@ char* dynamic_shared() {
   return shared.data();
 }
 
-void run(
-    const Kernel& kernel,
-    unsigned blocks,
-    unsigned threads,
-    size_t shared_bytes,
-    bool is_cooperative) {
+void run(const Kernel& kernel, unsigned blocks, unsigned threads, size_t shared_bytes) {
   if (blocks == 0 || threads == 0 || threads % 32 != 0 || threads > kMaxThreads ||
       shared_bytes > 48 << 10) {
     fail("invalid launch configuration");
   }
   static std::minstd_rand shuffler;
   current_kernel = &kernel.body;
-  gridDim.x = is_cooperative ? std::min(blocks, kMaxResidentBlocks) : blocks;
+  gridDim.x = blocks;
   blockDim.x = threads;
-  std::vector<unsigned> order(gridDim.x);
+  std::vector<unsigned> order(blocks);
   std::iota(order.begin(), order.end(), 0);
-  for (size_t waiting_blocks = order.size(); waiting_blocks > 0;) {
-    waiting_blocks = 0;
-    std::shuffle(order.begin(), order.end(), shuffler);
-    for (const unsigned index : order) {
-      blockIdx.x = index;
-      fibers = all_fibers[is_cooperative ? index : 0];
-      // Blocks share the static variables, so no kernel may keep shared memory across the grid's
-      // barrier.
-      shared.assign(shared_bytes, 0x7b);
-      finished = at_grid_barrier = 0;
-      ready.resize(threads);
-      std::iota(ready.begin(), ready.end(), 0);
-      while (!ready.empty()) {
-        std::swap(ready[uint64_t(shuffler()) * ready.size() >> 31], ready.back());
-        const unsigned thread = ready.back();
-        ready.pop_back();
-        resume(thread);
-      }
-      if (finished != threads && at_grid_barrier != threads) {
-        fail("some threads wait at a barrier or shuffle that the others never reach");
-      }
-      waiting_blocks += at_grid_barrier > 0;
+  std::shuffle(order.begin(), order.end(), shuffler);
+  for (const unsigned index : order) {
+    blockIdx.x = index;
+    shared.assign(shared_bytes, 0x7b);
+    finished = 0;
+    ready.resize(threads);
+    std::iota(ready.begin(), ready.end(), 0);
+    while (!ready.empty()) {
+      std::swap(ready[uint64_t(shuffler()) * ready.size() >> 31], ready.back());
+      const unsigned thread = ready.back();
+      ready.pop_back();
+      resume(thread);
     }
-    if (waiting_blocks > 0 && (waiting_blocks != order.size() || !is_cooperative)) {
-      fail("some blocks wait at a barrier of the grid that the others never reach");
+    if (finished != threads) {
+      fail("some threads wait at a barrier or shuffle that the others never reach");
     }
   }
 }

@@ -10,9 +10,11 @@ namespace {
 
 std::string launches;
 int synchronizations = 0;
+int allocations = 0;
 
 // Filled with junk, as recycled device memory is.
 Allocation allocate(int, size_t bytes) {
+  ++allocations;
   void* memory = std::memset(std::aligned_alloc(256, bytes), 0x7b, bytes);
   return {memory, memory};
 }
@@ -39,7 +41,7 @@ void zero_memory(void* memory, size_t bytes, CUstream_st*) {
 void launch_kernel(const void* opaque, Grid grid, const void*, CUstream_st*) {
   const auto& kernel = *static_cast<const emulator::Kernel*>(opaque);
   launches.append(kernel.name).append("\n");
-  emulator::run(kernel, grid.blocks, grid.threads, grid.shared_bytes, grid.is_cooperative);
+  emulator::run(kernel, grid.blocks, grid.threads, grid.shared_bytes);
 }
 
 MYLIB_EXPORT void emulator_context(Context* context) {
@@ -52,6 +54,10 @@ MYLIB_EXPORT void emulator_context(Context* context) {
 // The last call's kernels, one a line.
 MYLIB_EXPORT const char* emulator_launches() {
   return launches.c_str();
+}
+
+MYLIB_EXPORT int emulator_allocations() {
+  return allocations;
 }
 
 MYLIB_EXPORT int emulator_synchronizations() {

@@ -145,6 +145,44 @@ def test_more_candidates_than_a_list_holds(gpu, settings, dtype):
     assert_same(sample(logits.to(gpu.device), **settings), expected)
 
 
+@pytest.mark.parametrize("tiles", [1, 7, 45])
+def test_tiles_whose_kept_weights_do_not_add_exactly(gpu, tiles):
+    """Each is summed again by a warp, or if they are many, the whole row is."""
+    logits = torch.full((6, 50 * 1024), -99.0)
+    for tile in range(tiles):
+        logits[:, tile * 1024] = 0
+        logits[:, tile * 1024 + 32 : tile * 1024 + 96 : 32] = -20 - 3 * torch.rand(6, 2)
+    for call in (sample, tm.filtered_log_softmax):
+        expected = gpu.on_cpu(call, logits, top_k=3 * tiles)
+        assert_same(call(logits.to(gpu.device), top_k=3 * tiles), expected)
+
+
+@pytest.mark.parametrize("length", [1, 4, 18, 33, 64, 128])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_many_short_rows_that_differ(gpu, length, dtype):
+    """Neighbouring threads then serve them, beside bad rows and past the batch's end."""
+    logits = inputs.logits("ties", 70, 2 * length, dtype)[:, ::2]
+    logits[3, 0], logits[33], logits[69, -1] = torch.nan, -torch.inf, torch.inf
+    options = {
+        "temperature": torch.tensor([1, 0, 0.3, 1e-30, 2, -1, 1]).repeat(10),
+        "top_k": torch.tensor([0, 3, 40, 0, 1]).repeat(14),
+        "top_p": torch.tensor([1, 0.6]).repeat(35),
+        "mask": inputs.packed(torch.rand(70, length) < 0.9),
+    }
+    calls = [
+        sample,
+        tm.filtered_log_softmax,
+        lambda rows, **own: sample(rows, method="race", **own),
+        lambda rows, **own: tm.token_logprobs(rows, rows.new_zeros(70).long(), top_n=3, **own),
+    ]
+    on_gpu = {name: values.to(gpu.device) for name, values in options.items()}
+    for call in calls:
+        expected = gpu.on_cpu(call, logits, ties="first", on_invalid="mask", **options)
+        with gpu.probe.forcing("thread_per_row"):
+            result = call(logits.to(gpu.device), ties="first", on_invalid="mask", **on_gpu)
+        assert_same(result, expected)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("is_filtered", [False, True])
 def test_wide_loads_of_rows_that_differ(gpu, dtype, is_filtered):

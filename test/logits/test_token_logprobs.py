@@ -39,9 +39,21 @@ def test_random_call_against_the_distribution_and_cpu(target, case):
     expected = target.on_cpu(tm.token_logprobs, logits, tokens, **options)
     if target.name == "cpu":
         assert_agrees_with_the_whole_distribution(logits, tokens, expected, **settings)
-    assert_same(
-        tm.token_logprobs(logits.to(target.device), tokens.to(target.device), **options), expected
-    )
+    logits, tokens = logits.to(target.device), tokens.to(target.device)
+    for route in target.routes():
+        assert_same(tm.token_logprobs(logits, tokens, **options), expected, route)
+
+
+@pytest.mark.parametrize("count", [0, 8, 9, 40])
+def test_many_tokens_in_rows_of_which_only_some_are_filtered(gpu, count):
+    logits = inputs.logits("peaked", 4, 6000)
+    tokens = torch.randint(-1, 6000, (4, count))
+    settings = {"temperature": torch.tensor([1, 0, 2, 0.5]), "top_k": torch.tensor([0, 0, 70, 0])}
+    expected = gpu.on_cpu(tm.token_logprobs, logits, tokens, top_n=2, **settings)
+    logits, tokens = logits.to(gpu.device), tokens.to(gpu.device)
+    settings = {name: values.to(gpu.device) for name, values in settings.items()}
+    for route in gpu.routes():
+        assert_same(tm.token_logprobs(logits, tokens, top_n=2, **settings), expected, route)
 
 
 def test_raw_values_of_real_logits(device, real_logits):

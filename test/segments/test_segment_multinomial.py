@@ -89,6 +89,25 @@ def test_hubs(target, threads, count, replacement):
         assert_same(tm.segment_multinomial(weights, ptr, count, replacement, seed=1), expected)
 
 
+@pytest.mark.parametrize("count", [2, 300])
+@pytest.mark.parametrize("on_shortfall", ["pad", "fill", "error"])
+def test_hubs_that_are_cut_into_parts(gpu, count, on_shortfall):
+    """One is picked twice, one has a bad weight in a late part, and one has too few positive ones."""
+    lengths = [30_000, 600, 20_000, 17_000]
+    weights, ptr = torch.rand(sum(lengths)), ptr_of(lengths)
+    weights[50_000], weights[50_600:-9] = -1, 0
+    options = {"seed": 1, "on_shortfall": on_shortfall, "on_invalid": "mask"}
+    arguments = weights, ptr, torch.tensor([0, 1, 2, 0, 3])
+
+    def call(weights, ptr, segments):
+        return tm.segment_multinomial(weights, ptr, count, segments=segments, **options)
+
+    expected = gpu.on_cpu(call, *arguments)
+    assert (expected[2] == -1).all() and (expected[[0, 1, 3]] >= 0).all()
+    for _ in gpu.routes(max_blocks=3 * (count == 2)):
+        assert_same(call(*(one.to(gpu.device) for one in arguments)), expected)
+
+
 @pytest.mark.parametrize("length", [5, 200])
 @pytest.mark.parametrize("replacement", [False, True])
 def test_equal_segments_are_a_batch_by_any_seeding(target, length, replacement):

@@ -32,7 +32,8 @@ def digests(device, sampler=tm):
 
 def later_digests(device):
     """The operators that kernel_runner.cpp does not serve."""
-    results = {name: [] for name in ("race", "log_softmax", "scores", "draft", "segments", "tree")}
+    names = "race", "log_softmax", "scores", "entropy", "draft", "segments", "tree"
+    results = {name: [] for name in names}
     options = {"seed": 2026, "offset": 3}
     for length in (18, 1000, 5001):
         counts = (torch.arange(6 * length).view(6, length) ** 2 % 1009).to(device)
@@ -45,7 +46,8 @@ def later_digests(device):
                 )
                 results["log_softmax"].append(tm.filtered_log_softmax(values, **filters) + 0.0)
                 scores = tm.token_logprobs(values, tokens, top_n=3, **filters)
-                results["scores"] += [part + 0 for part in scores]
+                results["scores"] += [part + 0 for part in scores if part is not scores.entropy]
+                results["entropy"].append(scores.entropy + 0)
             drafts = values.view(2, 3, -1), tokens[:4].view(2, 2), values[:4].view(2, 2, -1) + 1
             results["draft"] += tm.verify_draft(*drafts, **options)
             for replacement in (False, True):
@@ -71,7 +73,8 @@ def assert_later_ones_pinned(text):
         """\
 race 52eb314fbd0884db
 log_softmax 54ca06bfeae8f093
-scores c41970a60b8b792a
+scores 6e59cd73b21730f0
+entropy 517d402892f70b39
 draft 4b01a2316c08ec94
 segments 94e622f7a6d451d0
 tree 445878a099e859c8""",

@@ -19,7 +19,7 @@ std::set<std::string> offered_routes;
 std::set<std::string> taken_routes;
 
 std::string name_of(const Route& route, const Problem& problem) {
-  constexpr const char* kSearchers[] = {"", "+one_block", "+whole_grid"};
+  constexpr const char* kSearchers[] = {"", "+one_block", "+crew"};
   return std::string(facts_of(route.shape, problem).name) + kSearchers[int(route.searchers)] +
       (route.has_wide_loads ? "+wide" : "");
 }
@@ -27,7 +27,7 @@ std::string name_of(const Route& route, const Problem& problem) {
 std::vector<Route> routes_for(const Problem& problem) {
   std::vector<Route> routes;
   for (int shape = 0; shape <= int(Shape::kOnly); ++shape) {
-    for (int searchers = 0; searchers <= int(Searchers::kWholeGrid); ++searchers) {
+    for (int searchers = 0; searchers <= int(Searchers::kCrew); ++searchers) {
       for (const bool has_wide_loads : {false, true}) {
         const Route route = {Shape(shape), has_wide_loads, Searchers(searchers)};
         if (can_serve(route, problem)) {

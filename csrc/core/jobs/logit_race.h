@@ -12,7 +12,7 @@ struct LogitRaceJob : LogitsJob {
 
   // As for weights, padding takes a row with nothing to draw.
   MYLIB_INLINE bool pads_empty_row(int64_t row) const {
-    return on_shortfall == OnShortfall::kPad && filters(row).is_valid();
+    return on_shortfall == OnShortfall::kPad && filters(row).is_valid;
   }
 
   // The count takes a search that `explain` cannot repeat, so it waits in the unused result.

@@ -31,6 +31,9 @@ struct PerRowNumber {
 struct LogitsJob : SamplingJob {
   PerRowNumber settings[kFilterCount];
   FilterRules rules;
+  // Where the host knows every row's settings.
+  bool has_shared_filters = false;
+  Filters shared_filters = {};
   // Its first row has no data in a call without a mask.
   Rows masks = {};
   bool are_masks_packed = false;
@@ -42,23 +45,32 @@ struct LogitsJob : SamplingJob {
                             : TokenMask{};
   }
 
-  MYLIB_INLINE Filters filters(int64_t row) const {
-    Filters own;
-    own.rules = rules;
+  MYLIB_INLINE Settings settings_of(int64_t row) const {
+    Settings own;
     for (int filter = 0; filter < kFilterCount; ++filter) {
       own.values[filter] = settings[filter].at(row);
     }
     return own;
   }
 
-  // Whether some row may need a threshold, without reading a tensor.
-  bool may_filter() const {
+  MYLIB_INLINE Filters filters(int64_t row) const {
+    return has_shared_filters ? shared_filters : Filters(settings_of(row), rules, length());
+  }
+
+  // Works the filters out once, if the rows share them. The rows and the settings must be final.
+  void derive_shared_filters() {
     for (const PerRowNumber& setting : settings) {
       if (setting.kind != PerRowNumber::Kind::kConstant) {
-        return true;
+        return;
       }
     }
-    return filters(0).has_threshold(length());
+    shared_filters = filters(0);
+    has_shared_filters = true;
+  }
+
+  // Whether some row may need a threshold, without reading a tensor.
+  bool may_filter() const {
+    return !has_shared_filters || shared_filters.has_threshold();
   }
 
   // `root` holds the row's largest logit, and the kept weights' sum relative to it.
@@ -89,7 +101,7 @@ struct LogitsJob : SamplingJob {
   }
 
   MYLIB_INLINE Fault explain(int64_t row, Inspection inspection) const {
-    const Fault fault = filters(row).fault(row);
+    const Fault fault = settings_of(row).fault(row);
     if (fault.cause != Cause::kNone) {
       return fault;
     }

@@ -5,12 +5,6 @@
 
 namespace mylib {
 
-// The entropy is ln(total) plus the mean of -ln(weight). That mean's terms are added as integers,
-// so their order does not matter.
-MYLIB_INLINE float unrounded_surprise(Masses masses, float exponent) {
-  return masses.unrounded(exponent) * lesser(127.0f, -exponent);
-}
-
 // It draws nothing: `draws.count` is the widest result's width.
 struct TokenLogprobsJob : LogitsJob {
   const int64_t* tokens;
@@ -43,8 +37,9 @@ struct TokenLogprobsJob : LogitsJob {
     ranks[place] = token < 0 ? -1 : above + 1;
   }
 
-  MYLIB_INLINE void write_entropy(int64_t row, Node root, uint64_t surprise) const {
-    entropies[row] = shared_log(root.sum) + surprise * kLn2 / (Masses(length()).unit * root.sum);
+  // See Note [Entropy].
+  MYLIB_INLINE void write_entropy(int64_t row, Node root, uint64_t depths) const {
+    entropies[row] = shared_log(root.sum) + depths * kLn2 / (Masses(length()).unit * root.sum);
   }
 
   MYLIB_INLINE void write_top(int64_t row, int64_t column, int64_t token, float logprob) const {

@@ -21,6 +21,8 @@ struct LogitSource {
   Value* found_tops = nullptr;
   // With `tile_tops`, the row's.
   Value row_top = 0;
+  // Where to write each tile's weighted depths, if they are wanted. See Note [Entropy].
+  float* found_depths = nullptr;
 
   // Whether a tile may add to the root. Each level drops what lies 127 octaves below its own top.
   bool has_weight(int64_t tile) const {
@@ -83,8 +85,29 @@ struct LogitSource {
       for (; start < size; ++start) {
         weights[start] = kept(logits[start]);
       }
+      if (found_depths) {
+        found_depths[tile] = sum_depths(logits, weights, size, exponent_of);
+      }
     });
     return weights;
+  }
+
+  template <class ExponentOf>
+  static float sum_depths(
+      const Value* logits, const float* weights, int size, ExponentOf exponent_of) {
+    float sums[kStrands] = {};
+    const auto add = [&](int start, int count) {
+      for (int strand = 0; strand < count; ++strand) {
+        const float exponent = exponent_of(logits[start + strand]);
+        sums[strand] = add_weighted_depth(sums[strand], weights[start + strand], exponent);
+      }
+    };
+    int start = 0;
+    for (; start + kStrands <= size; start += kStrands) {
+      add(start, kStrands);
+    }
+    add(start, size - start);
+    return fold_by_halves(sums);
   }
 
   // Zeros change no strand's sum, so only the few logits that are kept are weighed.
@@ -132,6 +155,15 @@ struct LogitSource {
     }
     node.sum = fold_by_halves(sums);
     node.top = tile_tops[tile];
+    if (found_depths) {
+      float depths[kStrands] = {};
+      for (int place = 0; place < count; ++place) {
+        const float exponent = tempering.exponent(kept[place], tile_tops[tile]);
+        depths[strands[place]] =
+            add_weighted_depth(depths[strands[place]], weights[place], exponent);
+      }
+      found_depths[tile] = fold_by_halves(depths);
+    }
     return true;
   }
 
@@ -148,23 +180,22 @@ class FilteredRow {
 
   // Only checks the row.
   bool check(int64_t row, const Row& values) {
-    return job_.filters(row).is_valid() && tops_.find({values, job_.token_mask(row)});
+    return job_.filters(row).is_valid && tops_.find({values, job_.token_mask(row)});
   }
 
   // Finds the threshold. A row without one is not read, so its root must be checked too.
   bool open(int64_t row, const Row& values) {
     filters_ = job_.filters(row);
-    source_ = {
-        {values, job_.token_mask(row)}, Tempering(filters_.first_temperature(values.length))};
+    source_ = {{values, job_.token_mask(row)}, filters_.first_tempering()};
     has_tops_ = false;
-    if (!filters_.is_valid() || !filters_.has_threshold(values.length)) {
-      return filters_.is_valid();
+    if (!filters_.is_valid || !filters_.has_threshold()) {
+      return filters_.is_valid;
     }
-    const double total = filters_.needs_total(values.length) ? root().sum : find_tops();
+    const double total = filters_.needs_total() ? root().sum : find_tops();
     if (!is_valid_total(total)) {
       return false;
     }
-    source_.tempering = Tempering(filters_[kTemperature]);
+    source_.tempering = filters_.tempering;
     source_.row.threshold = finder_.find(filters_, total);
     return true;
   }
@@ -189,6 +220,22 @@ class FilteredRow {
     return found;
   }
 
+  // The same, and in that pass the row's weighted depths. See Note [Entropy].
+  Node root_and_depths(uint64_t& depths) {
+    const int64_t tiles = divide_up(job_.length(), kTile);
+    source_.found_depths = tile_depths_.reserve(tiles);
+    std::fill_n(source_.found_depths, tiles, 0);
+    const Node found = root();
+    source_.found_depths = nullptr;
+    const Masses masses(job_.length());
+    depths = 0;
+    for (int64_t tile = 0; tile < tiles; ++tile) {
+      const Node node = tiles == 1 ? found : tree_.leaf_node(tile);
+      depths += depths_in_row(node, tile_depths_[tile], source_.tempering, found.top, masses);
+    }
+    return found;
+  }
+
   // Returns the root. Nothing is drawn unless its total is valid.
   Node draw(Stream stream, const Draws& draws, int64_t row) {
     tree_.build(source_);
@@ -205,10 +252,10 @@ class FilteredRow {
           low,
           selector_.select(tops_.of_tiles(), tiles, low, source_.row_top, count, counting).value);
     }
-    Filters best = {};
+    Settings best = {};
     best.values[kTemperature] = best.values[kTopP] = 1;
     best.values[kTopK] = count;
-    return finder_.find(best, 0).value;
+    return finder_.find(Filters(best, {}, job_.length()), 0).value;
   }
 
   const Filters& filters() const {
@@ -235,6 +282,7 @@ class FilteredRow {
   Tops<Value> tops_;
   ThresholdFinder<Value> finder_;
   ListSelector<Value> selector_;
+  Buffer<float> tile_depths_;
   Filters filters_;
   LogitSource<Value> source_;
   bool has_tops_;

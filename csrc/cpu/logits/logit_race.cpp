@@ -59,7 +59,7 @@ class LogitRaceWorker {
 
   void race(Stream stream) {
     const LogitSource<Value>& source = row_.source();
-    const double temperature = row_.filters()[kTemperature];
+    const double temperature = row_.filters().settings[kTemperature];
     // So many tokens come no later than the least of them can, which spares a row that rises.
     const Value rival =
         job_.draws.count == 1 ? source.row_top : row_.bound_of_best(job_.draws.count);

@@ -17,7 +17,7 @@ class LogitsWorker {
       return false;
     }
     const LogitSource<Value>& source = row_.source();
-    if (row_.filters().is_greedy()) {
+    if (row_.filters().is_greedy) {
       // The best token is only missing if the row was written to.
       write_only_token(row, source.row.threshold.last_tie);
       return source.row.threshold.last_tie != kNowhere;

@@ -26,7 +26,7 @@ class ThresholdFinder {
     list_.reserve(greater(room_, tops_.strands()) + 2 * kTile + kLanes<Value>);
     listed_from_ = kInfinity<Value>;
     is_sampled_ = false;
-    FilterChain<Value> chain(filters, length_, top_);
+    FilterChain<Value> chain(filters, top_);
     for (Search search = chain.next(); search.kind != Search::kNone; search = chain.next()) {
       if (search.kind == Search::kTie) {
         chain.keep_ties_through(find_tie(chain.threshold().value, search.amount));

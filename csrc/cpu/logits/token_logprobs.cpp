@@ -15,7 +15,8 @@ class ScoreWorker {
       : job_(job), row_(job, 0), best_(std::min(job.top_n, job.length())) {}
 
   bool serve(int64_t row, const Row& values) {
-    const Node root = row_.open(row, values) ? row_.root() : Node{};
+    uint64_t depths = 0;
+    const Node root = row_.open(row, values) ? row_.root_and_depths(depths) : Node{};
     if (!is_valid_total(root.sum)) {
       return false;
     }
@@ -28,7 +29,7 @@ class ScoreWorker {
       const int64_t above = token < 0 ? 0 : count_above(source.row.unfiltered(token));
       job_.write_score(source.row, source.tempering, root, row, column, token, above);
     }
-    job_.write_entropy(row, root, surprise());
+    job_.write_entropy(row, root, depths);
     if (job_.top_n > 0) {
       write_best(row, root);
     }
@@ -56,31 +57,6 @@ class ScoreWorker {
       above += measure_from(logits, size, least, counting);
     });
     return above;
-  }
-
-  uint64_t surprise() const {
-    const LogitSource<Value>& source = row_.source();
-    const Masses masses(job_.length());
-    uint64_t total = 0;
-    for_each_tile(-kLargest<Value>, [&](int64_t, const Value* logits, int size) {
-      with_exponent(source.tempering, source.row_top, [&](auto exponent_of) {
-        // Short loops, since the processor cannot overlap enough of one long chain.
-        alignas(64) float terms[kTile];
-        for (int index = 0; index < size; ++index) {
-          terms[index] = greater(lesser(0.0f, exponent_of(logits[index])), -127.0f);
-        }
-        seal(terms);
-        for (int index = 0; index < size; ++index) {
-          terms[index] = unrounded_surprise(masses, terms[index]);
-        }
-        uint64_t sum = 0;
-        for (int index = 0; index < size; ++index) {
-          sum += truncated(terms[index]);
-        }
-        total += sum;
-      });
-    });
-    return total;
   }
 
   void write_best(int64_t row, Node root) {

@@ -64,6 +64,11 @@ class Tree {
     }
   }
 
+  // For a row of several tiles, after `build`.
+  Node leaf_node(int64_t tile) const {
+    return nodes_[tile];
+  }
+
   // The top tile's total and scale, after `build`.
   Node root(const Source& source) const {
     Node root = {};

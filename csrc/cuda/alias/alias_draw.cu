@@ -9,7 +9,7 @@ namespace {
 __global__ void __launch_bounds__(kThreads, 3)
     draw_columns(const __grid_constant__ Checked<AliasDrawJob> job) {
   if (job.is_checked_whole()) {
-    Team::whole_grid(job.rows.count).by_warps(1, [&](int64_t row, int64_t) {
+    by_warps(job.rows.count, 1, [&](int64_t row, int64_t) {
       Inspection inspection;
       inspect_entries(job, row, lane(), job.length(), kWarp, inspection);
       if (__any_sync(kAllLanes, inspection.first_bad != kNowhere)) {
@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kThreads, 3)
 template <>
 Fault run(const AliasDrawJob& job, const Context& context) {
   const Problem problem = problem_of(Operation::kOther, job.rows, job.draws.count);
-  return run_checked(job, context, problem, [](const auto& checked, const Launcher& launcher) {
+  return run_checked(job, context, problem, [](const auto& checked, Launcher& launcher) {
     launcher.launch<draw_columns>(
         launcher.thread_each_draw(checked.rows.count * checked.draws.count), checked);
   });

@@ -17,7 +17,7 @@ struct RowSums {
 };
 
 // A row's running sum, kept as each chunk's start and each category's end within its chunk.
-struct RunningSum {
+struct RunningTotal {
   const uint64_t* starts;
   const uint64_t* ends;
   int64_t chunks;
@@ -84,7 +84,7 @@ struct SetupTask {
     return ends + (side * chunks.rows + row) * job.length();
   }
 
-  __device__ RunningSum running_sum(int side, int64_t row) const {
+  __device__ RunningTotal running_sum(int side, int64_t row) const {
     return {starts_of(side, row), ends_of(side, row), chunks.per_row, chunks.size(), job.length()};
   }
 };
@@ -213,8 +213,8 @@ __global__ void __launch_bounds__(kThreads) sweep(const __grid_constant__ SetupT
     if (!task.is_valid(row)) {
       return;
     }
-    const RunningSum deficits = task.running_sum(kDeficits, row);
-    const RunningSum surpluses = task.running_sum(kSurpluses, row);
+    const RunningTotal deficits = task.running_sum(kDeficits, row);
+    const RunningTotal surpluses = task.running_sum(kSurpluses, row);
     const int64_t length = task.job.length();
     const int64_t end = lesser(length, (chunk + 1) * task.chunks.size());
     for (int64_t index = chunk * task.chunks.size() + threadIdx.x; index < end;
@@ -235,16 +235,16 @@ __global__ void __launch_bounds__(kThreads) sweep(const __grid_constant__ SetupT
   });
 }
 
-void build_tables(const Checked<AliasSetupJob>& job, const Launcher& launcher) {
+void build_tables(const Checked<AliasSetupJob>& job, Launcher& launcher) {
   const int64_t rows = job.rows.count;
   SetupTask task{job, Chunks(rows, job.length()), TableSize(job.length())};
   const int64_t starts = rows * (task.chunks.per_row + 1);
-  const Workspace workspace(
-      launcher, array_of(task.ranges, rows), array_of(task.sums, rows),
-      array_of(task.rounded_down_starts, starts), array_of(task.starts, 2 * starts),
-      array_of(task.ends, 2 * rows * job.length()));
+  task.ranges = launcher.zeros<WeightRange>(rows);
+  task.sums = launcher.zeros<RowSums>(rows);
+  task.rounded_down_starts = launcher.zeros<uint64_t>(starts);
+  task.starts = launcher.zeros<uint64_t>(2 * starts);
+  task.ends = launcher.array<uint64_t>(2 * rows * job.length());
   const Grid grid = task.chunks.grid();
-  launcher.zero_between(task.ranges, task.ends);
   find_ranges(launcher, job.rows, 0, task.chunks, task.ranges, job.shares);
   launcher.launch<sum_weights>(grid, task);
   launcher.launch<apportion>(grid, task);

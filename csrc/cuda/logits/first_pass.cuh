@@ -1,4 +1,4 @@
-// The first pass over the logits: each tile's node, and each strand's top where rows are filtered.
+// The first pass over the logits: each tile's node, and each strand's top where a row is filtered.
 //
 // Most filters need no sum of the unfiltered weights. Their nodes then skip the exponentials, and
 // hold a stand-in that is a valid total exactly when the true sum would be.
@@ -8,38 +8,77 @@
 
 namespace mylib::cuda {
 
-__device__ inline bool needs_true_sums(const Filters& filters, int64_t length) {
-  return !filters.is_valid() || !filters.has_threshold(length) || filters.needs_total(length);
-}
+// What the first pass needs of a row's filters.
+struct Weighing {
+  Tempering tempering;
+  bool has_threshold;
+  bool needs_sums;
 
-// `top` is NaN if a logit is.
-__device__ inline double stand_in_sum(double top) {
-  return top < kInfinity<double> ? double(top > -kInfinity<double>) : kNan;
-}
+  Weighing() = default;
+
+  __device__ explicit Weighing(const Filters& filters)
+      : tempering(filters.first_tempering()),
+        has_threshold(filters.has_threshold()),
+        needs_sums(!has_threshold || filters.needs_total()) {}
+};
 
 template <class Value>
-__device__ void find_tops_by_warps(const LogitTree<Value>& tree, const Team& team) {
-  team.by_warps(tree.levels.tiles(0), [&](int64_t row, int64_t tile) {
-    const Filters filters = tree.sampler.job.filters(row);
-    const LogitSource<Value> source = tree.sampler.unfiltered(row, filters);
-    const Strand<Value> logits = load_strand(source.row, tile);
-    const Value strand_top = logits.largest();
-    tree.sampler.strand_tops_of(row)[tile * kStrands + lane()] = strand_top;
-    const Value top = warp_reduce(strand_top, Greatest{});
-    Node node = {0, top};
-    if (needs_true_sums(filters, source.row.length())) {
-      node.sum = fold_tile(source.weigh(logits, top));
-    } else {
-      bool has_nan = false;
-      logits.for_each([&](int, Value logit) { has_nan |= logit != logit; });
-      node.sum = stand_in_sum(__any_sync(kAllLanes, has_nan) ? kNan : node.top);
+__device__ double stand_in_sum(Value top) {
+  return top == kInfinity<Value> ? kNan : top == -kInfinity<Value> ? 0 : 1;
+}
+
+// Called once for each row, by one thread.
+template <class Value>
+__device__ void reset_progress(const LogitSampler<Value>& sampler, int64_t row) {
+  if (sampler.progress) {
+    sampler.progress[row] = {};
+  }
+}
+
+// Calls use(row, tile, weighing) with a warp for each tile. Where each row has settings of its own,
+// one warp works them out for all the block's tiles at once.
+template <class Value, class Use>
+__device__ void weigh_by_warps(const LogitTree<Value>& tree, Use use) {
+  __shared__ Weighing weighings[kTileThreads / kWarp];
+  const LogitsJob& job = tree.sampler.job;
+  const int64_t tiles = tree.levels.tiles(0);
+  const int64_t items = tree.rows() * tiles;
+  for (int64_t item = warp_in_grid(); item - warp_in_block() < items; item += warps_in_grid()) {
+    Weighing weighing(job.shared_filters);
+    if (!job.has_shared_filters) {
+      __syncthreads();
+      if (int(threadIdx.x) < warps_in_block() && item + threadIdx.x < items) {
+        weighings[threadIdx.x] = Weighing(job.filters((item + threadIdx.x) / tiles));
+      }
+      __syncthreads();
+      weighing = weighings[warp_in_block()];
     }
-    tree.write_node(row, 0, tile, node);
-  });
+    if (item < items) {
+      const Part part(item, tiles);
+      if (part.number == 0 && lane() == 0) {
+        reset_progress(tree.sampler, part.row);
+      }
+      use(part.row, part.number, weighing);
+    }
+  }
+}
+
+// Called by a whole warp.
+template <class Value>
+__device__ void scan_tile(
+    const LogitTree<Value>& tree, int64_t row, int64_t tile, const Weighing& weighing) {
+  const Strand<Value> logits = load_strand(tree.sampler.unfiltered(row), tile);
+  const Value strand_top = logits.largest();
+  if (weighing.has_threshold) {
+    tree.sampler.strand_tops_of(row)[tile * kStrands + lane()] = strand_top;
+  }
+  const Value top = warp_greatest(strand_top);
+  const double sum = weighing.needs_sums ? fold_tile(weights_of(logits, weighing.tempering, top))
+                                         : stand_in_sum(top);
+  write_node(tree.levels, tree.nodes_of(row), 0, tile, {sum, top});
 }
 
 // The same pass with wide loads, which plans choose only for 16-bit logits.
-void launch_wide_first_pass(const LogitTree<float>& tree, const Launcher& launcher);
-inline void launch_wide_first_pass(const LogitTree<double>&, const Launcher&) {}
+void launch_wide_first_pass(const LogitTree<float>& tree, Launcher& launcher);
 
 } // namespace mylib::cuda

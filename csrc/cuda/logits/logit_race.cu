@@ -1,15 +1,16 @@
 // sample_logits by Note [Gumbel race].
 #include "core/jobs/logit_race.h"
-#include "cuda/logits/heats.cuh"
+#include "cuda/logits/contenders.cuh"
+#include "cuda/logits/summary.cuh"
 #include "cuda/multinomial/shortfall.cuh"
 
 namespace mylib::cuda {
 namespace {
 
 template <class Value>
-struct FinalTask {
+struct RaceTask {
   Checked<LogitRaceJob> job;
-  Heats<Value> heats;
+  Contenders<Value, true> contenders;
 };
 
 // Called by a whole warp.
@@ -22,11 +23,11 @@ __device__ void reject_with_count(const Checked<LogitRaceJob>& job, int64_t row,
 }
 
 template <class Value>
-__global__ void __launch_bounds__(kThreads)
-    write_winners(const __grid_constant__ FinalTask<Value> task) {
+__global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 2 : 1)
+    race_tokens(const __grid_constant__ RaceTask<Value> task) {
   const Checked<LogitRaceJob>& job = task.job;
-  Team::whole_grid(job.rows.count).by_blocks(1, [&](int64_t row, int64_t) {
-    const Node root = task.heats.summary.roots[row];
+  task.contenders.for_each_row([&](int64_t row, const Shortlist<Contender>& winners) {
+    const Node root = task.contenders.sampler().roots[row];
     if (!is_valid_total(root.sum)) {
       if (root.sum == 0 && job.pads_empty_row(row)) {
         mask_columns(job, row, threadIdx.x, blockDim.x);
@@ -35,14 +36,13 @@ __global__ void __launch_bounds__(kThreads)
       }
       return;
     }
-    const Shortlist<Contender> winners = task.heats.run_final(row);
     if (winners.count() < job.draws.count && job.on_shortfall == OnShortfall::kError) {
       if (warp_in_block() == 0) {
         reject_with_count(job, row, winners.count());
       }
       return;
     }
-    const LogitSource<Value> source = task.heats.summary.source(row);
+    const LogitSource<Value> source = task.contenders.sampler().source(row);
     for (int64_t column = threadIdx.x; column < winners.count(); column += blockDim.x) {
       job.draws.of_row(row)[column] = winners[column].index;
       if (job.logprobs) {
@@ -62,19 +62,16 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <class Value>
-void race(
-    const Summary<Value>& summary, const Checked<LogitRaceJob>& job, const Launcher& launcher) {
-  FinalTask<Value> task{job, {summary, true, job.draws.count}};
-  run_heats(task.heats, launcher, [&] {
-    launcher.launch<write_winners<Value>>(task.heats.room.grid(job.rows.count), task);
-  });
+void race(Value, const Checked<LogitRaceJob>& job, Launcher& launcher) {
+  Contenders<Value, true>::template launch<race_tokens<Value>>(
+      RaceTask<Value>{job, {summarise<Value>(job, launcher), job.draws.count, launcher}}, launcher);
 }
 
 } // namespace
 
 template <>
 Fault run(const LogitRaceJob& job, const Context& context) {
-  return run_on_summary(job, job, context, [](const auto&... arguments) { race(arguments...); });
+  return run_on_logits(job, job, 1, context, [](auto&... arguments) { race(arguments...); });
 }
 
 } // namespace mylib::cuda

@@ -2,25 +2,47 @@
 #pragma once
 
 #include "core/jobs/sample_logits.h"
+#include "cuda/support/crew.cuh"
 #include "cuda/tree/tree.cuh"
 
 namespace mylib::cuda {
 
-// A lane's strand of a tile, with -inf for the logits that are removed.
+// A bit for each of kCount tokens that lie kStep apart, of which the first `count` exist.
+template <int kCount, int kStep>
+__device__ uint32_t allowed_by_flags(const TokenMask& mask, int64_t first, int count) {
+  const uint8_t* next = static_cast<const uint8_t*>(mask.data) + first * mask.stride;
+  uint32_t allowed = 0;
+#pragma unroll
+  for (int place = 0; place < kCount; ++place, next += kStep * mask.stride) {
+    const uint8_t flag = place < count ? read_input(next) : 0;
+    allowed |= flag != 0 ? 1u << place : 0;
+  }
+  return allowed;
+}
+
+// A bit for each depth of this lane's strand. Called by a whole warp.
+__device__ inline uint32_t allowed_in_strand(const TokenMask& mask, int64_t tile, int size) {
+  if (mask.is_packed) {
+    // A word holds one depth of all the strands.
+    return transpose_bits(lane() * kStrands < size ? mask.word(tile * kStrandLength + lane()) : 0);
+  }
+  const int depths = (size - lane() + kStrands - 1) / kStrands;
+  return allowed_by_flags<kStrandLength, kStrands>(mask, tile * kTile + lane(), depths);
+}
+
+// A lane's strand of a tile, with -inf for the logits that are removed. Called by a whole warp.
 template <class Value>
 __device__ Strand<Value> load_strand(
     const LogitRow<Value>& row, int64_t tile, bool is_wanted = true) {
+  // The mask comes first, since its loads and the logits' would not fit the registers together.
+  const uint32_t allowed =
+      row.mask.data ? allowed_in_strand(row.mask, tile, tile_size(row.length(), tile)) : 0;
   Strand<Value> logits;
   logits.load(row.stored, tile, -kInfinity<Value>, is_wanted);
-  if (row.mask.data && is_wanted) {
-    // A packed mask's word serves a whole warp at each depth.
-    uint32_t allowed = 0;
-#pragma unroll 8
-    for (int depth = 0; depth * kStrands + lane() < logits.size; ++depth) {
-      allowed |= uint32_t{row.mask.allows(tile * kTile + depth * kStrands + lane())} << depth;
-    }
-    logits.for_each(
-        [&](int depth, Value& logit) { logit = allowed >> depth & 1 ? logit : -kInfinity<Value>; });
+  if (row.mask.data) {
+    logits.for_each([&](int depth, Value& logit) {
+      logit = allowed & 1u << depth ? logit : -kInfinity<Value>;
+    });
   }
   if (row.threshold.is_set()) {
     const auto threshold = row.threshold.from(tile * kTile + lane());
@@ -30,43 +52,70 @@ __device__ Strand<Value> load_strand(
   return logits;
 }
 
+// Whether a tile's sum is to be NaN. Its top is +inf if a logit is NaN.
+template <class Value>
+__device__ bool is_poisoned(Tempering tempering, Value top) {
+  return top == kInfinity<Value> || tempering.scale != tempering.scale;
+}
+
+// Each logit's exponent, relative to its tile's top.
+template <class Value>
+__device__ Strand<float> exponents_of(const Strand<Value>& logits, Tempering tempering, Value top) {
+  const Value origin = Tempering::origin(top);
+  Strand<float> exponents;
+  exponents.size = logits.size;
+  exponents.is_poisoned = is_poisoned(tempering, top);
+  if (tempering.is_ordinary()) {
+#pragma unroll
+    for (int depth = 0; depth < kStrandLength; ++depth) {
+      exponents.values[depth] = tempering.ordinary_exponent(logits.values[depth], origin);
+    }
+    return exponents;
+  }
+  // Rare, so it goes through memory, and leaves the registers to the usual case.
+  volatile Value rolled[kStrandLength];
+#pragma unroll
+  for (int depth = 0; depth < kStrandLength; ++depth) {
+    rolled[depth] = logits.values[depth];
+  }
+#pragma unroll 1
+  for (volatile Value& value : rolled) {
+    value = tempering.extreme_exponent(value, origin);
+  }
+#pragma unroll
+  for (int depth = 0; depth < kStrandLength; ++depth) {
+    exponents.values[depth] = rolled[depth];
+  }
+  return exponents;
+}
+
+template <class Value>
+__device__ Strand<float> weights_of(const Strand<Value>& logits, Tempering tempering, Value top) {
+  Strand<float> weights = exponents_of(logits, tempering, top);
+  weights.for_each([](int, float& weight) { weight = shared_exp2(weight); });
+  return weights;
+}
+
 template <class Value>
 struct LogitSource {
   static constexpr bool kIsScaled = true;
 
   LogitRow<Value> row;
   Tempering tempering;
-  // Each strand's largest logit, for a row with a threshold. A strand below that is not read.
-  const Value* strand_tops;
+  // Each strand's largest logit, or null. A strand below the threshold is not read.
+  const Value* strand_tops = nullptr;
 
-  __device__ bool reaches_threshold(int64_t tile) const {
-    return !row.threshold.is_set() || strand_tops[tile * kStrands + lane()] >= row.threshold.value;
+  __device__ Strand<Value> logits(int64_t tile) const {
+    const bool is_wanted =
+        !strand_tops || strand_tops[tile * kStrands + lane()] >= row.threshold.value;
+    return load_strand(row, tile, is_wanted);
   }
 
   __device__ Strand<float> leaf(int64_t tile, double& top) const {
-    const Strand<Value> logits = load_strand(row, tile, reaches_threshold(tile));
-    const Value tile_top = warp_reduce(logits.largest(), Greatest{});
+    const Strand<Value> own = logits(tile);
+    const Value tile_top = warp_greatest(own.largest());
     top = tile_top;
-    return weigh(logits, tile_top);
-  }
-
-  __device__ Strand<float> weigh(const Strand<Value>& logits, Value tile_top) const {
-    const Value origin = Tempering::origin(tile_top);
-    Strand<float> weights;
-    weights.size = logits.size;
-    if (tempering.is_ordinary()) {
-#pragma unroll
-      for (int depth = 0; depth < kStrandLength; ++depth) {
-        weights.values[depth] = tempering.ordinary_exponent(logits.values[depth], origin);
-      }
-    } else {
-#pragma unroll
-      for (int depth = 0; depth < kStrandLength; ++depth) {
-        weights.values[depth] = tempering.extreme_exponent(logits.values[depth], origin);
-      }
-    }
-    weights.for_each([](int, float& weight) { weight = shared_exp2(weight); });
-    return weights;
+    return weights_of(own, tempering, tile_top);
   }
 
   __device__ double rescaled(Node node, double top) const {
@@ -74,12 +123,24 @@ struct LogitSource {
   }
 };
 
+// All that is left of a row's settings after the search.
+template <class Value>
+struct RowFilter {
+  Threshold<Value> threshold;
+  Tempering tempering;
+};
+
 template <class Value>
 struct LogitSampler {
   Checked<LogitsJob> job;
-  // Both null if no row can have a threshold.
-  Threshold<Value>* thresholds = nullptr;
+  // Null if no row can have a threshold. The rows then share their temperature.
+  RowFilter<Value>* row_filters = nullptr;
+  // Null unless blocks search for the thresholds.
   Value* strand_tops = nullptr;
+  // For each row, if several blocks share its search. The first pass zeroes it.
+  Progress* progress = nullptr;
+  // Where they are wanted. A bad row's total is not valid, and it is 0 if every logit is -inf.
+  Node* roots = nullptr;
 
   MYLIB_INLINE int64_t strands() const {
     return divide_up(job.length(), kTile) * kStrands;
@@ -89,24 +150,16 @@ struct LogitSampler {
     return strand_tops + row * strands();
   }
 
-  // As the first pass weighs it.
-  __device__ LogitSource<Value> unfiltered(int64_t row, const Filters& filters) const {
-    // A bad setting poisons every weight, so the row fails like any other.
-    return {
-        {job.locate(row).values, job.token_mask(row)},
-        Tempering(filters.is_valid() ? filters.first_temperature(job.length()) : kNan),
-        nullptr};
+  __device__ LogitRow<Value> unfiltered(int64_t row) const {
+    return {job.rows[row], job.token_mask(row)};
   }
 
   __device__ LogitSource<Value> source(int64_t row) const {
-    const Filters filters = job.filters(row);
-    LogitSource<Value> own = {
-        {job.locate(row).values, job.token_mask(row)},
-        Tempering(filters.is_valid() ? filters[kTemperature] : kNan),
-        nullptr};
-    if (thresholds) {
-      own.row.threshold = thresholds[row];
-      own.strand_tops = strand_tops_of(row);
+    LogitSource<Value> own = {unfiltered(row), job.shared_filters.tempering};
+    if (row_filters) {
+      own.row.threshold = row_filters[row].threshold;
+      own.tempering = row_filters[row].tempering;
+      own.strand_tops = strand_tops && own.row.threshold.is_set() ? strand_tops_of(row) : nullptr;
     }
     return own;
   }
@@ -131,17 +184,16 @@ struct LogitSampler {
 template <class Value>
 using LogitTree = Tree<LogitSampler<Value>>;
 
-inline Problem problem_of(Operation operation, const LogitsJob& job, int64_t draws) {
-  Problem problem = problem_of(operation, job.rows, draws);
+inline Problem problem_of(
+    Operation plain, Operation filtered, const LogitsJob& job, int64_t draws) {
+  Problem problem = problem_of(job.may_filter() ? filtered : plain, job.rows, draws);
   // Wide loads take no mask.
   problem.alignment = job.masks.first.data ? 0 : problem.alignment;
   return problem;
 }
 
-// Writes the thresholds and strand tops. With a plan of a warp a draw, it also draws, or else
-// writes each row's root if it is given room for them.
-template <class Value>
-void filter_rows(
-    const LogitSampler<Value>& sampler, const Launcher& launcher, Node* roots = nullptr);
+// The first pass, which writes the leaves' nodes. See first_pass.cuh.
+void launch_leaves(const LogitTree<float>& tree, Launcher& launcher);
+void launch_leaves(const LogitTree<double>& tree, Launcher& launcher);
 
 } // namespace mylib::cuda

@@ -1,320 +1,386 @@
-// One block takes one row through its filters, as far as it can without a round.
+// How the leader of a row's crew takes the row through its filters.
+//
+// Each search of the FilterChain goes through these stages, and ends at the first that can answer.
+//  1. Bound. The tops of disjoint groups are some of the logits, so the search's answer among them
+//     is at most its answer in the row.
+//  2. List. If few strands reach the bound, the leader lists their logits and selects among them.
+//  3. Histogram. Without a bound, a sweep of the crew gives a narrow interval around the answer.
+//  4. Measure. A sweep lists that interval. If it holds too much, or misses the answer, the next
+//     sweep takes the part that has it.
+// The final list then has the logits next to the threshold, and completes the tiles' nodes.
 #pragma once
 
-#include "cuda/logits/rounds.cuh"
+#include "cuda/logits/sweeps.cuh"
 
 namespace mylib::cuda {
 
-// Every thread of the block makes the same calls, and holds the same state.
+// Every thread of the block makes the same calls. The first alone changes the SearchState. When a
+// public function returns, the state names the next sweep, or else the row is done.
 template <class Value>
 class RowSearch {
  public:
-  // `open` and `tally` are null for a row that fits the list, which never needs a round.
-  __device__ RowSearch(
-      const LogitSampler<Value>& sampler, int64_t row, OpenSearch<Value>* open, Tally<Value>* tally)
-      : filters_(sampler.job.filters(row)),
-        source_(sampler.unfiltered(row, filters_)),
-        strand_tops_(sampler.strand_tops_of(row)),
-        strands_(sampler.strands()),
-        threshold_(sampler.thresholds + row),
-        open_(open),
-        tally_(tally),
-        state_{.measure = {Search{}, source_.row.length(), 0}} {}
+  // `nodes` has the first pass's tops. With `needs_nodes` it gets the sums under the threshold.
+  __device__ RowSearch(const Value* strand_tops, Node* nodes, bool needs_nodes, bool is_alone)
+      : state_(search_state<Value>()),
+        strand_tops_(strand_tops),
+        nodes_(nodes),
+        needs_nodes_(needs_nodes),
+        // A crew sweeps the row faster than one block reads many strands.
+        most_strands_(blockDim.x * (is_alone ? 12 : 5) / 16) {}
 
-  __device__ __noinline__ void begin(const Levels& levels, const Node* nodes) {
-    __shared__ Node root;
-    __syncthreads();
-    if (warp_in_block() == 0) {
-      const Node found = find_root(source_, levels, nodes);
-      if (lane() == 0) {
-        root = found;
-      }
+  // For a state with its source and its row's total, if the filters need that.
+  __device__ void begin(const Filters& filters) {
+    const Value top =
+        Ordered<Value>::value(block_reduce(Ordered<Value>::of(group_top()), Bits{0}, Greatest{}));
+    if (!(fabs(top) < kInfinity<Value>)) {
+      // The first pass's nodes make the row fail.
+      return;
     }
-    __syncthreads();
-    if (!is_valid_total(root.sum) || !filters_.has_threshold(length())) {
-      return close({});
+    if (length() <= List::room()) {
+      list_whole_row(state_.source.row);
+      listed_ = {0, ~Bits{0}};
+      count_ = length();
     }
-    total_ = root.sum;
-    state_.measure.top = root.top;
-    state_.chain = FilterChain<Value>(filters_, length(), top());
-    if (!open_) {
-      for (int index = threadIdx.x; index < length(); index += blockDim.x) {
-        list()[index] = source_.row.unfiltered(index);
-      }
-      __syncthreads();
-      listed_ = length();
-      listed_from_ = 0;
-    }
-    advance();
+    by_first_thread([&] {
+      state_.measure.top = top;
+      state_.chain = FilterChain<Value>(filters, top);
+      start_next_search();
+    });
+    is_advancing_ = true;
   }
 
-  // After a round.
-  __device__ __noinline__ void resume() {
-    state_ = *open_;
-    const Interval<Value> members = tally_->members;
-    const uint64_t listed = tally_->listed;
-    const bool was_first = state_.is_first_round;
-    const BinCrossing crossing = find_crossing(
-        [&](int bin) { return tally_->masses[bin]; },
-        [&](uint64_t total) { return state_.needed > 0 ? state_.needed : needed_of(total); });
-    state_.is_first_round = false;
-    state_.needed = crossing.needed;
-    if (crossing.bin < 0) {
-      // The first round may have left out the lightest logits.
-      if (was_first && state_.interval.low > kept().low) {
-        state_.interval = {kept().low, state_.interval.low - 1};
-        return wait_for_round();
-      }
-      answer({-kInfinity<Value>, state_.needed});
-      return advance();
-    }
-    const Interval<Value> bin = Binning<Value>(state_.interval).interval(crossing.bin);
-    state_.interval = {greater(bin.low, members.low), lesser(bin.high, members.high)};
-    if (state_.interval.low == state_.interval.high) {
-      answer({Ordered<Value>::value(state_.interval.low), state_.needed});
-    } else if (!was_first && listed <= kListRoom<Value>) {
-      answer(select(tally_->list, int(listed), state_.interval, state_.needed, state_.measure));
+  // For the block that has a sweep's findings.
+  __device__ void conclude_sweep() {
+    listed_ = Interval<Value>::empty();
+    if (state_.sweep == Sweep::kHistogram) {
+      ask_to_measure(bracket_from_histogram());
+    } else if (state_.sweep == Sweep::kMeasure) {
+      conclude_measure();
     } else {
-      return wait_for_round();
+      ask_for(Sweep::kNone);
     }
-    advance();
+  }
+
+  // Goes on after either of those, as far as it can without a sweep.
+  __device__ void advance() {
+    while (is_advancing_ && state_.search.kind != Search::kNone) {
+      state_.search.kind == Search::kTie ? search_tie() : search_by_list();
+    }
+    if (std::exchange(is_advancing_, false) && needs_nodes_ && length() > kTile) {
+      complete_nodes();
+    }
   }
 
  private:
   using Bits = typename Ordered<Value>::Bits;
+  using List = Candidates<Value>;
 
-  // More strands than this are read by all blocks together.
-  static constexpr int kMostStrands = 1024;
-  static constexpr int kLoadsAtOnce = 4;
-
-  static __device__ Value* list() {
-    return block_list<Value>();
-  }
+  // More than any search needs, unless the row is being written to.
+  static constexpr int kMostSweeps = 16;
 
   __device__ int64_t length() const {
-    return source_.row.length();
+    return state_.source.row.length();
   }
 
   __device__ Value top() const {
     return state_.measure.top;
   }
 
-  __device__ Value least() const {
-    return state_.chain.least_searched();
+  // The first thread calls these three.
+  __device__ void start_next_search() {
+    const Search search = state_.search = state_.chain.next();
+    state_.sweep = Sweep::kNone;
+    state_.sweeps = 0;
+    if (search.kind == Search::kNone) {
+      state_.source.row.threshold = state_.chain.threshold();
+      return;
+    }
+    state_.measure = Measure<Value>(search, length(), top());
+    Value least = state_.chain.least_searched();
+    state_.needed = search.kind == Search::kCount ? uint64_t(search.amount) : 0;
+    if (search.kind == Search::kMass || search.kind == Search::kMassOfRow) {
+      // Logits without mass end no search, and a mask may have made most of the row such.
+      const Value massless = top() - rough_divide(64, search.tempering.scale);
+      least = search.tempering.exponent(massless, top()) <= -63 ? greater(least, massless) : least;
+    }
+    if (search.kind == Search::kMassOfRow) {
+      state_.needed = Masses::needed(search.amount, state_.row_total * state_.measure.masses.unit);
+    }
+    state_.kept = Interval<Value>::between(least, top());
   }
 
-  __device__ Interval<Value> kept() const {
-    return Interval<Value>::between(least(), top());
+  __device__ void take_total(uint64_t total) {
+    state_.needed =
+        Masses::needed(state_.search.amount, total + state_.chain.tied_measure(state_.measure));
   }
 
-  __device__ uint64_t needed_of(uint64_t total) const {
-    return Masses::needed(state_.search.amount, total + state_.chain.tied_measure(state_.measure));
+  // The ties at a count's bound need no search, which matters where they are most of the row.
+  __device__ void take_bound(Value bound) {
+    if (state_.measure.is_count) {
+      state_.chain.bound_count(bound);
+      bound = state_.chain.least_searched();
+    }
+    state_.kept.low = Ordered<Value>::of(bound);
   }
 
   __device__ void answer(Crossing<Value> crossing) {
-    state_.chain.answer(crossing, state_.measure);
+    by_first_thread([&] {
+      state_.chain.answer(crossing, state_.measure);
+      start_next_search();
+    });
+    is_advancing_ = true;
   }
 
-  __device__ __noinline__ void advance() {
-    while (true) {
-      state_.search = state_.chain.next();
-      state_.measure = Measure<Value>(state_.search, length(), top());
-      state_.is_first_round = true;
-      if (state_.search.kind == Search::kNone) {
-        return close(state_.chain.threshold());
-      }
-      if (state_.search.kind == Search::kTie) {
-        const Value value = state_.chain.threshold().value;
-        const bool is_first_best = value == top() && state_.search.amount == 1;
-        state_.chain.keep_ties_through(
-            is_first_best ? first_best() : find_tie(value, state_.search.amount));
-      } else if (!(state_.measure.is_count ? search_by_count() : search_by_mass())) {
-        return wait_for_round();
-      }
+  __device__ void ask_for(Sweep sweep, Interval<Value> interval = {}, float bins_per_logit = 0) {
+    by_first_thread([&] {
+      state_.sweep = sweep;
+      state_.interval = interval;
+      state_.bins_per_logit = bins_per_logit;
+      ++state_.sweeps;
+    });
+    is_advancing_ = false;
+  }
+
+  __device__ void ask_to_measure(Interval<Value> interval) {
+    if (state_.sweeps < kMostSweeps) {
+      ask_for(Sweep::kMeasure, interval);
+    } else {
+      answer({-kInfinity<Value>, 1});
     }
   }
 
-  __device__ void close(Threshold<Value> threshold) {
-    __syncthreads();
-    if (threadIdx.x == 0) {
-      *threshold_ = threshold;
-      if (open_) {
-        open_->is_open = false;
-      }
-    }
-  }
-
-  __device__ void wait_for_round() {
-    __syncthreads();
-    tally_->clear();
-    state_.is_open = true;
-    if (threadIdx.x == 0) {
-      *open_ = state_;
-    }
-  }
-
-  __device__ int64_t first_best() const {
-    int64_t tile = strands_ / kStrands - 1;
-    for (int64_t strand = threadIdx.x; strand < strands_; strand += blockDim.x) {
-      tile = strand_tops_[strand] == top() ? lesser(tile, strand / kStrands) : tile;
-    }
-    tile = block_reduce(tile, kNowhere, Least{});
-    int64_t first = kNowhere;
-    const int64_t end = lesser(length(), (tile + 1) * kTile);
-    for (int64_t index = tile * kTile + threadIdx.x; index < end; index += blockDim.x) {
-      first = source_.row.unfiltered(index) == top() ? lesser(first, index) : first;
-    }
-    return block_reduce(first, kNowhere, Least{});
-  }
-
-  // Each warp counts the ties in a tile, and the one whose tile holds the wanted one finds it.
-  __device__ __noinline__ int64_t find_tie(Value value, int64_t number) const {
-    int64_t found = kNowhere;
-    for (int64_t first = 0; first * kStrands < strands_ && number > 0; first += warps_in_block()) {
-      const int64_t tile = first + warp_in_block();
-      uint32_t depths = 0;
-      if (tile * kStrands < strands_ && strand_tops_[tile * kStrands + lane()] >= value) {
-        load_strand(source_.row, tile).for_each([&](int depth, Value logit) {
-          depths |= uint32_t{logit == value} << depth;
-        });
-      }
-      const Prefix<int> prefix = block_prefix(__popc(depths));
-      int64_t left = number - from_lane(prefix.before, 0);
-      for (int depth = 0; depth < kStrandLength && left > 0 && number <= prefix.total; ++depth) {
-        const unsigned ties = __ballot_sync(kAllLanes, depths >> depth & 1);
-        if (depths >> depth & 1 && __popc(ties << (kWarp - 1 - lane())) == left) {
-          found = tile * kTile + depth * kStrands + lane();
+  // The largest logit of this thread's group, which is every blockDim-th strand.
+  __device__ Value group_top() {
+    if (!has_group_top_) {
+      const int64_t strands = divide_up(length(), kTile) * kStrands;
+      for (int64_t first = threadIdx.x; first < strands; first += 8 * blockDim.x) {
+#pragma unroll
+        for (int turn = 0; turn < 8; ++turn) {
+          const int64_t strand = first + turn * blockDim.x;
+          group_top_ = greater(group_top_, strand < strands ? strand_tops_[strand] : group_top_);
         }
-        left -= __popc(ties);
       }
-      number -= prefix.total;
+      has_group_top_ = true;
     }
-    return block_reduce(found, kNowhere, Least{});
+    return group_top_;
   }
 
-  // These two answer the search from the list, or else set it up for a round and return false.
-  __device__ bool search_by_count() {
-    state_.needed = state_.search.amount;
-    if (listed_from_ > kept().low && state_.needed <= kListRoom<Value>) {
-      state_.chain.bound_count(bound_on_kth(state_.needed));
-      // With the ties at the bound, a later search may need no other list.
-      if (!list_from(Ordered<Value>::of(state_.chain.threshold().value))) {
-        list_from(kept().low);
-      }
+  // Afterwards, if it returns true, the list has every logit from `least` up.
+  __device__ bool list_all_from(Bits least) {
+    if (!listed_.holds(least) || listed_.high < Ordered<Value>::of(top())) {
+      count_ = list_from(
+          state_.source.row, strand_tops_, group_top(), Ordered<Value>::value(least),
+          most_strands_);
+      listed_ = count_ < 0 ? Interval<Value>::empty() : Interval<Value>{least, ~Bits{0}};
     }
-    state_.interval = kept();
-    return (listed_from_ <= kept().low || least() > top()) && select_listed();
+    return count_ >= 0;
   }
 
-  __device__ bool search_by_mass() {
-    const Measure<Value>& measure = state_.measure;
-    const bool is_listed = least() > top() || listed_from_ <= kept().low + (measure(least()) == 0);
-    state_.interval = kept();
-    state_.needed = 0;
-    if (state_.search.kind == Search::kMassOfRow) {
-      state_.needed = Masses::needed(state_.search.amount, total_ * measure.masses.unit);
-      if (!is_listed) {
-        const double octaves = Masses::octaves_to_tail(length(), state_.search.amount, total_);
-        const Value light = measure.tempering.logit_below(top(), octaves);
-        state_.interval = Interval<Value>::between(greater(least(), light), top());
+  // Stage 1. It uses the list's memory.
+  __device__ Crossing<Value> bound_from_groups() {
+    // For a small count, larger groups bound it about as well, and are quicker to select from.
+    const bool is_small = state_.measure.is_count && 2 * state_.needed <= Few<Value>::kRoom;
+    const int merged = is_small ? greater<int>(1, blockDim.x / Few<Value>::kRoom) : 1;
+    Value own = group_top();
+    if (!state_.measure.is_count) {
+      // Where the mass is spread over many logits, this finds out sooner.
+      const uint64_t mass = state_.kept.holds(Ordered<Value>::of(own)) ? state_.measure(own) : 0;
+      if (block_reduce<uint64_t>(mass, 0, Sum{}) < state_.needed) {
+        return {-kInfinity<Value>};
       }
-    } else if (is_listed) {
+    }
+    for (int distance = kWarp / 2; distance >= kWarp / merged; distance /= 2) {
+      own = greater(own, from_lane(own, lane() ^ distance));
+    }
+    __syncthreads();
+    if (lane() < kWarp / merged) {
+      List::logits()[warp_in_block() * (kWarp / merged) + lane()] = own;
+    }
+    listed_ = Interval<Value>::empty();
+    return select(blockDim.x / merged, state_.kept, state_.needed, state_.measure);
+  }
+
+  // Stages 1 and 2.
+  __device__ void search_by_list() {
+    Bits least = state_.kept.low;
+    const bool is_listed = listed_.holds(least) && listed_.high >= state_.kept.high;
+    bool is_bounded = false;
+    if (!is_listed && state_.needed > 0) {
+      const Crossing<Value> bound = bound_from_groups();
+      if ((is_bounded = bound.is_found())) {
+        least = Ordered<Value>::of(bound.value);
+        by_first_thread([&] { take_bound(bound.value); });
+      }
+    }
+    // With the ties at a count's bound, the list serves the later steps too.
+    const bool has_list =
+        list_all_from(least) || (least < state_.kept.low && list_all_from(state_.kept.low));
+    if (!has_list) {
+      return is_bounded ? ask_to_measure(state_.kept) : ask_for_histogram();
+    }
+    if (state_.needed == 0) {
       uint64_t total = 0;
-      for_each_within(list(), listed_, kept(), [&](Value logit, Bits) { total += measure(logit); });
-      state_.needed = needed_of(block_reduce<uint64_t>(total, 0, Sum{}));
+      for_each_listed(
+          count_, state_.kept, [&](Value logit, Bits) { total += state_.measure(logit); });
+      total = block_reduce<uint64_t>(total, 0, Sum{});
+      by_first_thread([&] { take_total(total); });
     }
-    return is_listed && select_listed();
+    answer(select(count_, state_.kept, state_.needed, state_.measure));
   }
 
-  __device__ bool select_listed() {
-    answer(select(list(), listed_, state_.interval, state_.needed, state_.measure));
-    return true;
+  __device__ void search_tie() {
+    const Value value = state_.chain.threshold().value;
+    const int64_t number = state_.search.amount;
+    const Bits bits = Ordered<Value>::of(value);
+    const int64_t index = listed_.holds(bits) || list_all_from(bits)
+        ? find_listed_tie(count_, value, number)
+        : find_tie(state_.source.row, strand_tops_, value, number);
+    by_first_thread([&] {
+      state_.chain.keep_ties_through(index);
+      start_next_search();
+    });
   }
 
-  // The k-th largest top of any disjoint groups is at most the k-th largest logit.
-  __device__ Value bound_on_kth(int k) {
-    const int groups = lesser<int64_t>(round_up(4 * k, blockDim.x), kListRoom<Value>);
-    for (int group = threadIdx.x; group < groups; group += blockDim.x) {
-      Value group_top = -kInfinity<Value>;
-#pragma unroll 8
-      for (int64_t strand = group; strand < strands_; strand += groups) {
-        group_top = greater(group_top, strand_tops_[strand]);
+  // Stage 3. The histogram only steers, so its range and its arithmetic may be rough.
+  __device__ void ask_for_histogram() {
+    float range;
+    if (state_.measure.is_count) {
+      const Bits lowest = block_reduce(Ordered<Value>::of(group_top()), ~Bits{0}, Least{});
+      range = 3 * float(top() - Ordered<Value>::value(lowest));
+    } else {
+      // What lies further down has under a hundredth of the mass that top-p removes.
+      const float removed =
+          state_.needed > 0 ? 1 / (1 - float(state_.search.amount) + 0x1p-24f) : 0x1p10f;
+      const float total = state_.needed > 0 ? float(state_.row_total) : 1;
+      range = log2f(128 * removed * length() / total) / state_.measure.tempering.scale;
+    }
+    range = lesser(float(top() - Ordered<Value>::value(state_.kept.low)), range);
+    const float bins_per_logit = (kCountsPerThread * blockDim.x - 1) / range;
+    if (bins_per_logit > 0 && bins_per_logit < kInfinity<float>) {
+      ask_for(Sweep::kHistogram, {}, bins_per_logit);
+    } else {
+      ask_to_measure(state_.kept);
+    }
+  }
+
+  __device__ __noinline__ static Interval<Value> bracket_from_histogram() {
+    const SearchState<Value>& state = search_state<Value>();
+    const Measure<Value>& measure = state.measure;
+    const float width = 1 / state.bins_per_logit;
+    const float octaves = width * measure.tempering.scale;
+    const BinSums<kCountsPerThread> sums([&](int bin) {
+      const unsigned count = histogram<Value>()[bin];
+      return measure.is_count ? count : uint64_t(count * measure.masses.unrounded(-bin * octaves));
+    });
+    uint64_t earliest = state.needed;
+    uint64_t latest = state.needed;
+    if (!measure.is_count) {
+      // Each mass is off by up to half a bin, and the share that they make by this much.
+      const float share = state.search.amount;
+      const float error = (1 - share) * (share * octaves * float(kLn2) + 0x1p-7f) + 0x1p-18f;
+      earliest = greater(1.0f, (share - error) * sums.total());
+      latest = greater(1.0f, (share + error) * sums.total());
+    }
+    const int first = sums.crossing(earliest).bin;
+    const int last = sums.crossing(latest).bin;
+    const int highest = first < 0 ? kCountsPerThread * int(blockDim.x) : first;
+    const Value low = last < 0 ? -kLargest<Value> : measure.top - (last + 0.51f) * width;
+    const Interval<Value> bracket =
+        Interval<Value>::between(low, measure.top - (highest - 0.51f) * width).within(state.kept);
+    return bracket.low <= bracket.high ? bracket : state.kept;
+  }
+
+  // Stage 4.
+  __device__ void conclude_measure() {
+    const Findings<Value>& found = findings<Value>();
+    if (state_.needed == 0) {
+      by_first_thread([&] { take_total(found.total.total()); });
+    }
+    const Interval<Value> interval = state_.interval;
+    if (state_.needed <= found.above.total()) {
+      return ask_to_measure({interval.high + 1, state_.kept.high});
+    }
+    const uint64_t needed = state_.needed - found.above.total();
+    Crossing<Value> crossing;
+    if (found.listed <= List::room()) {
+      listed_ = interval;
+      count_ = found.listed;
+      crossing = select(count_, interval, needed, state_.measure);
+    } else {
+      const BinCrossing in_bins = crossing_in_bins<Value>(needed);
+      crossing = {-kInfinity<Value>, in_bins.needed};
+      if (in_bins.bin >= 0) {
+        const Interval<Value> bin =
+            Binning<Value>(interval).interval(in_bins.bin).within(found.members);
+        if (bin.low < bin.high) {
+          return ask_to_measure(bin);
+        }
+        crossing.value = Ordered<Value>::value(bin.low);
       }
-      list()[group] = group_top;
     }
-    __syncthreads();
-    listed_ = 0;
-    listed_from_ = ~Bits{0};
-    return select(list(), groups, kept(), k, state_.measure).value;
+    if (!crossing.is_found() && interval.low > state_.kept.low) {
+      return ask_to_measure({state_.kept.low, interval.low - 1});
+    }
+    answer(crossing);
   }
 
-  // Lists the logits from `bound` up, if they fit. It first lists the strands that reach the bound,
-  // so that all threads share in reading them.
-  __device__ __noinline__ bool list_from(Bits bound) {
-    __shared__ int64_t strands[kMostStrands];
-    __shared__ Atomic64 strand_count;
-    __shared__ int listed;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-      strand_count = 0;
-      listed = 0;
+  // Note [Exact sums]
+  // A tile's float weights from 2^-19 up are multiples of 2^-42, and add up to less than 2^11. So
+  // no sum of them is rounded in double, and they may be added in any order. A tile that keeps a
+  // lighter weight is summed again, in the order of Note [Tiles].
+  __device__ void complete_nodes() {
+    const Threshold<Value> threshold = state_.source.row.threshold;
+    const Bits least = Ordered<Value>::of(threshold.value);
+    if (!listed_.holds(least) && !list_all_from(least)) {
+      return ask_for(Sweep::kSum);
     }
-    __syncthreads();
-    bool is_full = false;
-#pragma unroll 4
-    for (int64_t strand = threadIdx.x; strand < strands_; strand += blockDim.x) {
-      if (Ordered<Value>::of(strand_tops_[strand]) >= bound && !is_full) {
-        const Atomic64 place = atomicAdd(&strand_count, 1);
-        is_full = place >= kMostStrands;
-        if (!is_full) {
-          strands[place] = strand;
+    // Otherwise the sweep that made the list has left the sums of what lies above it.
+    const bool is_whole = listed_.high >= Ordered<Value>::of(top());
+    for (int64_t tile = threadIdx.x; is_whole && tile * kTile < length(); tile += blockDim.x) {
+      nodes_[tile].sum = 0;
+    }
+    __shared__ int inexact;
+    by_first_thread([&] { inexact = 0; });
+    for (int place = threadIdx.x; place < count_; place += blockDim.x) {
+      const int64_t index = List::indices()[place];
+      const Value logit = threshold.from(index).applied(List::logits()[place], 0);
+      if (logit == -kInfinity<Value>) {
+        continue;
+      }
+      Node& node = nodes_[uint64_t(index) / kTile];
+      const float exponent = state_.source.tempering.exponent(logit, Value(node.top));
+      if (exponent >= -18.5f && exponent <= 0) {
+        atomicAdd(&node.sum, double{shared_exp2(exponent)});
+      } else if (!(exponent < -127) && atomicAdd(&node.sum, kNan) >= 0) {
+        // The NaN tells the tile's other logits that it is listed already.
+        const int number = atomicAdd(&inexact, 1);
+        if (number < List::bin_count()) {
+          List::places()[number] = index / kTile;
         }
       }
     }
-    if (__syncthreads_or(is_full)) {
-      return false;
+    __syncthreads();
+    if (inexact > most_strands_ / 4) {
+      return ask_for(Sweep::kSum);
     }
-    const int items = strand_count * kStrandLength;
-    for (int first = threadIdx.x; first < items; first += kLoadsAtOnce * blockDim.x) {
-      Value logits[kLoadsAtOnce];
-#pragma unroll
-      for (int next = 0; next < kLoadsAtOnce; ++next) {
-        const int item = first + next * blockDim.x;
-        const uint64_t strand = strands[item < items ? item / kStrandLength : 0];
-        const int64_t index = strand / kStrands * kTile + lane() * kStrands + strand % kStrands;
-        logits[next] =
-            item < items && index < length() ? source_.row.unfiltered(index) : -kInfinity<Value>;
-      }
-#pragma unroll
-      for (const Value logit : logits) {
-        const int place =
-            Ordered<Value>::of(logit) >= bound ? atomicAdd(&listed, 1) : kListRoom<Value>;
-        if (place < kListRoom<Value>) {
-          list()[place] = logit;
-        }
-      }
+    for (int number = warp_in_block(); number < inexact; number += warps_in_block()) {
+      sum_kept<Value>(List::places()[number], nodes_);
     }
     __syncthreads();
-    if (listed > kListRoom<Value>) {
-      return false;
-    }
-    listed_ = listed;
-    listed_from_ = bound;
-    return true;
   }
 
-  Filters filters_;
-  LogitSource<Value> source_;
+  SearchState<Value>& state_;
   const Value* strand_tops_;
-  int64_t strands_;
-  Threshold<Value>* threshold_;
-  OpenSearch<Value>* open_;
-  Tally<Value>* tally_;
-  OpenSearch<Value> state_;
-  double total_ = 0;
-  // The list holds every logit from these bits up.
-  Bits listed_from_ = ~Bits{0};
-  int listed_ = 0;
+  Node* nodes_;
+  bool needs_nodes_;
+  int most_strands_;
+  // Whether the state has a search, or a final threshold, that the leader has yet to act on.
+  bool is_advancing_ = false;
+  bool has_group_top_ = false;
+  Value group_top_ = -kInfinity<Value>;
+  // The list has `count_` logits, among them all of the row's that lie in `listed_`.
+  Interval<Value> listed_ = Interval<Value>::empty();
+  int count_ = 0;
 };
 
 } // namespace mylib::cuda

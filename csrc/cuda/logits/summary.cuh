@@ -1,34 +1,24 @@
-// What the operators on logits start from: each row's threshold and root.
+// What most operators on logits start from: each row's threshold and root.
 #pragma once
 
 #include "cuda/logits/logits.cuh"
 
 namespace mylib::cuda {
 
+// The sampler that it returns has the `roots`.
 template <class Value>
-struct Summary : LogitSampler<Value> {
-  // A bad row's total is not valid. It is 0 if every logit is -inf.
-  Node* roots = nullptr;
-};
+LogitSampler<Value> summarise(const LogitsJob& logits, Launcher& launcher);
 
-// Calls use(summary, checked job, launcher) while the summary of `logits` lives.
+// Calls use(a zero of the logits' Value, checked job, launcher), with a plan for a summary.
+// `results` is how many a thread would write, if it served a row alone.
 template <class Job, class Use>
-Fault run_on_summary(const Job& job, const LogitsJob& logits, const Context& context, Use use) {
-  const Problem problem = problem_of(Operation::kSummary, logits, 1);
-  return run_checked(
-      job, context, problem, [&](const Checked<Job>& checked, const Launcher& launcher) {
-        with_value_type(logits.rows, [&]<class Value>(Value) {
-          Summary<Value> summary{{{logits, nullptr}}};
-          summary.job.draws.count = 1;
-          const int64_t rows = logits.rows.count;
-          const Workspace workspace(
-              launcher, array_of(summary.thresholds, rows),
-              array_of(summary.strand_tops, rows * summary.strands()),
-              array_of(summary.roots, rows));
-          filter_rows<Value>(summary, launcher, summary.roots);
-          use(summary, checked, launcher);
-        });
-      });
+Fault run_on_logits(
+    const Job& job, const LogitsJob& logits, int64_t results, const Context& context, Use use) {
+  const Problem problem =
+      problem_of(Operation::kSummary, Operation::kFilteredSummary, logits, results);
+  return run_checked(job, context, problem, [&](const Checked<Job>& checked, Launcher& launcher) {
+    with_value_type(logits.rows, [&](auto zero) { use(zero, checked, launcher); });
+  });
 }
 
 } // namespace mylib::cuda

@@ -1,150 +1,166 @@
-// Filtered sampling in one kernel: the thresholds, the sums under them, and the draws.
-//
-// A Team does all the steps, with a barrier between them. For short rows it is one block a row. For
-// long ones it is the whole grid, after a launch for the first pass, which likes more warps.
+// A crew of blocks for each row: its threshold, the sums under it, and the draws.
 #include "cuda/logits/first_pass.cuh"
 #include "cuda/logits/row_search.cuh"
+#include "cuda/logits/thresholds.cuh"
 
 namespace mylib::cuda {
 namespace {
 
 template <class Value>
-struct FilterTask : LogitTree<Value> {
-  Plan plan;
-  Node* roots;
-  // Both null if the rows fit a block's list.
-  OpenSearch<Value>* searches = nullptr;
-  Tally<Value>* tallies = nullptr;
-
-  __device__ RowSearch<Value> search(int64_t row) const {
-    return {
-        this->sampler, row, searches ? searches + row : nullptr,
-        searches ? tallies + row : nullptr};
-  }
+struct SearchTask : LogitTree<Value> {
+  Goal goal;
+  bool has_first_pass;
+  int blocks_per_row;
+  // Null if a block works alone.
+  Tally<Value>* tallies;
 };
 
 template <class Value>
-__device__ __noinline__ void sum_upper_levels(const FilterTask<Value>& task, const Team& team) {
-  for (int level = 1; level + 1 < task.levels.count; ++level) {
-    team.by_warps(task.levels.tiles(level), [&](int64_t row, int64_t tile) {
-      sum_upper_tile(task, row, level, tile);
-    });
-    team.wait();
+__device__ __noinline__ void scan_row(const SearchTask<Value>& task, int64_t row) {
+  const Weighing weighing(shared_object<Filters>());
+  for (int64_t tile = warp_in_block(); tile < task.levels.tiles(0); tile += warps_in_block()) {
+    scan_tile(task, row, tile, weighing);
   }
+  __syncthreads();
 }
 
 template <class Value>
-__device__ bool has_open_search(const FilterTask<Value>& task, const Team& team) {
-  bool is_open = false;
-  for (int64_t row = threadIdx.x; task.searches && row < team.rows; row += blockDim.x) {
-    is_open |= task.searches[team.first_row + row].is_open;
-  }
-  return __syncthreads_or(is_open);
+__device__ __noinline__ void sum_upper(const SearchTask<Value>& task, int64_t row) {
+  sum_upper_levels(search_state<Value>().source, task.levels, task.nodes_of(row));
 }
 
+// Called by a whole warp.
 template <class Value>
-__device__ void find_thresholds(const FilterTask<Value>& task, const Team& team) {
-  const int64_t tiles = task.levels.tiles(0);
-  const int64_t share = task.plan.tiles_per_share;
-  sum_upper_levels(task, team);
-  team.by_blocks(
-      1, [&](int64_t row, int64_t) { task.search(row).begin(task.levels, task.nodes_of(row)); });
-  for (team.wait(); has_open_search(task, team); team.wait()) {
-    team.by_blocks(divide_up(tiles, share), [&](int64_t row, int64_t part) {
-      if (task.searches[row].is_open) {
-        tally_tiles(
-            LogitRow<Value>{task.sampler.job.locate(row).values, task.sampler.job.token_mask(row)},
-            task.sampler.strand_tops_of(row), part * share, lesser(tiles, (part + 1) * share),
-            task.searches[row], task.tallies[row]);
-      }
-    });
-    team.wait();
-    team.by_blocks(1, [&](int64_t row, int64_t) {
-      if (task.searches[row].is_open) {
-        task.search(row).resume();
-      }
-    });
-  }
+__device__ __noinline__ Node root_of(const SearchTask<Value>& task, int64_t row) {
+  return find_root(search_state<Value>().source, task.levels, task.nodes_of(row));
 }
 
-// A row without a threshold keeps the nodes of the first pass.
+// Makes the state of a row that is not filtered yet. Returns whether it has a threshold to find.
 template <class Value>
-__device__ void sum_kept_and_draw(const FilterTask<Value>& task, const Team& team) {
-  if (task.levels.count > 1) {
-    team.by_warps(task.levels.tiles(0), [&](int64_t row, int64_t tile) {
-      const LogitSource<Value> source = task.sampler.source(row);
-      if (source.row.threshold.is_set()) {
-        const bool is_empty = !__any_sync(kAllLanes, source.reaches_threshold(tile));
-        task.write_node(
-            row, 0, tile, is_empty ? Node{0, -kInfinity<double>} : sum_leaf(source, tile));
-      }
-    });
-    team.wait();
-    sum_upper_levels(task, team);
-  }
-  if (!task.roots) {
-    return draw_by_warps(task, team);
-  }
-  team.by_warps(1, [&](int64_t row, int64_t) {
-    const Node root = find_root(task.sampler.source(row), task.levels, task.nodes_of(row));
-    if (lane() == 0) {
-      task.roots[row] = root;
-    }
+__device__ bool open_row(const SearchTask<Value>& task, int64_t row) {
+  SearchState<Value>& state = search_state<Value>();
+  Filters& filters = shared_object<Filters>();
+  by_first_thread([&] {
+    filters = task.sampler.job.filters(row);
+    state.source = {task.sampler.unfiltered(row), filters.first_tempering()};
+    state.sweep = Sweep::kNone;
   });
-}
-
-template <class Value>
-__global__ void __launch_bounds__(kTileThreads)
-    find_tops(const __grid_constant__ LogitTree<Value> tree) {
-  find_tops_by_warps(tree, Team::whole_grid(tree.rows()));
-}
-
-template <class Value>
-__global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 2 : 1)
-    filter_and_draw(const __grid_constant__ FilterTask<Value> task) {
-  const bool is_one_team = task.plan.searchers == Searchers::kWholeGrid;
-  for (int64_t row = is_one_team ? 0 : blockIdx.x; row < task.rows();
-       row += is_one_team ? task.rows() : gridDim.x) {
-    const Team team = is_one_team ? Team::whole_grid(task.rows()) : Team::one_block(row);
-    if (!is_one_team) {
-      find_tops_by_warps(task, team);
-      team.wait();
+  if (task.has_first_pass && (filters.has_threshold() || task.goal > Goal::kThresholds)) {
+    scan_row(task, row);
+  }
+  if (filters.needs_total()) {
+    if (task.levels.count > 2) {
+      sum_upper(task, row);
     }
-    find_thresholds(task, team);
-    if (task.plan.shape == Shape::kWarpPerDraw) {
-      sum_kept_and_draw(task, team);
+    if (warp_in_block() == 0) {
+      const Node root = root_of(task, row);
+      __syncwarp();
+      if (lane() == 0) {
+        state.row_total = root.sum;
+        state.source.tempering = filters.tempering;
+      }
     }
   }
+  return filters.has_threshold();
+}
+
+// The state's source is final, and so are the leaves' nodes if the goal needs them.
+template <class Value>
+__device__ __noinline__ void close_row(const SearchTask<Value>& task, int64_t row) {
+  const LogitSource<Value>& source = search_state<Value>().source;
+  if (threadIdx.x == 0) {
+    task.sampler.row_filters[row] = {source.row.threshold, source.tempering};
+  }
+  if (task.goal > Goal::kThresholds && task.levels.count > 2) {
+    sum_upper(task, row);
+  }
+  if (task.goal == Goal::kRoots && warp_in_block() == 0) {
+    const Node root = root_of(task, row);
+    if (lane() == 0) {
+      task.sampler.roots[row] = root;
+    }
+  }
+  const int64_t draws = task.goal == Goal::kDraws ? task.sampler.job.draws.count : 0;
+  for (int64_t column = warp_in_block(); column < draws; column += warps_in_block()) {
+    descend(task.sampler, task.levels, source, task.nodes_of(row), row, column);
+  }
+}
+
+// Goes on from a sweep, or else from the start, until the state names the next sweep or none.
+template <class Value>
+__device__ __noinline__ void lead(const SearchTask<Value>& task, int64_t row, bool has_swept) {
+  RowSearch<Value> search(
+      task.sampler.strand_tops_of(row), task.nodes_of(row), task.goal > Goal::kThresholds,
+      !task.tallies);
+  if (has_swept) {
+    if (task.tallies) {
+      task.tallies[row].fetch_findings();
+    }
+    search.conclude_sweep();
+  } else if (open_row(task, row)) {
+    search.begin(shared_object<Filters>());
+  }
+  search.advance();
+  if (task.tallies && search_state<Value>().sweep != Sweep::kNone) {
+    task.tallies[row].open();
+  }
+}
+
+template <class Value>
+__device__ __noinline__ void sweep(
+    const SearchTask<Value>& task, int64_t row, int part, bool has_state) {
+  if (!has_state) {
+    task.tallies[row].fetch_state();
+  }
+  sweep_part<Value>(part, task.blocks_per_row, task.nodes_of(row));
+  if (task.tallies) {
+    task.tallies[row].add_findings(search_state<Value>().sweep);
+  }
+}
+
+// Each step is a function of its own, so that each has all the registers.
+template <class Value>
+__device__ void serve_row(const SearchTask<Value>& task, int64_t row) {
+  Crew crew(task.tallies ? task.sampler.progress + row : nullptr);
+  bool leads = crew.take_lead();
+  for (bool has_swept = false;; has_swept = true) {
+    if (leads) {
+      lead(task, row, has_swept);
+      if (search_state<Value>().sweep == Sweep::kNone) {
+        crew.dismiss();
+        return close_row(task, row);
+      }
+      crew.release();
+    } else if (!crew.wait()) {
+      return;
+    }
+    leads = crew.take_parts(task.blocks_per_row, [&, has_state = leads](int part) {
+      sweep(task, row, part, has_state);
+    });
+  }
+}
+
+template <class Value>
+__global__ void __launch_bounds__(kRowThreads, sizeof(Value) == 4 ? 2 : 1)
+    search_rows(const __grid_constant__ SearchTask<Value> task) {
+  by_blocks(task.rows(), task.blocks_per_row, [&](int64_t row, int64_t) { serve_row(task, row); });
 }
 
 } // namespace
 
 template <class Value>
-void filter_rows(const LogitSampler<Value>& sampler, const Launcher& launcher, Node* roots) {
+void launch_search(const LogitTree<Value>& tree, Goal goal, Launcher& launcher) {
   const Plan& plan = launcher.plan;
-  FilterTask<Value> task{LogitTree<Value>(sampler), plan, roots};
-  const int64_t rows = task.rows();
-  const int64_t tiles = rows * task.levels.tiles(0);
-  const int64_t length = sampler.job.length();
-  const int64_t long_rows = length > kListRoom<Value> ? rows : 0;
-  const Workspace workspace(
-      launcher, array_of(task.nodes, rows * task.levels.all_tiles()),
-      array_of(task.searches, long_rows), array_of(task.tallies, long_rows));
-  Grid grid = {rows, plan.row_threads, lesser<size_t>(kListBytes, length * sizeof(Value))};
-  if (plan.searchers == Searchers::kWholeGrid) {
-    if (plan.has_wide_loads) {
-      launch_wide_first_pass(task, launcher);
-    } else {
-      launcher.launch<find_tops<Value>>(warp_each(tiles, kTileThreads), task);
-    }
-    grid.blocks = greater(
-        rows, warp_each(greater(tiles, rows * sampler.job.draws.count), grid.threads).blocks);
-    grid.is_cooperative = true;
-  }
-  launcher.launch<filter_and_draw<Value>>(grid, task);
+  const SearchTask<Value> task = {
+      tree, goal, plan.searchers == Searchers::kOneBlock, plan.blocks_per_search,
+      launcher.array<Tally<Value>>(tree.sampler.progress ? tree.rows() : 0)};
+  launcher.launch<search_rows<Value>>(
+      {tree.rows() * plan.blocks_per_search, plan.row_threads,
+       Candidates<Value>::bytes(plan.row_threads)},
+      task);
 }
 
-template void filter_rows(const LogitSampler<float>&, const Launcher&, Node*);
-template void filter_rows(const LogitSampler<double>&, const Launcher&, Node*);
+template void launch_search(const LogitTree<float>&, Goal, Launcher&);
+template void launch_search(const LogitTree<double>&, Goal, Launcher&);
 
 } // namespace mylib::cuda

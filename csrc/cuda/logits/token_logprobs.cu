@@ -1,115 +1,253 @@
-// token_logprobs.
+// token_logprobs. One pass scores each tile, and a block then adds up a row's tiles.
 #include "core/jobs/token_logprobs.h"
-#include "cuda/logits/heats.cuh"
+#include "cuda/logits/contenders.cuh"
+#include "cuda/logits/first_pass.cuh"
+#include "cuda/logits/short_logits.cuh"
+#include "cuda/logits/summary.cuh"
+#include "cuda/logits/thresholds.cuh"
 
 namespace mylib::cuda {
 namespace {
 
 template <class Value>
 struct ScoreTask {
-  Checked<TokenLogprobsJob> job;
-  Heats<Value> heats;
-  // For each row, its surprise and then how many logits lie above each token's. They start as
-  // zeros.
-  Atomic64* sums = nullptr;
+  // With more tokens a row, the tiles add to one count for each, so that the workspace stays small.
+  static constexpr int64_t kMostTokensCountedApart = 8;
 
-  MYLIB_INLINE Atomic64* sums_of(int64_t row) const {
-    return sums + row * (1 + job.tokens_per_row);
+  Checked<TokenLogprobsJob> job;
+  LogitTree<Value> tree;
+  // For each tile. See Note [Entropy].
+  float* depths;
+  // For each token, how many logits lie above it: one count, or one for each tile.
+  int64_t counts_per_token;
+  Atomic64* counts;
+  // Rows with a threshold are scored by a second launch, after their search.
+  bool is_after_search = false;
+
+  __device__ Atomic64* counts_of(int64_t row, int64_t column) const {
+    return counts + (row * job.tokens_per_row + column) * counts_per_token;
   }
 };
 
 // Called by a whole warp.
-__device__ void add_across_warp(Atomic64* sum, uint64_t own) {
-  own = warp_reduce(own, Sum{});
-  if (lane() == 0 && own > 0) {
-    atomicAdd(sum, Atomic64{own});
+template <class Value>
+__device__ void score_tile(
+    const ScoreTask<Value>& task, const LogitSource<Value>& source, int64_t row, int64_t tile) {
+  const TokenLogprobsJob& job = task.job;
+  const Strand<Value> logits = source.logits(tile);
+  for (int64_t column = 0; column < job.tokens_per_row; ++column) {
+    const int64_t token = job.token(row, column);
+    const Value own = token < 0 ? kInfinity<Value> : source.row.unfiltered(token);
+    int above = 0;
+    logits.for_each([&](int, Value logit) { above += logit > own; });
+    above = warp_reduce(above, Sum{});
+    if (lane() == 0 && job.tokens_per_row <= task.kMostTokensCountedApart) {
+      task.counts_of(row, column)[tile] = above;
+    } else if (lane() == 0 && above > 0) {
+      atomicAdd(task.counts_of(row, column), Atomic64(above));
+    }
+  }
+  const Value top = warp_greatest(logits.largest());
+  Strand<float> weights = exponents_of(logits, source.tempering, top);
+  float depths = 0;
+  weights.for_each([&](int, float& value) {
+    const float exponent = std::exchange(value, shared_exp2(value));
+    depths = add_weighted_depth(depths, value, exponent);
+  });
+  write_node(task.tree.levels, task.tree.nodes_of(row), 0, tile, {fold_tile(weights), top});
+  depths = warp_reduce(depths, Sum{});
+  if (lane() == 0) {
+    task.depths[row * task.tree.levels.tiles(0) + tile] = depths;
   }
 }
 
 template <class Value>
-__global__ void __launch_bounds__(kTileThreads)
-    sum_scores(const __grid_constant__ ScoreTask<Value> task) {
+__global__ void __launch_bounds__(kTileThreads, sizeof(Value) == 4 ? 6 : 3)
+    score_tiles(const __grid_constant__ ScoreTask<Value> task) {
+  const LogitSampler<Value>& sampler = task.tree.sampler;
+  weigh_by_warps(task.tree, [&](int64_t row, int64_t tile, const Weighing& weighing) {
+    if (weighing.has_threshold == task.is_after_search) {
+      score_tile(
+          task,
+          task.is_after_search ? sampler.source(row)
+                               : LogitSource<Value>{sampler.unfiltered(row), weighing.tempering},
+          row, tile);
+    } else if (weighing.has_threshold) {
+      scan_tile(task.tree, row, tile, weighing);
+    }
+  });
+}
+
+// Called by a whole warp. Returns whether the token is valid.
+template <class Value>
+__device__ bool write_score(
+    const ScoreTask<Value>& task,
+    const LogitSource<Value>& source,
+    Node root,
+    int64_t row,
+    int64_t column) {
+  Atomic64 above = 0;
+#pragma unroll 4
+  for (int64_t place = lane(); place < task.counts_per_token; place += kWarp) {
+    above += task.counts_of(row, column)[place];
+  }
+  above = warp_reduce(above, Sum{});
+  const int64_t token = task.job.token(row, column);
+  if (lane() == 0) {
+    task.job.write_score(source.row, source.tempering, root, row, column, token, above);
+  }
+  return token >= -1;
+}
+
+// Called by a whole block. Returns the root, whose total is not valid if the row was rejected.
+template <class Value>
+__device__ Node
+write_row(const ScoreTask<Value>& task, const LogitSource<Value>& source, int64_t row) {
   const Checked<TokenLogprobsJob>& job = task.job;
-  Team::whole_grid(job.rows.count)
-      .by_warps(divide_up(job.length(), kTile), [&](int64_t row, int64_t tile) {
-        const Node root = task.heats.summary.roots[row];
-        const LogitSource<Value> source = task.heats.summary.source(row);
-        if (!is_valid_total(root.sum) || !__any_sync(kAllLanes, source.reaches_threshold(tile))) {
-          return;
-        }
-        const Strand<Value> logits = load_strand(source.row, tile);
-        const Masses masses(job.length());
-        uint64_t surprise = 0;
-        logits.for_each([&](int, Value logit) {
-          surprise += int64_t(
-              unrounded_surprise(masses, source.tempering.exponent(logit, Value(root.top))));
-        });
-        add_across_warp(task.sums_of(row), surprise);
-        for (int64_t column = 0; column < job.tokens_per_row; ++column) {
-          const int64_t token = job.token(row, column);
-          const Value own = token < 0 ? kInfinity<Value> : source.row.unfiltered(token);
-          int above = 0;
-          logits.for_each([&](int, Value logit) { above += logit > own; });
-          add_across_warp(task.sums_of(row) + 1 + column, above);
-        }
-      });
+  const Levels& levels = task.tree.levels;
+  Node* nodes = task.tree.nodes_of(row);
+  sum_upper_levels(source, levels, nodes);
+  const Node root =
+      from_first_thread(warp_in_block() == 0 ? find_root(source, levels, nodes) : Node{});
+  bool is_valid = is_valid_total(root.sum);
+  uint64_t depths = 0;
+#pragma unroll 2
+  for (int64_t tile = threadIdx.x; tile < levels.tiles(0); tile += blockDim.x) {
+    const float own = task.depths[row * levels.tiles(0) + tile];
+    depths += depths_in_row(nodes[tile], own, source.tempering, root.top, Masses(job.length()));
+  }
+  depths = block_reduce<uint64_t>(depths, 0, Sum{});
+  // The last warp, so that the entropy and the first token are worked out side by side.
+  if (threadIdx.x == blockDim.x - 1) {
+    job.write_entropy(row, root, depths);
+  }
+  for (int64_t column = warp_in_block(); column < job.tokens_per_row; column += warps_in_block()) {
+    is_valid &= write_score(task, source, root, row, column);
+  }
+  if (!__syncthreads_or(!is_valid)) {
+    return root;
+  }
+  if (warp_in_block() == 0) {
+    reject(job, row);
+  }
+  return {};
 }
 
 template <class Value>
 __global__ void __launch_bounds__(kThreads)
     write_scores(const __grid_constant__ ScoreTask<Value> task) {
-  const Checked<TokenLogprobsJob>& job = task.job;
-  Team::whole_grid(job.rows.count).by_blocks(1, [&](int64_t row, int64_t) {
-    const Node root = task.heats.summary.roots[row];
-    const LogitSource<Value> source = task.heats.summary.source(row);
-    bool is_bad = !is_valid_total(root.sum);
-    for (int64_t column = threadIdx.x; column < job.tokens_per_row && !is_bad;
+  by_blocks(task.job.rows.count, 1, [&](int64_t row, int64_t) {
+    write_row(task, task.tree.sampler.source(row), row);
+  });
+}
+
+template <class Value>
+struct TopTask : ScoreTask<Value> {
+  Contenders<Value, false> contenders;
+};
+
+template <class Value>
+__global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 3 : 1)
+    write_scores_and_best(const __grid_constant__ TopTask<Value> task) {
+  const TokenLogprobsJob& job = task.job;
+  task.contenders.for_each_row([&](int64_t row, const Shortlist<Contender>& best) {
+    const LogitSource<Value> source = task.tree.sampler.source(row);
+    const Node root = write_row<Value>(task, source, row);
+    for (int64_t column = threadIdx.x; column < job.top_n && is_valid_total(root.sum);
          column += blockDim.x) {
-      const int64_t token = job.token(row, column);
-      is_bad = token < -1;
-      job.write_score(
-          source.row, source.tempering, root, row, column, token, task.sums_of(row)[1 + column]);
-    }
-    if (__syncthreads_or(is_bad)) {
-      if (warp_in_block() == 0) {
-        reject(job, row);
-      }
-      return;
-    }
-    if (threadIdx.x == 0) {
-      job.write_entropy(row, root, task.sums_of(row)[0]);
-    }
-    if (job.top_n > 0) {
-      const Shortlist<Contender> best = task.heats.run_final(row);
-      for (int64_t column = threadIdx.x; column < job.top_n; column += blockDim.x) {
-        const Contender own =
-            column < best.count() ? best[column] : Contender::by_logit(-kInfinity<double>, -1);
-        job.write_top(row, column, own.index, source.tempering.log_probability(own.logit, root));
-      }
+      const Contender own =
+          column < best.count() ? best[column] : Contender::by_logit(-kInfinity<double>, -1);
+      job.write_top(row, column, own.index, source.tempering.log_probability(own.logit, root));
     }
   });
 }
 
 template <class Value>
-void score(
-    const Summary<Value>& summary, const Checked<TokenLogprobsJob>& job, const Launcher& launcher) {
-  ScoreTask<Value> task{job, {summary, false, greater<int64_t>(job.top_n, 1)}};
-  const int64_t rows = job.rows.count;
-  const Workspace workspace(launcher, array_of(task.sums, rows * (1 + job.tokens_per_row)));
-  launcher.zero_between(task.sums, task.sums_of(rows));
-  launcher.launch<sum_scores<Value>>(
-      warp_each(rows * divide_up(job.length(), kTile), kTileThreads), task);
-  const auto finish = [&] {
-    launcher.launch<write_scores<Value>>(task.heats.room.grid(rows), task);
-  };
-  job.top_n > 0 ? run_heats(task.heats, launcher, finish) : finish();
+__global__ void __launch_bounds__(kTileThreads)
+    score_short_logits(const __grid_constant__ Checked<TokenLogprobsJob> job) {
+  const int length = job.length();
+  serve_short_logits<Value>(job, [&](int64_t row, const ShortLogits<Value>& logits) {
+    const Node root = logits.root();
+    const Tempering tempering = logits.tempering();
+    const LogitRow<Value> stored = {job.rows[row], job.token_mask(row), logits.threshold()};
+    for (int64_t column = 0; column < job.tokens_per_row; ++column) {
+      const int64_t token = job.token(row, column);
+      if (token < -1) {
+        return false;
+      }
+      const Value own = token < 0 ? kInfinity<Value> : stored.unfiltered(token);
+      int above = 0;
+      for (int index = 0; index < length; ++index) {
+        above += logits[index] > own;
+      }
+      job.write_score(stored, tempering, root, row, column, token, above);
+    }
+    float depths[kStrands] = {};
+    for (int index = 0; index < length; ++index) {
+      float& sum = depths[index % kStrands];
+      sum = add_weighted_depth(sum, shared_exp2(logits.exponent(index)), logits.exponent(index));
+    }
+    job.write_entropy(
+        row, root,
+        depths_in_row(root, fold_by_halves(depths), tempering, root.top, Masses(length)));
+    for (int64_t column = 0; column < job.top_n; ++column) {
+      int best = -1;
+      Value top = -kInfinity<Value>;
+      for (int index = 0; index < length; ++index) {
+        best = logits[index] > top ? index : best;
+        top = greater(top, logits[index]);
+      }
+      job.write_top(row, column, best, tempering.log_probability(top, root));
+      logits[greater(best, 0)] = -kInfinity<Value>;
+    }
+    return true;
+  });
+}
+
+template <class Value>
+void score(Value, const Checked<TokenLogprobsJob>& job, Launcher& launcher) {
+  const Plan& plan = launcher.plan;
+  if (plan.shape == Shape::kThreadPerRow) {
+    return launcher.launch<score_short_logits<Value>>(short_logits_grid<Value>(job), job);
+  }
+  const LogitSampler<Value> sampler = {{job, nullptr}};
+  LogitTree<Value> tree(sampler);
+  if (job.may_filter()) {
+    tree = tree_for_search(sampler, launcher);
+  } else {
+    tree.nodes = launcher.array<Node>(tree.rows() * tree.levels.all_tiles());
+  }
+  const int64_t tiles = tree.levels.tiles(0);
+  const int64_t tokens = tree.rows() * job.tokens_per_row;
+  ScoreTask<Value> task = {job, tree, launcher.array<float>(tree.rows() * tiles)};
+  const bool counts_apart = job.tokens_per_row <= task.kMostTokensCountedApart;
+  task.counts_per_token = counts_apart ? tiles : 1;
+  task.counts =
+      counts_apart ? launcher.array<Atomic64>(tokens * tiles) : launcher.zeros<Atomic64>(tokens);
+  const Grid each_tile = warp_each(tree.rows() * tiles, kTileThreads);
+  // One block makes the first pass itself, and then the first launch would only serve plain rows.
+  if (plan.searchers != Searchers::kOneBlock || !job.has_shared_filters) {
+    launcher.launch<score_tiles<Value>>(each_tile, task);
+  }
+  if (job.may_filter()) {
+    launch_search(tree, Goal::kThresholds, launcher);
+    task.is_after_search = true;
+    launcher.launch<score_tiles<Value>>(each_tile, task);
+  }
+  if (job.top_n == 0) {
+    const int threads = threads_for(greater(tiles, kWarp * job.tokens_per_row), kThreads);
+    return launcher.launch<write_scores<Value>>({tree.rows(), threads}, task);
+  }
+  Contenders<Value, false>::template launch<write_scores_and_best<Value>>(
+      TopTask<Value>{task, {tree.sampler, job.top_n, launcher}}, launcher);
 }
 
 } // namespace
 
 template <>
 Fault run(const TokenLogprobsJob& job, const Context& context) {
-  return run_on_summary(job, job, context, [](const auto&... arguments) { score(arguments...); });
+  return run_on_logits(
+      job, job, job.draws.count, context, [](auto&... arguments) { score(arguments...); });
 }
 
 } // namespace mylib::cuda

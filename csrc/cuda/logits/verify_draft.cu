@@ -45,7 +45,7 @@ struct ResidualSource {
 template <class Value>
 struct ResidualSampler {
   Checked<VerifyJob> job;
-  Summary<Value> summary;
+  LogitSampler<Value> summary;
   // Null for deterministic drafts.
   Node* draft_roots = nullptr;
   Verdict* verdicts = nullptr;
@@ -74,7 +74,7 @@ template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     decide(const __grid_constant__ ResidualSampler<Value> sampler) {
   const Checked<VerifyJob>& job = sampler.job;
-  Team::whole_grid(job.rows.count).by_warps(1, [&](int64_t row, int64_t) {
+  by_warps(job.rows.count, 1, [&](int64_t row, int64_t) {
     Verdict first = {kNowhere};
     int64_t first_bad = kNowhere;
     int64_t end = kNowhere;
@@ -103,27 +103,24 @@ __global__ void __launch_bounds__(kTileThreads)
 }
 
 template <class Value>
-void verify(
-    const Summary<Value>& summary, const Checked<VerifyJob>& job, const Launcher& launcher) {
-  ResidualSampler<Value> sampler{job, summary};
+void verify(Value, const Checked<VerifyJob>& job, Launcher& launcher) {
   const int64_t draft_rows = job.draft_probs.first.data ? job.draft_probs.count : 0;
-  const Workspace workspace(
-      launcher, array_of(sampler.draft_roots, draft_rows),
-      array_of(sampler.verdicts, job.rows.count));
+  const ResidualSampler<Value> sampler = {
+      job, summarise<Value>(job.target, launcher), launcher.array<Node>(draft_rows),
+      launcher.array<Verdict>(job.rows.count)};
   if (draft_rows > 0) {
     find_roots(job.draft_probs, launcher, sampler.draft_roots);
   }
   launcher.launch<decide<Value>>(warp_each(job.rows.count, kTileThreads), sampler);
-  draw_with_warp_per_draw(
-      Tree<ResidualSampler<Value>>(sampler), launcher, [](const auto&) { return false; });
+  launch_warp_per_draw(sum_levels(sampler, launcher), launcher);
 }
 
 } // namespace
 
 template <>
 Fault run(const VerifyJob& job, const Context& context) {
-  return run_on_summary(
-      job, job.target, context, [](const auto&... arguments) { verify(arguments...); });
+  return run_on_logits(
+      job, job.target, 1, context, [](auto&... arguments) { verify(arguments...); });
 }
 
 } // namespace mylib::cuda

@@ -7,10 +7,6 @@ namespace {
 
 static_assert(sizeof(uint2) == kWideLogitBytes);
 
-__device__ float greater_or_nan(float first, float second) {
-  return first > second || first != first ? first : second;
-}
-
 // Two 16-bit logits in a word.
 template <class Stored>
 struct Pair {
@@ -51,9 +47,8 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   using Part = WidePart<Stored, uint2>;
   const uint2 padding = {Pair<Stored>::kMinusInfinities, Pair<Stored>::kMinusInfinities};
   Part::for_each(tree, [&](const Part& part) {
-    const Filters filters = tree.sampler.job.filters(part.row);
-    const Tempering tempering = tree.sampler.unfiltered(part.row, filters).tempering;
-    const bool needs_sums = needs_true_sums(filters, tree.sampler.job.length());
+    const Weighing weighing(tree.sampler.job.filters(part.row));
+    const Tempering tempering = weighing.tempering;
     uint2 loaded[kStrandLength];
 #pragma unroll
     for (int depth = 0; depth < kStrandLength; ++depth) {
@@ -67,27 +62,29 @@ __global__ void __launch_bounds__(kTileThreads, 4)
     float top = -kInfinity<float>;
 #pragma unroll
     for (int strand = 0; strand < Part::kWidth; ++strand) {
-      top = greater_or_nan(top, logit_in<Stored>(tops, strand));
-      if (tree.sampler.strand_tops && !part.is_spare) {
+      // As in Strand, +inf stands for NaN.
+      const float strand_top = lesser(kInfinity<float>, logit_in<Stored>(tops, strand));
+      top = greater(top, strand_top);
+      if (weighing.has_threshold && !part.is_spare) {
         const int64_t place = part.tile * kStrands + Part::first_strand() + strand;
-        tree.sampler.strand_tops_of(part.row)[place] = logit_in<Stored>(tops, strand);
+        tree.sampler.strand_tops_of(part.row)[place] = strand_top;
       }
     }
 #pragma unroll
     for (int distance = 1; distance < Part::kLanesPerTile; distance *= 2) {
-      top = greater_or_nan(top, from_lane(top, lane() ^ distance));
+      top = greater(top, from_lane(top, lane() ^ distance));
     }
     const float origin = Tempering::origin(top);
-    double sums[Part::kWidth] = {};
-    if (!needs_sums) {
-      sums[0] = Part::first_strand() == 0 ? stand_in_sum(top) : 0;
+    RunningSum<float> sums[Part::kWidth];
+    if (!weighing.needs_sums) {
+      sums[0].add(Part::first_strand() == 0 && top > -kInfinity<float> ? 1.0f : 0.0f);
     } else if (tempering.is_ordinary()) {
 #pragma unroll
       for (const uint2& load : loaded) {
 #pragma unroll
         for (int strand = 0; strand < Part::kWidth; ++strand) {
-          sums[strand] +=
-              shared_exp2(tempering.ordinary_exponent(logit_in<Stored>(load, strand), origin));
+          sums[strand].add(
+              shared_exp2(tempering.ordinary_exponent(logit_in<Stored>(load, strand), origin)));
         }
       }
     } else {
@@ -97,18 +94,21 @@ __global__ void __launch_bounds__(kTileThreads, 4)
         const uint2 load = part.load(depth, padding);
 #pragma unroll
         for (int strand = 0; strand < Part::kWidth; ++strand) {
-          sums[strand] +=
-              shared_exp2(tempering.extreme_exponent(logit_in<Stored>(load, strand), origin));
+          sums[strand].add(
+              shared_exp2(tempering.extreme_exponent(logit_in<Stored>(load, strand), origin)));
         }
       }
     }
-    part.write_node(tree, sums, top);
+    part.write_node(tree, sums, is_poisoned(tempering, top), top);
+    if (part.tile == 0 && Part::first_strand() == 0 && !part.is_spare) {
+      reset_progress(tree.sampler, part.row);
+    }
   });
 }
 
 } // namespace
 
-void launch_wide_first_pass(const LogitTree<float>& tree, const Launcher& launcher) {
+void launch_wide_first_pass(const LogitTree<float>& tree, Launcher& launcher) {
   tree.sampler.job.rows.first.visit<float>([&]<class Stored>(const Stored*) {
     if constexpr (sizeof(Stored) == 2) {
       launcher.launch<sum_logits_wide<Stored>>(

@@ -1,6 +1,7 @@
 // multinomial with replacement, and any single draw.
 #include "cuda/multinomial/paths.cuh"
 #include "cuda/tree/draws.cuh"
+#include "cuda/tree/short_rows.cuh"
 #include "cuda/tree/weight_source.cuh"
 #include "cuda/tree/wide_sums.cuh"
 
@@ -15,8 +16,8 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   constexpr int kWidth = Part::kWidth;
   constexpr int kLoadsAtOnce = 16;
   Part::for_each(tree, [&](const Part& part) {
-    double sums[kWidth] = {};
-    float most_negative = 0;
+    RunningSum<float> sums[kWidth];
+    WeightCheck check;
 #pragma unroll 1
     for (int start = 0; start < kStrandLength; start += kLoadsAtOnce) {
       uint4 loaded[kLoadsAtOnce];
@@ -30,25 +31,22 @@ __global__ void __launch_bounds__(kTileThreads, 4)
         memcpy(values, &bits, sizeof bits);
 #pragma unroll
         for (int strand = 0; strand < kWidth; ++strand) {
-          const float weight = values[strand];
-          sums[strand] += weight;
-          most_negative = fmax(-weight, most_negative);
+          sums[strand].add(check(values[strand]));
         }
       }
     }
-    sums[0] = most_negative > 0 ? kNan : sums[0];
-    part.write_node(tree, sums, 0);
+    part.write_node(tree, sums, check.has_failed(), 0);
   });
 }
 
 // In a row of at most 32 weights each strand is one weight, and buckets are a plain running sum.
 template <class Value>
-struct ShortRow {
+struct StrandRow {
   Row row;
   WeightScale scale = {};
   double total = 0;
 
-  __device__ explicit ShortRow(const Row& row) : row(row) {
+  __device__ explicit StrandRow(const Row& row) : row(row) {
     if constexpr (std::is_same_v<Value, double>) {
       double heaviest = 0;
       for_each([&](double weight) { heaviest = greater(heaviest, weight); });
@@ -62,7 +60,7 @@ struct ShortRow {
     row.visit<Value>([&](auto* stored) {
 #pragma unroll 8
       for (int index = 0; index < int(row.length); ++index) {
-        const Value weight = read_only(stored + index * row.stride);
+        const Value weight = read_input(stored + index * row.stride);
         use(std::is_same_v<Value, double> ? Value(scale.applied(weight)) : weight);
       }
     });
@@ -86,7 +84,7 @@ __global__ void __launch_bounds__(kThreads, 3)
     thread_per_draw(const __grid_constant__ WeightSampler<Value> sampler) {
   const Checked<MultinomialJob>& job = sampler.job;
   const auto draw = [&](int64_t row, int64_t column, Stream stream) {
-    const ShortRow<Value> weights(job.locate(row).values);
+    const StrandRow<Value> weights(job.locate(row).values);
     if (!is_valid_total(weights.total)) {
       return false;
     }
@@ -95,57 +93,90 @@ __global__ void __launch_bounds__(kThreads, 3)
     return true;
   };
   for_each_draw(job, draw, [&](int64_t row) {
-    return job.treatment(ShortRow<Value>(job.locate(row).values).total);
+    return job.treatment(StrandRow<Value>(job.locate(row).values).total);
   });
 }
 
+// Readies a staged row for a ThreadTile. Returns whether its weights are valid.
 template <class Value>
-void launch_wide(const Tree<WeightSampler<Value>>& tree, const Launcher& launcher) {
+__device__ bool check_and_scale(Value* weights, int length) {
   if constexpr (std::is_same_v<Value, float>) {
-    tree.sampler.job.rows.first.template visit<float>([&]<class Stored>(const Stored*) {
-      launcher.launch<sum_weights_wide<Stored>>(
-          WidePart<Stored, uint4>::grid(tree.rows() * tree.levels.tiles(0)), tree);
-    });
+    WeightCheck check;
+#pragma unroll 4
+    for (int index = 0; index < length; ++index) {
+      weights[index] = check(weights[index]);
+    }
+    return !check.has_failed();
+  } else {
+    bool is_valid = true;
+    double heaviest = 0;
+    for (int index = 0; index < length; ++index) {
+      is_valid &= is_valid_weight(weights[index]);
+      heaviest = greater(heaviest, weights[index]);
+    }
+    const WeightScale scale = WeightScale::for_heaviest(heaviest);
+    for (int index = 0; index < length && scale.is_shrunk; ++index) {
+      weights[index] = scale.applied(weights[index]);
+    }
+    return is_valid;
   }
 }
 
 template <class Value>
-struct RootTask : Tree<WeightSampler<Value>> {
-  Node* roots;
-};
-
-template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
-    write_roots(const __grid_constant__ RootTask<Value> task) {
-  Team::whole_grid(task.rows()).by_warps(1, [&](int64_t row, int64_t) {
-    const Node root = find_root(task.sampler.source(row), task.levels, task.nodes_of(row));
-    if (lane() == 0) {
-      task.roots[row] = root;
+    thread_per_row(const __grid_constant__ Checked<MultinomialJob> job) {
+  const int length = job.length();
+  const StagedRows<Value> staged(length);
+  by_lanes(job.rows.count, [&](int64_t row, int rows) {
+    staged.load(job.locate(row).values);
+    Value* weights = staged.own_row();
+    const ThreadTile tile(length, [=](int index) { return weights[index]; });
+    const double total = check_and_scale(weights, length) ? tile.total() : kNan;
+    const bool is_valid = is_valid_total(total);
+    if (lane() < rows && is_valid) {
+      draw_in_thread(job, row, tile, total, [&](int64_t column, int index) {
+        job.draws.of_row(row)[column] = index;
+      });
+    } else if (lane() < rows) {
+      mask_columns(job, row, 0, 1);
     }
+    report_first(job, row, !is_valid && job.treatment(total) != OnInvalid::kMask);
   });
 }
 
 } // namespace
 
-void find_roots(const Rows& weights, const Launcher& launcher, Node* roots) {
-  with_value_type(weights, [&]<class Value>(Value) {
-    WeightSampler<Value> sampler = {};
-    sampler.job.rows = weights;
-    RootTask<Value> task{Tree<WeightSampler<Value>>(sampler), roots};
-    const Workspace workspace(launcher, array_of(task.nodes, task.node_count()));
-    sum_levels<WeightSampler<Value>>(task, launcher, [](const auto&) { return false; });
-    launcher.launch<write_roots<Value>>(warp_each(weights.count, kTileThreads), task);
+void launch_leaves(const Tree<WeightSampler<float>>& tree, Launcher& launcher) {
+  // The plan that finds roots is another input's.
+  if (!launcher.plan.has_wide_loads || tree.sampler.roots) {
+    return launch_leaves<WeightSampler<float>>(tree, launcher);
+  }
+  tree.sampler.job.rows.first.visit<float>([&]<class Stored>(const Stored*) {
+    launcher.launch<sum_weights_wide<Stored>>(
+        WidePart<Stored, uint4>::grid(tree.rows() * tree.levels.tiles(0)), tree);
   });
 }
 
-void draw_by_inverse_cdf(const Checked<MultinomialJob>& job, const Launcher& launcher) {
+void find_roots(const Rows& weights, Launcher& launcher, Node* roots) {
+  with_value_type(weights, [&]<class Value>(Value) {
+    WeightSampler<Value> sampler = {{}, roots};
+    sampler.job.rows = weights;
+    launch_roots(sum_levels(sampler, launcher), launcher);
+  });
+}
+
+void draw_by_inverse_cdf(const Checked<MultinomialJob>& job, Launcher& launcher) {
   with_value_type(job.rows, [&]<class Value>(Value) {
     const WeightSampler<Value> sampler{job};
-    if (launcher.plan.shape == Shape::kThreadPerDraw) {
-      return launcher.launch<thread_per_draw<Value>>(
+    if (launcher.plan.shape == Shape::kThreadPerRow) {
+      launcher.launch<thread_per_row<Value>>(
+          StagedRows<Value>::grid(job.rows.count, job.length(), false), job);
+    } else if (launcher.plan.shape == Shape::kThreadPerDraw) {
+      launcher.launch<thread_per_draw<Value>>(
           launcher.thread_each_draw(job.rows.count * job.draws.count), sampler);
+    } else {
+      draw_from_tiles(sampler, launcher);
     }
-    draw_from_tiles(sampler, launcher, [&](const auto& tree) { launch_wide(tree, launcher); });
   });
 }
 

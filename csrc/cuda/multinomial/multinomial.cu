@@ -7,13 +7,15 @@ template <>
 Fault run(const MultinomialJob& job, const Context& context) {
   const Operation operation = job.is_race() ? Operation::kRace : Operation::kDraw;
   const Problem problem = problem_of(operation, job.rows, job.draws.count);
-  return run_checked(job, context, problem, [](const auto& checked, const Launcher& launcher) {
+  return run_checked(job, context, problem, [](const auto& checked, Launcher& launcher) {
     if (!checked.is_race()) {
       draw_by_inverse_cdf(checked, launcher);
     } else if (launcher.plan.shape == Shape::kRaceBinned) {
       race_in_bins(checked, launcher);
+    } else if (launcher.plan.shape == Shape::kRaceScreened) {
+      race_screened(checked, launcher);
     } else {
-      race_in_blocks(checked, launcher);
+      race_in_block(checked, launcher);
     }
   });
 }

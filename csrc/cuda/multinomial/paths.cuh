@@ -5,8 +5,9 @@
 
 namespace mylib::cuda {
 
-void draw_by_inverse_cdf(const Checked<MultinomialJob>& job, const Launcher& launcher);
-void race_in_blocks(const Checked<MultinomialJob>& job, const Launcher& launcher);
-void race_in_bins(const Checked<MultinomialJob>& job, const Launcher& launcher);
+void draw_by_inverse_cdf(const Checked<MultinomialJob>& job, Launcher& launcher);
+void race_in_block(const Checked<MultinomialJob>& job, Launcher& launcher);
+void race_screened(const Checked<MultinomialJob>& job, Launcher& launcher);
+void race_in_bins(const Checked<MultinomialJob>& job, Launcher& launcher);
 
 } // namespace mylib::cuda

@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(kThreads) lay_out(const __grid_constant__ Bins
 __global__ void __launch_bounds__(kThreads) rank_arrivals(const __grid_constant__ BinsTask task) {
   const int64_t wanted = task.job.draws.count;
   const int64_t shares = divide_up(wanted, kThreads);
-  Team::whole_grid(task.chunks.rows).by_blocks(shares, [&](int64_t row, int64_t share) {
+  by_blocks(task.chunks.rows, shares, [&](int64_t row, int64_t share) {
     const int64_t first = share * kThreads;
     // The keys that were made, and not what an earlier read of the weights counted.
     const int64_t positives = task.start_of(row, task.room());
@@ -131,7 +131,8 @@ __global__ void __launch_bounds__(kThreads) rank_arrivals(const __grid_constant_
       if (!is_served) {
         reject(task.job, task.first_row + row);
       } else if (positives < wanted) {
-        write_shortfall(task.job, task.first_row + row, positives);
+        const Row weights = task.job.locate(task.first_row + row).values;
+        write_shortfall(task.job, task.first_row + row, positives, weights);
       }
     }
     if (!is_served || positives == 0) {
@@ -154,17 +155,23 @@ __global__ void __launch_bounds__(kThreads) rank_arrivals(const __grid_constant_
 
 } // namespace
 
-void race_in_bins(const Checked<MultinomialJob>& job, const Launcher& launcher) {
+void race_in_bins(const Checked<MultinomialJob>& job, Launcher& launcher) {
   const int64_t batch = lesser(job.rows.count, divide_up(kBinnedBatch, job.length()));
   BinsTask task{job, Chunks(batch, job.length())};
   const int64_t entries = batch * task.room();
-  const Workspace workspace(
-      launcher, array_of(task.ranges, batch), array_of(task.bins, entries),
-      array_of(task.chunk_starts, batch * (task.chunks.per_row + 1)), array_of(task.keys, entries),
-      array_of(task.slots, entries), array_of(task.arrivals, entries), array_of(task.kept, batch));
+  task.ranges = launcher.zeros<WeightRange>(batch);
+  task.bins = launcher.zeros<uint32_t>(entries);
+  task.chunk_starts = launcher.array<uint64_t>(batch * (task.chunks.per_row + 1));
+  task.keys = launcher.array<uint64_t>(entries);
+  task.slots = launcher.array<uint32_t>(entries);
+  task.arrivals = launcher.array<Arrival>(entries);
+  task.kept = launcher.array<int64_t>(batch);
   for (; task.first_row < job.rows.count; task.first_row += batch) {
     task.chunks.rows = lesser(batch, job.rows.count - task.first_row);
-    launcher.zero_between(task.ranges, task.chunk_starts);
+    if (task.first_row > 0) {
+      launcher.zero(task.ranges, batch);
+      launcher.zero(task.bins, entries);
+    }
     find_ranges(launcher, job.rows, task.first_row, task.chunks, task.ranges);
     launcher.launch<count_keys>(task.chunks.grid(), task);
     launcher.launch<scan_bins>(task.chunks.grid(), task);

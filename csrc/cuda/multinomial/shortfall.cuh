@@ -31,15 +31,16 @@ __device__ void fill_shortfall(
   }
 }
 
+// Indices count from `start`.
 template <class Job>
-__device__ void write_shortfall(const Checked<Job>& job, int64_t row, int64_t winners) {
+__device__ void write_shortfall(
+    const Checked<Job>& job, int64_t row, int64_t winners, const Row& weights, int64_t start = 0) {
   if (job.on_shortfall != OnShortfall::kFill) {
     return mask_columns(job, row, winners + lane(), kWarp);
   }
-  const Row weights = job.locate(row).values;
   fill_shortfall(
       job, row, winners, [&](int64_t index) { return weights.widened(index) == 0; },
-      [&](int64_t column, int64_t index) { job.draws.of_row(row)[column] = index; });
+      [&](int64_t column, int64_t index) { job.draws.of_row(row)[column] = start + index; });
 }
 
 } // namespace mylib::cuda

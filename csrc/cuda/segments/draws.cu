@@ -1,5 +1,6 @@
 // segment_multinomial with replacement, and any single draw.
 #include "cuda/segments/queue.cuh"
+#include "cuda/support/crew.cuh"
 #include "cuda/tree/buckets.cuh"
 #include "cuda/tree/weight_source.cuh"
 
@@ -16,9 +17,10 @@ struct SegmentSource : WeightSource<Value> {
 
 template <class Value>
 struct SegmentSampler : WeightSampler<Value, SegmentJob> {
-  SegmentQueue queue = {kTile};
-  // For one row that is too long for a block.
-  Node* nodes = nullptr;
+  SegmentQueue queue;
+  // For one row that is too long for a block. Both are null if there can be none.
+  Node* nodes;
+  Progress* progress;
 
   __device__ SegmentSource<Value> source(Segment segment) const {
     return {{this->job.weights_of(segment)}, segment.start};
@@ -33,7 +35,7 @@ struct SegmentSampler : WeightSampler<Value, SegmentJob> {
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     draw_from_short_segments(const __grid_constant__ SegmentSampler<Value> sampler) {
-  Team::whole_grid(sampler.job.rows.count).by_warps(1, [&](int64_t row, int64_t) {
+  by_warps(sampler.job.rows.count, 1, [&](int64_t row, int64_t) {
     const Segment segment = sampler.queue.sort(sampler.job, row);
     if (segment.length > 0) {
       draw_from_one_tile(sampler, sampler.source(segment), row, 0, sampler.job.draws.count);
@@ -42,67 +44,75 @@ __global__ void __launch_bounds__(kTileThreads)
 }
 
 template <class Value>
-__device__ void draw_as_team(
-    const SegmentSampler<Value>& sampler, const Team& team, const QueuedRow& queued, Node* nodes) {
+__device__ void draw_as_crew(
+    const SegmentSampler<Value>& sampler, Crew& crew, const QueuedRow& queued, Node* nodes) {
+  const auto each_by_a_warp = [&](int64_t count, auto use) {
+    crew.share(count * kWarp, [&](int64_t thread, int64_t threads) {
+      for (int64_t item = thread / kWarp; item < count; item += threads / kWarp) {
+        use(item);
+      }
+    });
+  };
   const SegmentSource<Value> source = sampler.source(queued.segment);
   const Levels levels(queued.segment.length);
   for (int level = 0; level + 1 < levels.count; ++level) {
-    team.by_warps(levels.tiles(level), [&](int64_t, int64_t tile) {
-      Node node;
-      node.sum = level == 0 ? fold_tile(source.leaf(tile, node.top))
-                            : fold_tile(upper_tile(source, levels, nodes, level, tile, node.top));
-      if (lane() == 0) {
-        nodes[levels.first_tiles[level] + tile] = node;
-      }
+    each_by_a_warp(levels.tiles(level), [&](int64_t tile) {
+      write_node(
+          levels, nodes, level, tile,
+          level == 0 ? sum_leaf(source, tile) : sum_upper_tile(source, levels, nodes, level, tile));
     });
-    team.wait();
   }
-  team.by_warps(sampler.job.draws.count, [&](int64_t, int64_t column) {
+  each_by_a_warp(sampler.job.draws.count, [&](int64_t column) {
     descend(sampler, levels, source, nodes, queued.row, column);
   });
-  team.wait();
 }
 
-// Blocks take a row each, and then the whole grid takes the longest rows in turn.
+// Blocks take a row each, and then all together take the longest rows in turn.
 template <class Value>
 __global__ void __launch_bounds__(kThreads)
     draw_from_queue(const __grid_constant__ SegmentSampler<Value> sampler) {
   __shared__ Node own_nodes[kTile];
-  const int64_t count = *sampler.queue.count;
+  const int64_t count = sampler.queue.totals->rows;
+  Crew alone(nullptr);
   for (int64_t place = blockIdx.x; place < count; place += gridDim.x) {
     const QueuedRow queued = sampler.queue.rows[place];
     if (queued.segment.length <= kLongestForBlock) {
-      draw_as_team(sampler, Team::one_block(0), queued, own_nodes);
+      draw_as_crew(sampler, alone, queued, own_nodes);
     }
   }
-  for (int64_t first = 0; sampler.nodes && first < count; first += kWarp) {
+  if (sampler.queue.totals->weights <= kLongestForBlock || !sampler.nodes) {
+    return;
+  }
+  Crew everyone(sampler.progress);
+  for (int64_t first = 0; first < count; first += kWarp) {
     const int64_t own = first + lane();
     unsigned longest = __ballot_sync(
         kAllLanes, own < count && sampler.queue.rows[own].segment.length > kLongestForBlock);
     for (; longest != 0; longest &= longest - 1) {
       const QueuedRow queued = sampler.queue.rows[first + __ffs(longest) - 1];
-      draw_as_team(sampler, Team::whole_grid(1), queued, sampler.nodes);
+      draw_as_crew(sampler, everyone, queued, sampler.nodes);
     }
   }
 }
 
 } // namespace
 
-void draw_from_segments(const Checked<SegmentJob>& job, const Launcher& launcher) {
+void draw_from_segments(const Checked<SegmentJob>& job, Launcher& launcher) {
   with_value_type(job.rows, [&]<class Value>(Value) {
-    SegmentSampler<Value> sampler{{job}};
-    const bool needs_grid = job.length() > kLongestForBlock;
-    const Workspace workspace(
-        launcher, array_of(sampler.nodes, needs_grid * Levels(job.length()).all_tiles()));
-    sampler.queue.open(job, launcher, [&] {
-      launcher.launch<draw_from_short_segments<Value>>(
-          warp_each(job.rows.count, kTileThreads), sampler);
-      if (sampler.queue.rows) {
-        const int64_t most = launcher.plan.max_draw_blocks;
-        const int64_t blocks = needs_grid ? most : lesser(job.rows.count, most);
-        launcher.launch<draw_from_queue<Value>>({blocks, kThreads, 0, needs_grid}, sampler);
-      }
-    });
+    const bool needs_crew = job.length() > kLongestForBlock;
+    const SegmentSampler<Value> sampler = {
+        {job},
+        {job, launcher, kTile},
+        launcher.array<Node>(needs_crew * Levels(job.length()).all_tiles()),
+        launcher.zeros<Progress>(needs_crew)};
+    launcher.launch<draw_from_short_segments<Value>>(
+        warp_each(job.rows.count, kTileThreads), sampler);
+    if (sampler.queue.rows) {
+      const Plan& plan = launcher.plan;
+      const int64_t blocks =
+          needs_crew ? plan.crew_blocks : lesser(job.rows.count, plan.max_draw_blocks);
+      launcher.launch<draw_from_queue<Value>>({blocks, kThreads}, sampler);
+    }
   });
 }
 

@@ -13,10 +13,20 @@ struct QueuedRow {
 };
 
 struct SegmentQueue {
+  struct Totals {
+    Atomic64 rows;
+    Atomic64 weights;
+  };
+
   int64_t longest_short_row;
   // Null where the weights are too few for a long row.
-  Atomic64* count = nullptr;
-  QueuedRow* rows = nullptr;
+  Totals* totals;
+  QueuedRow* rows;
+
+  SegmentQueue(const SegmentJob& job, Launcher& launcher, int64_t longest_short_row)
+      : longest_short_row(longest_short_row),
+        totals(launcher.zeros<Totals>(job.length() > longest_short_row)),
+        rows(launcher.array<QueuedRow>(totals ? job.rows.count : 0)) {}
 
   // Called by a whole warp. The length is positive if the warp is to serve the row.
   __device__ Segment sort(const Checked<SegmentJob>& job, int64_t row) const {
@@ -27,27 +37,16 @@ struct SegmentQueue {
       mask_columns(job, row, lane(), kWarp);
     } else if (segment.length > longest_short_row) {
       if (lane() == 0) {
-        rows[atomicAdd(count, 1)] = {row, segment};
+        rows[atomicAdd(&totals->rows, 1)] = {row, segment};
+        atomicAdd(&totals->weights, Atomic64(segment.length));
       }
       return {};
     }
     return segment;
   }
-
-  // Calls launch() while the queue lives.
-  template <class Launch>
-  void open(const SegmentJob& job, const Launcher& launcher, Launch launch) {
-    const bool is_needed = job.length() > longest_short_row;
-    const Workspace workspace(
-        launcher, array_of(count, is_needed), array_of(rows, is_needed * job.rows.count));
-    if (is_needed) {
-      launcher.zero_between(count, count + 1);
-    }
-    launch();
-  }
 };
 
-void draw_from_segments(const Checked<SegmentJob>& job, const Launcher& launcher);
-void race_in_segments(const Checked<SegmentJob>& job, const Launcher& launcher);
+void draw_from_segments(const Checked<SegmentJob>& job, Launcher& launcher);
+void race_in_segments(const Checked<SegmentJob>& job, Launcher& launcher);
 
 } // namespace mylib::cuda

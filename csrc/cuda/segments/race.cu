@@ -1,108 +1,154 @@
 // segment_multinomial without replacement. See Note [Race].
-#include "cuda/multinomial/key_bins.cuh"
-#include "cuda/multinomial/shortfall.cuh"
+//
+// A warp runs a short segment's race, and a block a longer one's. A hub, which has more than its
+// share of all the long segments' weights, is cut into parts, and the block that finishes last
+// merges their lists.
+#include "cuda/multinomial/entrants.cuh"
 #include "cuda/segments/queue.cuh"
-#include "cuda/support/shortlist.cuh"
+#include "cuda/support/crew.cuh"
+#include "cuda/support/grid.cuh"
 
 namespace mylib::cuda {
 namespace {
 
 // A warp's list for such a row fits shared memory.
 constexpr int64_t kLongestForWarp = 512;
+constexpr int64_t kChunk = kThreads * kEntrantsPerThread;
+// A part has at least this many weights for each that is wanted, so that merging costs little.
+constexpr int64_t kWeightsPerWinner = 8;
 
 struct RaceTask {
   Checked<SegmentJob> job;
+  SegmentQueue queue;
   ShortlistRoom<Arrival> room;
-  SegmentQueue queue = {kLongestForWarp};
+
+  template <class Value>
+  __device__ WeightEntrants<Value> entrants(int64_t row, Segment segment) const {
+    return {job.weights_of(segment), job.locate(row).stream};
+  }
 };
 
-// A whole block runs one row's race, and each thread takes kWidth neighbours at a time.
-template <class Value, int kWidth>
-__device__ void race(const RaceTask& task, int64_t row, Segment segment) {
-  const Checked<SegmentJob>& job = task.job;
-  const Row weights = job.weights_of(segment);
-  const Stream stream = job.locate(row).stream;
-  Shortlist<Arrival> list(task.room);
-  bool is_valid = true;
-  for (int64_t start = 0; start < weights.length; start += blockDim.x * kWidth) {
-    const int64_t first = start + threadIdx.x * kWidth;
-    const PhiloxBlock block = stream.block(Purpose::kRaceCoarse, first / kCoarsePerBlock);
-    const auto coarse = [&](int slot) {
-      return coarse_bits(block, first % kCoarsePerBlock + slot);
-    };
-    const Bound bound = list.is_full() ? Bounding<Value>::latest(list.last().key) : kAnyArrival;
-    Value own[kWidth];
-    unsigned admitted = 0;
-#pragma unroll
-    for (int slot = 0; slot < kWidth; ++slot) {
-      own[slot] = first + slot < weights.length ? weights.at<Value>(first + slot) : 0;
-      is_valid &= is_valid_weight(own[slot]);
-      const bool may_enter =
-          own[slot] > 0 && Bounding<Value>::earliest(coarse(slot), own[slot]) <= bound;
-      admitted |= unsigned(may_enter) << slot;
+// Starts as zeros.
+struct HubState {
+  Atomic64 finished;
+  int has_bad_weight;
+};
+
+struct LongTask : RaceTask {
+  // The queue's weights make at most this many shares, so its hubs have at most twice as many
+  // parts.
+  int64_t shares;
+  PartialLists<Arrival> lists;
+  // At the number of each hub's first list.
+  HubState* hubs;
+
+  __device__ int64_t share() const {
+    const int64_t even = divide_up(queue.totals->weights, shares);
+    return round_up(greater(even, kWeightsPerWinner * room.wanted), kChunk);
+  }
+};
+
+struct SegmentPart {
+  QueuedRow queued;
+  int64_t number;
+  int64_t parts;
+  int64_t first_list;
+};
+
+// Calls use(part) for this block's turns among the parts of all the queued rows.
+template <class Use>
+__device__ void for_each_part(const SegmentQueue& queue, int64_t share, Use use) {
+  __shared__ SegmentPart shared_part;
+  const int64_t count = queue.totals->rows;
+  int64_t turn = blockIdx.x;
+  int64_t parts_before = 0;
+  int64_t lists_before = 0;
+  for (int64_t place = threadIdx.x; place - threadIdx.x < count; place += blockDim.x) {
+    const QueuedRow queued = place < count ? queue.rows[place] : QueuedRow{};
+    const int parts = divide_up(queued.segment.length, share);
+    const Prefix<int> all = block_prefix(parts);
+    const Prefix<int> lists = block_prefix(parts > 1 ? parts : 0);
+    for (; turn < parts_before + all.total; turn += gridDim.x) {
+      const int64_t number = turn - parts_before - all.before;
+      __syncthreads();
+      if (number >= 0 && number < parts) {
+        shared_part = {queued, number, parts, lists_before + lists.before};
+      }
+      __syncthreads();
+      use(shared_part);
     }
-    list.offer(admitted, [&](int slot) {
-      const int64_t index = first + slot;
-      return Arrival{key_of(stream, index, coarse(slot), in_register(own, slot)), index};
-    });
-  }
-  list.cut();
-  if (__syncthreads_or(!is_valid) || !job.accepts(list.count())) {
-    if (warp_in_block() == 0) {
-      reject(job, row);
-    }
-    return;
-  }
-  int64_t* indices = job.draws.of_row(row);
-  for (int64_t column = threadIdx.x; column < list.count(); column += blockDim.x) {
-    indices[column] = segment.start + list[column].index;
-  }
-  if (job.on_shortfall != OnShortfall::kFill) {
-    return mask_columns(job, row, list.count() + threadIdx.x, blockDim.x);
-  }
-  __syncthreads();
-  if (warp_in_block() == 0) {
-    fill_shortfall(
-        job, row, list.count(), [&](int64_t index) { return weights.at<Value>(index) == 0; },
-        [&](int64_t column, int64_t index) { indices[column] = segment.start + index; });
+    parts_before += all.total;
+    lists_before += lists.total;
   }
 }
 
 template <class Value>
 __global__ void __launch_bounds__(kWarp)
     race_short_segments(const __grid_constant__ RaceTask task) {
-  for (int64_t row = blockIdx.x; row < task.job.rows.count; row += gridDim.x) {
+  by_blocks(task.job.rows.count, 1, [&](int64_t row, int64_t) {
     const Segment segment = task.queue.sort(task.job, row);
     if (segment.length > 0) {
-      race<Value, 1>(task, row, segment);
+      WeightEntrants<Value> entrants = task.entrants<Value>(row, segment);
+      Shortlist<Arrival> list(task.room);
+      list.offer(segment.length, [&](int64_t index, Arrival& arrival) {
+        return entrants.make(index, arrival);
+      });
+      list.cut();
+      write_arrivals(task.job, row, entrants, list, segment.start);
     }
-  }
+  });
 }
 
 template <class Value>
-__global__ void __launch_bounds__(kThreads) race_queue(const __grid_constant__ RaceTask task) {
-  const int64_t count = *task.queue.count;
-  for (int64_t place = blockIdx.x; place < count; place += gridDim.x) {
-    const QueuedRow queued = task.queue.rows[place];
-    race<Value, kCoarsePerBlock>(task, queued.row, queued.segment);
-  }
+__global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 2 : 1)
+    race_long_segments(const __grid_constant__ LongTask task) {
+  const int64_t share = task.share();
+  for_each_part(task.queue, share, [&](const SegmentPart& part) {
+    const auto& [row, segment] = part.queued;
+    WeightEntrants<Value> entrants = task.entrants<Value>(row, segment);
+    Shortlist<Arrival> list(task.room);
+    const int64_t begin = part.number * share;
+    screen_range(entrants, begin, lesser(begin + share, segment.length), list);
+    if (part.parts > 1) {
+      HubState& hub = task.hubs[part.first_list];
+      task.lists.save(part.first_list + part.number, list);
+      if (!entrants.is_valid) {
+        atomicExch(&hub.has_bad_weight, 1);
+      }
+      if (!is_last_to_finish(&hub.finished, part.parts)) {
+        return;
+      }
+      entrants.is_valid = !hub.has_bad_weight;
+      list = Shortlist<Arrival>(task.room);
+      task.lists.merge(part.first_list, part.parts, list);
+    }
+    write_arrivals(task.job, row, entrants, list, segment.start);
+  });
 }
 
 } // namespace
 
-void race_in_segments(const Checked<SegmentJob>& job, const Launcher& launcher) {
-  RaceTask task{job, {lesser(job.draws.count, kLongestForWarp), kWarp}};
-  task.queue.open(job, launcher, [&] {
-    with_value_type(job.rows, [&]<class Value>(Value) {
-      launcher.launch<race_short_segments<Value>>(task.room.grid(job.rows.count), task);
-      if (task.queue.rows) {
-        task.room = {lesser(job.draws.count, job.length()), kThreads};
-        const Grid grid = task.room.grid(lesser(job.rows.count, launcher.plan.max_draw_blocks));
-        const Workspace workspace(
-            launcher, array_of(task.room.spilled, task.room.spilled_count(grid.blocks)));
-        launcher.launch<race_queue<Value>>(grid, task);
-      }
-    });
+void race_in_segments(const Checked<SegmentJob>& job, Launcher& launcher) {
+  const SegmentQueue queue(job, launcher, kLongestForWarp);
+  const int64_t wanted = lesser(job.draws.count, job.length());
+  const RaceTask for_short = {
+      job, queue, {launcher, lesser(job.draws.count, kLongestForWarp), job.rows.count, kWarp}};
+  with_value_type(job.rows, [&]<class Value>(Value) {
+    launcher.launch<race_short_segments<Value>>(for_short.room.grid, for_short);
+    if (!queue.rows) {
+      return;
+    }
+    const int64_t shares = lesser(
+        launcher.plan.crew_blocks,
+        divide_up(job.length(), greater(kChunk, kWeightsPerWinner * wanted)));
+    const int64_t lists = shares > 1 ? 2 * shares : 0;
+    const int64_t blocks = lesser(job.rows.count + shares, 2 * launcher.plan.crew_blocks);
+    const LongTask task = {
+        {job, queue, {launcher, wanted, blocks, kThreads}},
+        shares,
+        {launcher, lists, wanted},
+        launcher.zeros<HubState>(lists)};
+    launcher.launch<race_long_segments<Value>>(task.room.grid, task);
   });
 }
 

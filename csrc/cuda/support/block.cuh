@@ -25,6 +25,32 @@ __device__ inline int warps_in_block() {
   return blockDim.x / kWarp;
 }
 
+// The block's one object of this type, which no constructor has run on.
+template <class T>
+__device__ T& shared_object() {
+  __shared__ struct alignas(T) {
+    char bytes[sizeof(T)];
+  } storage;
+  return reinterpret_cast<T&>(storage);
+}
+
+// For changes to what the block shares. Every thread calls it, and it is a barrier on both sides.
+template <class Work>
+__device__ void by_first_thread(Work work) {
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    work();
+  }
+  __syncthreads();
+}
+
+template <class T>
+__device__ T from_first_thread(T value) {
+  __shared__ T shared;
+  by_first_thread([&] { shared = value; });
+  return shared;
+}
+
 // Gives every thread the result. Like block_prefix, it is also a barrier.
 template <class T, class Combine>
 __device__ T block_reduce(T value, T identity, Combine combine) {

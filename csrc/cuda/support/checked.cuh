@@ -84,6 +84,15 @@ __device__ __noinline__ void reject(const Checked<Job>& job, int64_t row) {
   }
 }
 
+// Called by a whole warp whose lanes have rows of their own, in rising order, and have masked the
+// bad ones. Only the first that is to be reported is.
+template <class Job>
+__device__ void report_first(const Checked<Job>& job, int64_t row, bool is_reported) {
+  if (const unsigned lanes = __ballot_sync(kAllLanes, is_reported)) {
+    reject(job, from_lane(row, __ffs(lanes) - 1));
+  }
+}
+
 // Called by a whole warp, for a draw that it cannot make. Each draw answers for itself, since
 // another may have read the row before it was written to.
 template <class Job>
@@ -110,22 +119,24 @@ __global__ void explain_first_bad_row(const __grid_constant__ Checked<Job> job) 
 // Calls serve(checked job, launcher). Only on_invalid="raise" then waits for the device.
 template <class Job, class Serve>
 Fault run_checked(const Job& job, const Context& context, const Problem& problem, Serve serve) {
-  const Launcher launcher(context, problem);
-  Checked<Job> checked{job, nullptr};
-  if (job.on_invalid != OnInvalid::kRaise) {
-    serve(checked, launcher);
-    return {};
-  }
-  if (is_capturing(context.stream)) {
+  const bool raises = job.on_invalid == OnInvalid::kRaise;
+  Launcher launcher(context, problem);
+  if (raises && is_capturing(context.stream)) {
     throw std::runtime_error(
         R"(on_invalid="raise" waits for the device, which a CUDA graph cannot capture; use "assert" or "mask")");
   }
-  const Workspace workspace(context, array_of(checked.report, 1));
-  launcher.zero_between(checked.report, checked.report + 1);
-  serve(checked, launcher);
-  launcher.launch<explain_first_bad_row<Job>>({1, kWarp}, checked);
+  Checked<Job> checked{job, nullptr};
+  launcher.measure_and_run([&] {
+    checked.report = launcher.zeros<Report>(raises);
+    serve(checked, launcher);
+    if (raises) {
+      launcher.launch<explain_first_bad_row<Job>>({1, kWarp}, checked);
+    }
+  });
   Fault fault;
-  context.copy_to_host(context.device, &fault, &checked.report->fault, sizeof fault);
+  if (raises) {
+    context.copy_to_host(context.device, &fault, &checked.report->fault, sizeof fault);
+  }
   return fault;
 }
 

@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(1024) scan_counts(const ScanTask task) {
 } // namespace
 
 void find_ranges(
-    const Launcher& launcher,
+    Launcher& launcher,
     const Rows& rows,
     int64_t first_row,
     const Chunks& chunks,
@@ -74,7 +74,7 @@ void find_ranges(
   launcher.launch<range_of_chunks>(chunks.grid(), {rows, first_row, chunks, ranges, copy});
 }
 
-void scan_rows(const Launcher& launcher, uint64_t* counts, int64_t rows, int64_t length) {
+void scan_rows(Launcher& launcher, uint64_t* counts, int64_t rows, int64_t length) {
   launcher.launch<scan_counts>({rows, threads_for(length + 1, 1024)}, {counts, rows, length});
 }
 

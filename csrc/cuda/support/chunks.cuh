@@ -1,8 +1,8 @@
 // Whole-row passes in which a block takes a chunk of a row, and a thread four neighbours in it.
 #pragma once
 
+#include "cuda/support/grid.cuh"
 #include "cuda/support/launcher.cuh"
-#include "cuda/support/team.cuh"
 
 namespace mylib::cuda {
 
@@ -29,7 +29,7 @@ struct Chunks {
   // Calls use(row, chunk, this thread's first index).
   template <class Use>
   __device__ void for_each(Use use) const {
-    Team::whole_grid(rows).by_blocks(per_row, [&](int64_t row, int64_t chunk) {
+    by_blocks(rows, per_row, [&](int64_t row, int64_t chunk) {
       use(row, chunk, chunk * size() + threadIdx.x * kPerThread);
     });
   }
@@ -68,7 +68,7 @@ struct WeightRange {
 
 // Finds the range of each row from `first_row` on. A `copy`, if given, gets the weights as read.
 void find_ranges(
-    const Launcher& launcher,
+    Launcher& launcher,
     const Rows& rows,
     int64_t first_row,
     const Chunks& chunks,
@@ -76,6 +76,6 @@ void find_ranges(
     double* copy = nullptr);
 
 // Each row has `length` counts and then room for one more. They become exclusive prefix sums.
-void scan_rows(const Launcher& launcher, uint64_t* counts, int64_t rows, int64_t length);
+void scan_rows(Launcher& launcher, uint64_t* counts, int64_t rows, int64_t length);
 
 } // namespace mylib::cuda

@@ -14,11 +14,9 @@ struct Grid {
   int64_t blocks;
   int threads;
   size_t shared_bytes = 0;
-  // All blocks run at once, so that they can wait for each other. The grid shrinks to what fits.
-  bool is_cooperative = false;
 };
 
-// Makes the device current. Like the others, it throws on failure.
+// Makes the device current, unless it is. Like the others, it throws on failure.
 Card enter_device(int device);
 bool is_capturing(CUstream_st* stream);
 void zero_memory(void* memory, size_t bytes, CUstream_st* stream);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/support/checked.cuh"
-#include "cuda/support/team.cuh"
+#include "cuda/support/grid.cuh"
 
 namespace mylib::cuda {
 
@@ -10,16 +10,15 @@ namespace mylib::cuda {
 // treatment_of(row) says what follows.
 template <class Job, class Draw, class TreatmentOf>
 __device__ void for_each_draw(const Checked<Job>& job, Draw draw, TreatmentOf treatment_of) {
-  const Team team = Team::whole_grid(job.rows.count);
-  const int64_t total = team.rows * job.draws.count;
+  const int64_t total = job.rows.count * job.draws.count;
   int64_t row = -1;
   Stream stream = {};
-  for (int64_t first = team.warp() * kWarp; first < total; first += team.warps() * kWarp) {
+  for (int64_t first = warp_in_grid() * kWarp; first < total; first += warps_in_grid() * kWarp) {
     const int64_t slot = first + lane();
     bool is_rejected = false;
     if (slot < total) {
       if (slot >= (row + 1) * job.draws.count) {
-        row = team.item(slot, job.draws.count).row;
+        row = slot / job.draws.count;
         stream = job.locate(row).stream;
       }
       const int64_t column = slot - row * job.draws.count;
@@ -28,10 +27,7 @@ __device__ void for_each_draw(const Checked<Job>& job, Draw draw, TreatmentOf tr
         is_rejected = treatment_of(row) != OnInvalid::kMask;
       }
     }
-    // The lowest such lane has the warp's first bad row, which is the only one that is reported.
-    if (const unsigned lanes = __ballot_sync(kAllLanes, is_rejected)) {
-      reject(job, from_lane(row, __ffs(lanes) - 1));
-    }
+    report_first(job, row, is_rejected);
   }
 }
 

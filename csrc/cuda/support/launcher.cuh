@@ -4,7 +4,6 @@
 #include "core/faults.h"
 #include "core/rows.h"
 #include "cuda/support/device.h"
-#include "cuda/support/workspace.h"
 
 namespace mylib::cuda {
 
@@ -35,31 +34,94 @@ struct TaskOf<void (*)(Task)> {
   using Type = Task;
 };
 
-struct Launcher : Context {
-  Plan plan;
+// Note [One workspace]
+// A call's code runs twice. The first time it launches nothing, and only adds up the arrays that it
+// asks for. The second time they are cut from one allocation, with one memset for all the zeros.
+class Launcher {
+ public:
+  const Plan plan;
 
   Launcher(const Context& context, const Problem& problem)
-      : Context(context), plan(context.policy(problem, enter_device(context.device))) {}
+      : plan(context.policy(problem, enter_device(context.device))), context_(context) {}
+
+  Launcher(Launcher&) = delete;
+
+  ~Launcher() {
+    if (workspace_.owner) {
+      context_.release(workspace_.owner);
+    }
+  }
+
+  // `serve` must ask for the same arrays both times. They last as long as the launcher.
+  template <class Serve>
+  void measure_and_run(Serve serve) {
+    serve();
+    const size_t zero_bytes = next_zeros_ - kAlignment;
+    const size_t bytes = zero_bytes + next_array_ - kAlignment;
+    workspace_ = bytes > 0 ? context_.allocate(context_.device, bytes) : Allocation{};
+    next_zeros_ = uintptr_t(workspace_.data);
+    next_array_ = next_zeros_ + zero_bytes;
+    is_measuring_ = false;
+    zero(static_cast<char*>(workspace_.data), zero_bytes);
+    serve();
+  }
+
+  // These two give null for an array of no elements.
+  template <class T>
+  T* array(int64_t count) {
+    return cut<T>(next_array_, count);
+  }
+
+  template <class T>
+  T* zeros(int64_t count) {
+    return cut<T>(next_zeros_, count);
+  }
+
+  template <class T>
+  void zero(T* first, int64_t count) const {
+    if (!is_measuring_ && count > 0) {
+      zero_memory(first, count * sizeof(T), context_.stream);
+    }
+  }
 
   Grid thread_each_draw(int64_t draws) const {
     return {lesser(divide_up(draws, kThreads), plan.max_draw_blocks), kThreads};
   }
 
+  // For long chains of steps. Few warps get a block each, and so a multiprocessor of their own.
+  Grid warp_each_spread(int64_t items) const {
+    return warp_each(items, items <= plan.crew_blocks ? kWarp : kTileThreads);
+  }
+
   template <auto kKernel>
   void launch(Grid grid, const typename TaskOf<decltype(kKernel)>::Type& task) const {
+    if (is_measuring_) {
+      return;
+    }
     grid.blocks = lesser(grid.blocks, plan.max_blocks);
 #ifdef __CUDACC__
-    launch_kernel(reinterpret_cast<const void*>(kKernel), grid, &task, stream);
+    launch_kernel(reinterpret_cast<const void*>(kKernel), grid, &task, context_.stream);
 #else
     const emulator::Kernel kernel = {__PRETTY_FUNCTION__, [&] { kKernel(task); }};
-    launch_kernel(&kernel, grid, &task, stream);
+    launch_kernel(&kernel, grid, &task, context_.stream);
 #endif
   }
 
-  // Zeroes a workspace's arrays from `first` up to, and without, `end`.
-  void zero_between(void* first, void* end) const {
-    zero_memory(first, static_cast<char*>(end) - static_cast<char*>(first), stream);
+ private:
+  static constexpr size_t kAlignment = 256;
+
+  template <class T>
+  static T* cut(uintptr_t& next, int64_t count) {
+    const uintptr_t start = std::exchange(next, next + round_up(count * sizeof(T), kAlignment));
+    return count > 0 ? reinterpret_cast<T*>(start) : nullptr;
   }
+
+  const Context& context_;
+  Allocation workspace_ = {};
+  bool is_measuring_ = true;
+  // Not 0 while measuring either, so that an array that is there is never null.
+  uintptr_t next_zeros_ = kAlignment;
+  uintptr_t next_array_ = kAlignment;
 };
 
 } // namespace mylib::cuda

@@ -11,17 +11,6 @@ __device__ inline int lane() {
   return threadIdx.x % kWarp;
 }
 
-// values[slot], without the indexing that would move the array to memory.
-template <class T, int kCount>
-__device__ T in_register(const T (&values)[kCount], int slot) {
-  T value = values[0];
-#pragma unroll
-  for (int other = 1; other < kCount; ++other) {
-    value = other == slot ? values[other] : value;
-  }
-  return value;
-}
-
 // Applies a 32-bit shuffle to each word of a value.
 template <class T, class Shuffle>
 __device__ T shuffle_words(T value, Shuffle shuffle) {
@@ -71,6 +60,53 @@ __device__ T warp_reduce(T value, Combine combine) {
     value = combine(value, shuffle_words(value, flip));
   }
   return value;
+}
+
+// From Ampere on, one instruction reduces 32-bit integers.
+#if __CUDA_ARCH__ >= 800
+__device__ inline int warp_reduce(int value, Sum) {
+  return __reduce_add_sync(kAllLanes, value);
+}
+
+__device__ inline unsigned warp_reduce(unsigned value, Least) {
+  return __reduce_min_sync(kAllLanes, value);
+}
+
+__device__ inline unsigned warp_reduce(unsigned value, Greatest) {
+  return __reduce_max_sync(kAllLanes, value);
+}
+
+__device__ inline unsigned long long warp_reduce(unsigned long long value, Greatest) {
+  const unsigned high = __reduce_max_sync(kAllLanes, unsigned(value >> 32));
+  return uint64_t{high} << 32 |
+      __reduce_max_sync(kAllLanes, value >> 32 == high ? unsigned(value) : 0);
+}
+
+__device__ inline uint64_t warp_reduce(uint64_t value, Sum) {
+  constexpr int kBits = 22;
+  const auto sum_from = [&](int bit) -> uint64_t {
+    return uint64_t{__reduce_add_sync(kAllLanes, unsigned(value >> bit) % (1 << kBits))} << bit;
+  };
+  return sum_from(0) + sum_from(kBits) + sum_from(2 * kBits);
+}
+#endif
+
+// As integers, which a warp compares faster. No value may be NaN.
+template <class Value>
+__device__ Value warp_greatest(Value value) {
+  return Ordered<Value>::value(warp_reduce(Ordered<Value>::of(value), Greatest{}));
+}
+
+// Bit b of lane l becomes bit l of lane b.
+__device__ inline uint32_t transpose_bits(uint32_t word) {
+  uint32_t low_halves = 0xffff;
+#pragma unroll
+  for (int half = kWarp / 2; half > 0; half /= 2, low_halves ^= low_halves << half) {
+    const uint32_t other = __shfl_xor_sync(kAllLanes, word, half);
+    word = lane() & half ? (word & ~low_halves) | (other >> half & low_halves)
+                         : (word & low_halves) | (other << half & ~low_halves);
+  }
+  return word;
 }
 
 // Inclusive, in log steps: for integers only.

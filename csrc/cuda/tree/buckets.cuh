@@ -73,35 +73,32 @@ __global__ void __launch_bounds__(kTileThreads)
     store_tiles(const __grid_constant__ StoredTree<Sampler> tree) {
   __shared__ SharedBuckets all_buckets[kTileThreads / kWarp];
   SharedBuckets& buckets = all_buckets[warp_in_block()];
-  Team::whole_grid(tree.rows())
-      .by_warps(tree.levels.tiles(tree.level), [&](int64_t row, int64_t tile) {
-        const auto source = tree.sampler.source(row);
-        double top;
-        const auto fill = [&](const auto& strand) {
-          const StrandSpan span(strand);
-          buckets.fill(strand, span);
-          return span;
-        };
-        const StrandSpan span = tree.level == 0
-            ? fill(source.leaf(tile, top))
-            : fill(upper_tile(source, tree.levels, tree.nodes_of(row), tree.level, tile, top));
-        const double sum = warp_reduce(span.sum, Sum{});
-        const GuideScale scale = {
-            span.total, span.total > 0x1p-1010 ? (kTile - 2) / span.total : 0};
-        const int64_t node =
-            row * tree.levels.all_tiles() + tree.levels.first_tiles[tree.level] + tile;
-        if (lane() == 0) {
-          tree.nodes[node] = {sum, top};
-          tree.scales[node] = scale;
-        }
-        if (is_valid_total(span.total)) {
+  by_warps(tree.rows(), tree.levels.tiles(tree.level), [&](int64_t row, int64_t tile) {
+    const auto source = tree.sampler.source(row);
+    double top;
+    const auto fill = [&](const auto& strand) {
+      const StrandSpan span(strand);
+      buckets.fill(strand, span);
+      return span;
+    };
+    const StrandSpan span = tree.level == 0
+        ? fill(source.leaf(tile, top))
+        : fill(upper_tile(source, tree.levels, tree.nodes_of(row), tree.level, tile, top));
+    const double sum = warp_reduce(span.sum, Sum{});
+    const GuideScale scale = {span.total, span.total > 0x1p-1010 ? (kTile - 2) / span.total : 0};
+    const int64_t node = row * tree.levels.all_tiles() + tree.levels.first_tiles[tree.level] + tile;
+    if (lane() == 0) {
+      tree.nodes[node] = {sum, top};
+      tree.scales[node] = scale;
+    }
+    if (is_valid_total(span.total)) {
 #pragma unroll 8
-          for (int bucket = lane(); bucket < kTile; bucket += kWarp) {
-            tree.ends[node * kTile + bucket] = buckets[bucket];
-          }
-          write_guide(buckets, scale, span.base, tree.guides + node * kTile);
-        }
-      });
+      for (int bucket = lane(); bucket < kTile; bucket += kWarp) {
+        tree.ends[node * kTile + bucket] = buckets[bucket];
+      }
+      write_guide(buckets, scale, span.base, tree.guides + node * kTile);
+    }
+  });
 }
 
 template <class Sampler>
@@ -188,16 +185,15 @@ template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
     search_one_tile(const __grid_constant__ Tree<Sampler> tree) {
   const int64_t draws = tree.sampler.job.draws.count;
-  Team::whole_grid(tree.rows())
-      .by_warps(divide_up(draws, kDrawsPerWarpInOneTile), [&](int64_t row, int64_t share) {
-        const int64_t first = share * kDrawsPerWarpInOneTile;
-        const int64_t end = lesser(first + kDrawsPerWarpInOneTile, draws);
-        draw_from_one_tile(tree.sampler, tree.sampler.source(row), row, first, end);
-      });
+  by_warps(tree.rows(), divide_up(draws, kDrawsPerWarpInOneTile), [&](int64_t row, int64_t share) {
+    const int64_t first = share * kDrawsPerWarpInOneTile;
+    const int64_t end = lesser(first + kDrawsPerWarpInOneTile, draws);
+    draw_from_one_tile(tree.sampler, tree.sampler.source(row), row, first, end);
+  });
 }
 
 template <class Sampler>
-void draw_from_stored_buckets(const Sampler& sampler, const Launcher& launcher) {
+void draw_from_stored_buckets(const Sampler& sampler, Launcher& launcher) {
   StoredTree<Sampler> tree(sampler);
   const int64_t draws = sampler.job.draws.count;
   if (tree.levels.count == 1) {
@@ -205,9 +201,10 @@ void draw_from_stored_buckets(const Sampler& sampler, const Launcher& launcher) 
     return launcher.launch<search_one_tile<Sampler>>(warp_each(warps, kTileThreads), tree);
   }
   const int64_t nodes = tree.rows() * tree.levels.all_tiles();
-  const Workspace workspace(
-      launcher, array_of(tree.nodes, nodes), array_of(tree.scales, nodes),
-      array_of(tree.ends, nodes * kTile), array_of(tree.guides, nodes * kTile));
+  tree.nodes = launcher.array<Node>(nodes);
+  tree.scales = launcher.array<GuideScale>(nodes);
+  tree.ends = launcher.array<double>(nodes * kTile);
+  tree.guides = launcher.array<uint16_t>(nodes * kTile);
   for (; tree.level < tree.levels.count; ++tree.level) {
     const int64_t tiles = tree.rows() * tree.levels.tiles(tree.level);
     launcher.launch<store_tiles<Sampler>>(warp_each(tiles, kTileThreads), tree);

@@ -9,32 +9,119 @@ namespace mylib::cuda {
 
 static_assert(kStrands == kWarp);
 
+// Says where an input lies, which a function that is out of line cannot know.
 template <class Stored>
-__device__ Stored read_only(const Stored* from) {
-  if constexpr (std::is_class_v<Stored>) {
-    return {__ldg(&from->bits)};
-  } else {
-    return __ldg(from);
-  }
+__device__ Stored read_input(const Stored* from) {
+#ifdef __CUDACC__
+  __builtin_assume(__isGlobal(from));
+#endif
+  return *from;
 }
+
+// The larger of the two, or NaN.
+template <class Value>
+__device__ Value greater_or_nan(Value first, Value second) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<Value, float>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(first) : "f"(second));
+    return first;
+  }
+#endif
+  return first > second || first != first ? first : second;
+}
+
+// Adds valid weights in double. A float weight must not be -0.
+//
+// Note [Widening by a shift]
+// Consumer cards convert a float to a double as slowly as they add two. But a float's bits, shifted
+// into a double's place, are its value times 2^-896, also for a subnormal one. Sums of those round
+// exactly as the true sums do, so only the result is scaled.
+template <class Weight>
+class RunningSum {
+ public:
+  RunningSum() = default;
+
+  __device__ explicit RunningSum(Weight weight) {
+    if constexpr (kIsShifted) {
+      sum_ = bit_cast<double>(uint64_t{bit_cast<uint32_t>(weight)} << 29);
+    } else {
+      sum_ = weight;
+    }
+  }
+
+  __device__ void add(RunningSum other) {
+    sum_ += other.sum_;
+  }
+
+  __device__ void add(Weight weight) {
+    add(RunningSum(weight));
+  }
+
+  __device__ double value() const {
+    return kIsShifted ? sum_ * 0x1p896 : sum_;
+  }
+
+  // base + value(), since the product is exact.
+  __device__ double after(double base) const {
+    return kIsShifted ? fma(sum_, 0x1p896, base) : base + sum_;
+  }
+
+ private:
+  static constexpr bool kIsShifted = std::is_same_v<Weight, float>;
+
+  double sum_ = 0;
+};
+
+// Checks float weights by their bits, and readies them for a RunningSum.
+class WeightCheck {
+ public:
+  __device__ float operator()(float weight) {
+    // This turns -0 into 0. Then every negative weight has greater bits than infinity.
+    weight += 0.0f;
+    greatest_bits_ = greater(greatest_bits_, bit_cast<uint32_t>(weight));
+    return weight;
+  }
+
+  __device__ bool has_failed() const {
+    return greatest_bits_ >= bit_cast<uint32_t>(kInfinity<float>);
+  }
+
+ private:
+  uint32_t greatest_bits_ = 0;
+};
 
 // A lane's strand of a tile of the row, in registers: all its loads are in flight together.
 template <class Value>
 struct Strand {
+  using Weight = Value;
+
   Value values[kStrandLength];
   // The tile's size. Beyond it are the padding values, which loops may or may not visit.
   int size;
+  // For weights: whether their sum is to be NaN.
+  bool is_poisoned = false;
 
   __device__ void load(const Row& row, int64_t tile, Value padding, bool is_wanted = true) {
     size = tile_size(row.length, tile);
-    const int own_size = is_wanted ? size - lane() : 0;
     row.visit<Value>([&](auto* stored) {
-      if (row.stride == 1) {
-        load_consecutive(stored + tile * kTile + lane(), own_size, padding);
-      } else {
-        const auto* first = stored + (tile * kTile + lane()) * row.stride;
-        load_strided(first, kStrands * row.stride, own_size, padding);
+      if (row.stride == 1 && size == kTile && is_wanted) {
+        const auto* first = stored + tile * kTile + lane();
+#pragma unroll
+        for (int depth = 0; depth < kStrandLength; ++depth) {
+          values[depth] = read_input(first + depth * kStrands);
+        }
+        return;
       }
+#pragma unroll
+      for (Value& value : values) {
+        value = padding;
+      }
+      const int own_size = is_wanted ? size - lane() : 0;
+      const auto* next = stored + (tile * kTile + lane()) * row.stride;
+      for_each([&](int depth, Value& value) {
+        value = depth * kStrands < own_size ? Value(read_input(next)) : padding;
+        next += kStrands * row.stride;
+      });
     });
   }
 
@@ -60,36 +147,13 @@ struct Strand {
     visit(*this, use);
   }
 
-  // Ignores NaN.
+  // +inf if one is NaN.
   __device__ Value largest() const {
-    Value top = -kInfinity<Value>;
-    for_each([&](int, Value value) { top = fmax(top, value); });
-    return top;
-  }
-
- private:
-  template <class Stored>
-  __device__ void load_consecutive(const Stored* first, int own_size, Value padding) {
-    if (own_size > kTile - kStrands) {
-#pragma unroll
-      for (int depth = 0; depth < kStrandLength; ++depth) {
-        values[depth] = read_only(first + depth * kStrands);
-      }
-      return;
-    }
-#pragma unroll
-    for (int depth = 0; depth < kStrandLength; ++depth) {
-      values[depth] =
-          depth * kStrands < own_size ? Value(read_only(first + depth * kStrands)) : padding;
-    }
-  }
-
-  template <class Stored>
-  __device__ void load_strided(const Stored* next, int64_t step, int own_size, Value padding) {
-#pragma unroll
-    for (int depth = 0; depth < kStrandLength; ++depth, next += step) {
-      values[depth] = depth * kStrands < own_size ? Value(read_only(next)) : padding;
-    }
+    // Two chains, so that each comparison need not wait for the one before.
+    Value tops[2] = {-kInfinity<Value>, -kInfinity<Value>};
+    for_each(
+        [&](int depth, Value value) { tops[depth % 2] = greater_or_nan(tops[depth % 2], value); });
+    return lesser(kInfinity<Value>, greater_or_nan(tops[0], tops[1]));
   }
 };
 
@@ -97,6 +161,9 @@ struct Strand {
 template <class Source>
 class NodeStrand {
  public:
+  using Weight = double;
+  static constexpr bool is_poisoned = false;
+
   __device__ NodeStrand(const Source& source, const Node* nodes, int size, double& top)
       : source_(source), nodes_(nodes), size_(size) {
     if constexpr (Source::kIsScaled) {
@@ -105,7 +172,7 @@ class NodeStrand {
       for (int index = lane(); index < size; index += kStrands) {
         top_ = greater(top_, nodes[index].top);
       }
-      top_ = warp_reduce(top_, Greatest{});
+      top_ = warp_greatest(top_);
     }
     top = top_;
   }
@@ -132,13 +199,9 @@ class NodeStrand {
 
 template <class Tile>
 __device__ double strand_sum(const Tile& strand) {
-  double sum = 0;
-  bool has_negative = false;
-  strand.for_each([&](int, auto weight) {
-    sum += weight;
-    has_negative |= weight < 0;
-  });
-  return has_negative ? kNan : sum;
+  RunningSum<typename Tile::Weight> sum;
+  strand.for_each([&](int, auto weight) { sum.add(weight); });
+  return strand.is_poisoned ? kNan : sum.value();
 }
 
 template <class Tile>
@@ -168,13 +231,14 @@ template <class Tile>
 __device__ int pick(const Tile& strand, const StrandSpan& span, double uniform) {
   const double point = point_in_buckets(uniform, span.total);
   const int winner = __ffs(__ballot_sync(kAllLanes, point < span.base + span.sum)) - 1;
-  double prefix = 0;
-  int passed = 0;
-  strand.for_each([&](int, auto weight) {
-    prefix += weight;
-    passed += span.base + prefix <= point;
+  // Lane d sums the winning strand through depth d, so all its ends are compared at once.
+  RunningSum<typename Tile::Weight> prefix;
+  strand.for_each([&](int depth, auto weight) {
+    const auto theirs = from_lane(weight, winner);
+    prefix.add(depth <= lane() ? theirs : 0);
   });
-  return from_lane(passed, winner) * kStrands + winner;
+  const bool is_passed = prefix.after(from_lane(span.base, winner)) <= point;
+  return __popc(__ballot_sync(kAllLanes, is_passed)) * kStrands + winner;
 }
 
 // Stored buckets are numbered strand after strand.
@@ -194,15 +258,15 @@ struct SharedBuckets {
   __device__ void fill(const Tile& strand, const StrandSpan& span) {
     __syncwarp();
     double* own = ends + lane() * (kStrandLength + 1);
-    double prefix = 0;
+    RunningSum<typename Tile::Weight> prefix;
     int written = 0;
     strand.for_each([&](int depth, auto weight) {
-      prefix += weight;
-      own[depth] = span.base + prefix;
+      prefix.add(weight);
+      own[depth] = prefix.after(span.base);
       written = depth + 1;
     });
     for (; written < kStrandLength; ++written) {
-      own[written] = span.base + prefix;
+      own[written] = prefix.after(span.base);
     }
     __syncwarp();
   }

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "cuda/support/checked.cuh"
-#include "cuda/support/team.cuh"
+#include "cuda/support/grid.cuh"
 #include "cuda/tree/tile.cuh"
 
 namespace mylib::cuda {
@@ -36,14 +36,15 @@ struct Tree {
   MYLIB_INLINE Node* nodes_of(int64_t row) const {
     return nodes + row * levels.all_tiles();
   }
-
-  // Called by a whole warp.
-  __device__ void write_node(int64_t row, int level, int64_t tile, Node node) const {
-    if (lane() == 0) {
-      nodes_of(row)[levels.first_tiles[level] + tile] = node;
-    }
-  }
 };
+
+// Called by a whole warp.
+__device__ inline void write_node(
+    const Levels& levels, Node* nodes, int level, int64_t tile, Node node) {
+  if (lane() == 0) {
+    nodes[levels.first_tiles[level] + tile] = node;
+  }
+}
 
 template <class Source>
 __device__ NodeStrand<Source> upper_tile(
@@ -62,6 +63,25 @@ __device__ Node sum_leaf(const Source& source, int64_t tile) {
   Node node;
   node.sum = fold_tile(source.leaf(tile, node.top));
   return node;
+}
+
+template <class Source>
+__device__ Node sum_upper_tile(
+    const Source& source, const Levels& levels, const Node* nodes, int level, int64_t tile) {
+  Node node;
+  node.sum = fold_tile(upper_tile(source, levels, nodes, level, tile, node.top));
+  return node;
+}
+
+// Called by a whole block that can see the leaves' nodes. Writes the others below the top tile.
+template <class Source>
+__device__ void sum_upper_levels(const Source& source, const Levels& levels, Node* nodes) {
+  for (int level = 1; level + 1 < levels.count; ++level) {
+    for (int64_t tile = warp_in_block(); tile < levels.tiles(level); tile += warps_in_block()) {
+      write_node(levels, nodes, level, tile, sum_upper_tile(source, levels, nodes, level, tile));
+    }
+    __syncthreads();
+  }
 }
 
 // The top tile's total and scale. Called by a whole warp.
@@ -117,43 +137,43 @@ __device__ void descend(
   }
 }
 
-// Writes the node of a tile above the row. Called by a whole warp.
-template <class Sampler>
-__device__ void sum_upper_tile(const Tree<Sampler>& tree, int64_t row, int level, int64_t tile) {
-  const auto source = tree.sampler.source(row);
-  Node node;
-  node.sum = fold_tile(upper_tile(source, tree.levels, tree.nodes_of(row), level, tile, node.top));
-  tree.write_node(row, level, tile, node);
-}
-
-template <class Sampler>
-__device__ void draw_by_warps(const Tree<Sampler>& tree, const Team& team) {
-  team.by_warps(tree.sampler.job.draws.count, [&](int64_t row, int64_t column) {
-    descend(tree.sampler, tree.levels, tree.sampler.source(row), tree.nodes_of(row), row, column);
-  });
-}
-
 template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
     sum_leaves(const __grid_constant__ Tree<Sampler> tree) {
-  Team::whole_grid(tree.rows()).by_warps(tree.levels.tiles(0), [&](int64_t row, int64_t tile) {
-    tree.write_node(row, 0, tile, sum_leaf(tree.sampler.source(row), tile));
+  by_warps(tree.rows(), tree.levels.tiles(0), [&](int64_t row, int64_t tile) {
+    write_node(tree.levels, tree.nodes_of(row), 0, tile, sum_leaf(tree.sampler.source(row), tile));
   });
 }
 
 template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
     sum_upper_level(const __grid_constant__ Tree<Sampler> tree) {
-  Team::whole_grid(tree.rows())
-      .by_warps(tree.levels.tiles(tree.level), [&](int64_t row, int64_t tile) {
-        sum_upper_tile(tree, row, tree.level, tile);
-      });
+  by_warps(tree.rows(), tree.levels.tiles(tree.level), [&](int64_t row, int64_t tile) {
+    Node* nodes = tree.nodes_of(row);
+    write_node(
+        tree.levels, nodes, tree.level, tile,
+        sum_upper_tile(tree.sampler.source(row), tree.levels, nodes, tree.level, tile));
+  });
 }
 
 template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
     warp_per_draw(const __grid_constant__ Tree<Sampler> tree) {
-  draw_by_warps(tree, Team::whole_grid(tree.rows()));
+  by_warps(tree.rows(), tree.sampler.job.draws.count, [&](int64_t row, int64_t column) {
+    descend(tree.sampler, tree.levels, tree.sampler.source(row), tree.nodes_of(row), row, column);
+  });
+}
+
+// For a Sampler that has room for `roots`.
+template <class Sampler>
+__global__ void __launch_bounds__(kTileThreads)
+    write_roots(const __grid_constant__ Tree<Sampler> tree) {
+  by_warps(tree.rows(), 1, [&](int64_t row, int64_t) {
+    const Node root = find_root(tree.sampler.source(row), tree.levels, tree.nodes_of(row));
+    if (lane() == 0) {
+      tree.sampler.roots[row] = root;
+    }
+  });
 }
 
 // For rows of two levels: one launch, and no workspace.

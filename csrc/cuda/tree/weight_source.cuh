@@ -17,12 +17,17 @@ struct WeightSource {
     strand.load(row, tile, 0);
     top = 0;
     if constexpr (kIsScaled) {
+      strand.for_each([&](int, double weight) { strand.is_poisoned |= weight < 0; });
       const WeightScale scale = {
           __any_sync(kAllLanes, WeightScale::for_heaviest(strand.largest()).is_shrunk) != 0};
       if (scale.is_shrunk) {
         top = scale.top();
         strand.for_each([&](int, double& weight) { weight = scale.applied(weight); });
       }
+    } else {
+      WeightCheck check;
+      strand.for_each([&](int, float& weight) { weight = check(weight); });
+      strand.is_poisoned = check.has_failed();
     }
     return strand;
   }
@@ -35,6 +40,7 @@ struct WeightSource {
 template <class Value, class Job = MultinomialJob>
 struct WeightSampler {
   Checked<Job> job;
+  Node* roots = nullptr;
 
   __device__ WeightSource<Value> source(int64_t row) const {
     return {job.locate(row).values};
@@ -51,6 +57,6 @@ struct WeightSampler {
 };
 
 // Writes each row's root. It checks nothing: a bad row's total is not valid.
-void find_roots(const Rows& weights, const Launcher& launcher, Node* roots);
+void find_roots(const Rows& weights, Launcher& launcher, Node* roots);
 
 } // namespace mylib::cuda

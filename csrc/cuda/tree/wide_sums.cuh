@@ -33,17 +33,17 @@ struct WidePart {
   // Calls use(part) for this lane's part of each leaf.
   template <class Sampler, class Use>
   static __device__ void for_each(const Tree<Sampler>& tree, Use use) {
-    const Team team = Team::whole_grid(tree.rows());
-    const int64_t items = team.rows * tree.levels.tiles(0);
-    for (int64_t first = team.warp() * kWidth; first < items; first += team.warps() * kWidth) {
-      const int64_t number = first + lane() / kLanesPerTile;
-      const Team::Item item = team.item(lesser(number, items - 1), tree.levels.tiles(0));
-      const Row values = tree.sampler.job.locate(item.row).values;
+    const int64_t items = tree.rows() * tree.levels.tiles(0);
+    for (int64_t first = warp_in_grid() * kWidth; first < items;
+         first += warps_in_grid() * kWidth) {
+      const int64_t item = first + lane() / kLanesPerTile;
+      const Part part(lesser(item, items - 1), tree.levels.tiles(0));
+      const Row values = tree.sampler.job.locate(part.row).values;
       const Stored* start =
-          static_cast<const Stored*>(values.data) + item.part * kTile + first_strand();
+          static_cast<const Stored*>(values.data) + part.number * kTile + first_strand();
       use(WidePart{
-          item.row, item.part, number >= items, reinterpret_cast<const Load*>(start),
-          tile_size(values.length, item.part) - first_strand()});
+          part.row, part.number, item >= items, reinterpret_cast<const Load*>(start),
+          tile_size(values.length, part.number) - first_strand()});
     }
   }
 
@@ -53,7 +53,16 @@ struct WidePart {
 
   // Folds the tile's strands by halves, and writes its node.
   template <class Sampler>
-  __device__ void write_node(const Tree<Sampler>& tree, double (&sums)[kWidth], double top) const {
+  __device__ void write_node(
+      const Tree<Sampler>& tree,
+      const RunningSum<float> (&strands)[kWidth],
+      bool is_poisoned,
+      double top) const {
+    double sums[kWidth];
+#pragma unroll
+    for (int strand = 0; strand < kWidth; ++strand) {
+      sums[strand] = is_poisoned ? kNan : strands[strand].value();
+    }
 #pragma unroll
     for (int half = kStrands / 2; half > 0; half /= 2) {
 #pragma unroll

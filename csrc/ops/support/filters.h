@@ -63,7 +63,7 @@ struct FilterArguments {
 
   // Sets the job's rules.
   void check(const at::Tensor& logits, const Batch& batch, LogitsJob& job) const {
-    Filters numbers;
+    Settings numbers;
     for (int filter = 0; filter < kFilterCount; ++filter) {
       numbers.values[filter] = settings[filter].number;
       if (settings[filter].tensor) {
@@ -91,6 +91,7 @@ struct FilterArguments {
     for (int filter = 0; filter < kFilterCount; ++filter) {
       job.settings[filter] = batch.numbers(settings[filter].number, settings[filter].tensor);
     }
+    job.derive_shared_filters();
     if (mask) {
       job.are_masks_packed = mask->scalar_type() == at::kInt;
       const int64_t length = job.are_masks_packed ? divide_up(job.length(), 32) : job.length();
@@ -135,8 +136,7 @@ struct FilterArguments {
         order->size() == names.size() &&
             std::count(&std::as_const(places)[0], end, std::string::npos) == 0,
         "order must be a permutation of ", names, ", but got ", *order);
-    // The step past the last names no filter.
-    uint32_t steps = kFilterCount << 4 * kFilterCount;
+    uint32_t steps = 0;
     for (int filter = 0; filter < kFilterCount; ++filter) {
       const int step = std::count_if(
           &std::as_const(places)[0], end, [&](size_t place) { return place < places[filter]; });

@@ -1,0 +1,37 @@
+// The launch that finds each row's threshold, and goes on to what its caller wants.
+#pragma once
+
+#include "cuda/logits/logits.cuh"
+
+namespace mylib::cuda {
+
+// Each includes those before it, but for the roots, which draws do not write.
+enum class Goal : int { kThresholds, kNodes, kRoots, kDraws };
+
+// With room for what the first pass and the search write.
+template <class Value>
+LogitTree<Value> tree_for_search(const LogitSampler<Value>& sampler, Launcher& launcher) {
+  LogitTree<Value> tree(sampler);
+  const int64_t rows = tree.rows();
+  tree.nodes = launcher.array<Node>(rows * tree.levels.all_tiles());
+  tree.sampler.row_filters = launcher.array<RowFilter<Value>>(rows);
+  tree.sampler.strand_tops = launcher.array<Value>(rows * sampler.strands());
+  tree.sampler.progress = launcher.array<Progress>(launcher.plan.blocks_per_search > 1 ? rows : 0);
+  return tree;
+}
+
+// With a crew as searchers, it must follow the first pass.
+template <class Value>
+void launch_search(const LogitTree<Value>& tree, Goal goal, Launcher& launcher);
+
+template <class Value>
+LogitTree<Value> filter_rows(const LogitSampler<Value>& sampler, Goal goal, Launcher& launcher) {
+  const LogitTree<Value> tree = tree_for_search(sampler, launcher);
+  if (launcher.plan.searchers == Searchers::kCrew) {
+    launch_leaves(tree, launcher);
+  }
+  launch_search(tree, goal, launcher);
+  return tree;
+}
+
+} // namespace mylib::cuda
