@@ -192,13 +192,18 @@ struct Measure {
 // Where a search's running measure gets to what it needs.
 template <class Value>
 struct Crossing {
-  // -inf if it never does.
+  bool is_found;
+  // Only if it is found.
   Value value;
-  // What the logits above that value leave to be found.
+  // What the logits above that value leave to be found, or else what all of them do.
   uint64_t lacking;
 
-  MYLIB_INLINE bool is_found() const {
-    return value > -kInfinity<Value>;
+  static MYLIB_INLINE Crossing at(Value value, uint64_t lacking) {
+    return {true, value, lacking};
+  }
+
+  static MYLIB_INLINE Crossing nowhere(uint64_t lacking) {
+    return {false, 0, lacking};
   }
 };
 
@@ -266,8 +271,10 @@ class FilterChain {
   MYLIB_INLINE void answer(Crossing<Value> crossing, const Measure<Value>& measure) {
     const bool is_among_ties = ties_ > 0 || is_bounded_;
     is_bounded_ = false;
-    keep_from(crossing.value);
-    if (!filters_.splits_ties || !(crossing.is_found() || is_among_ties)) {
+    if (crossing.is_found) {
+      keep_from(crossing.value);
+    }
+    if (!filters_.splits_ties || !(crossing.is_found || is_among_ties)) {
       return;
     }
     if (const uint64_t each = measure(threshold_.value); each > 0) {

@@ -60,11 +60,6 @@ struct Tempering {
     return node.sum * shared_exp2(exponent(node.top, origin(top)));
   }
 
-  // About the logit whose weight is `octaves` below that of `top`. It only steers searches.
-  MYLIB_INLINE double logit_below(double top, double octaves) const {
-    return top - octaves / factor / stretch;
-  }
-
   // `root` holds the largest logit, and the sum of the kept weights relative to it.
   MYLIB_INLINE float log_probability(double logit, Node root) const {
     return log_probability(logit, root.top, shared_log(root.sum));

@@ -248,9 +248,9 @@ class FilteredRow {
     if (2 * count <= tiles) {
       const Measure<Value> counting({Search::kCount}, tiles, 0);
       const Value low = -kLargest<Value>;
-      return greater(
-          low,
-          selector_.select(tops_.of_tiles(), tiles, low, source_.row_top, count, counting).value);
+      const Crossing<Value> bound =
+          selector_.select(tops_.of_tiles(), tiles, low, source_.row_top, count, counting);
+      return bound.is_found ? bound.value : low;
     }
     Settings best = {};
     best.values[kTemperature] = best.values[kTopP] = 1;

@@ -72,7 +72,7 @@ class ListSelector {
       };
       if (round == 0) {
         if (const uint64_t total = at_or_above(low); total < needed) {
-          return {-kInfinity<Value>, needed - total};
+          return Crossing<Value>::nowhere(needed - total);
         }
       }
       find_range(members, count, low, high);
@@ -88,7 +88,7 @@ class ListSelector {
       }
       needed -= above;
       if (!(low < high)) {
-        return {low, needed};
+        return Crossing<Value>::at(low, needed);
       }
       count = copy_within(members, count, low, high, members) - members;
     }

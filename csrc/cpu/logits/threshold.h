@@ -1,12 +1,12 @@
 // Answers a FilterChain's searches. See Note [One threshold].
 //
-// A search brackets its answer between two pivots, from a sample of the row. One sweep then
-// measures what lies above the bracket, counts the ties at its ends, and lists what lies inside,
-// which is little. Pivots only steer: after a miss the search goes on in what is left.
+// A search is first posed as a Goal. If the list holds the goal's band, selecting from it ends the
+// search. Otherwise rounds of three stages shrink the band: bracket, sweep and judge.
 #pragma once
 
-#include "cpu/logits/select.h"
-#include "cpu/logits/tops.h"
+#include <variant>
+
+#include "cpu/logits/candidates.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 
@@ -17,59 +17,243 @@ class ThresholdFinder {
 
   // `row_total` is the sum of all weights, if the filters need it.
   Threshold<Value> find(const Filters& filters, double row_total) {
-    length_ = tops_.row().length();
-    top_ = tops_.of_row();
-    sample_size_ = length_ <= kMostToListWhole
-        ? 0
-        : lesser(length_ / 16, std::clamp<int64_t>(length_ / 128, 1024, 65536));
-    room_ = sample_size_ == 0 ? length_ : 8 * length_ / std::sqrt(sample_size_);
-    list_.reserve(greater(room_, tops_.strands()) + 2 * kTile + kLanes<Value>);
-    listed_from_ = kInfinity<Value>;
-    is_sampled_ = false;
-    FilterChain<Value> chain(filters, top_);
+    const Value top = tops_.of_row();
+    sample_.reset(length());
+    list_.reset(is_short() ? length() : 8 * length() / std::sqrt(sample_.size()));
+    FilterChain<Value> chain(filters, top);
     for (Search search = chain.next(); search.kind != Search::kNone; search = chain.next()) {
       if (search.kind == Search::kTie) {
         chain.keep_ties_through(find_tie(chain.threshold().value, search.amount));
         continue;
       }
-      const Measure<Value> measure(search, length_, top_);
-      chain.answer(
-          measure.is_count ? search_by_count(chain, search, measure)
-                           : search_by_mass(chain, search, measure, row_total),
-          measure);
+      const Measure<Value> measure(search, length(), top);
+      const Outcome posed = search.kind == Search::kCount
+          ? pose_count(chain, search.amount, measure)
+          : search.kind == Search::kMass ? pose_mass(chain, search.amount, measure)
+                                         : pose_mass_of_row(search.amount, row_total, measure);
+      chain.answer(solve(posed, measure), measure);
     }
     return chain.threshold();
   }
 
  private:
   static constexpr int64_t kMostToListWhole = 2048;
-  // After these, pivots cut the bits of what is left, which ends any search.
+  // After these, brackets halve the bits of what is left, which ends any search.
   static constexpr int kSampledRounds = 3;
 
-  // What is left of a search.
+  // What is left of a search: to find the largest logit in the band that has `needed` of the band's
+  // measure at or above it. If there is none, the search has no answer.
   struct Goal {
-    Value low;
-    Value high;
+    Band<Value> band;
     uint64_t needed;
-    // The mass in [low, high]. A count needs none.
+    // About the band's mass. It only steers, and a count needs none.
     uint64_t total;
   };
 
-  struct Bracket {
-    Value low;
-    Value high;
-  };
+  // Each stage either answers the search, or leaves a goal with the same answer.
+  using Outcome = std::variant<Crossing<Value>, Goal>;
 
-  // The measure of five parts of a row, from the highest down, less the lowest.
+  // The measure of a band's logits above a bracket, and at its two ends.
   struct Swept {
     uint64_t above = 0;
     uint64_t at_high = 0;
-    // What the list had no room for.
-    uint64_t unlisted = 0;
     uint64_t at_low = 0;
-    bool is_listed = true;
   };
 
+  int64_t length() const {
+    return tops_.row().length();
+  }
+
+  bool is_short() const {
+    return length() <= kMostToListWhole;
+  }
+
+  // Stage 1, for top-k. The k-th largest top of any disjoint groups is at most the k-th largest
+  // logit. Where there are groups enough, the chain learns that bound, and the list gets the few
+  // logits above it.
+  Outcome pose_count(FilterChain<Value>& chain, int64_t wanted, Measure<Value> measure) {
+    if (!is_short() && 4 * wanted <= tops_.strands() &&
+        !list_.has_all_from(chain.least_searched())) {
+      if (const Crossing<Value> bound = select_among_groups(wanted, measure); bound.is_found) {
+        chain.bound_count(bound.value);
+      }
+      list_.fill(tops_, {chain.least_searched(), measure.top}, measure);
+    }
+    return Goal{{chain.least_searched(), measure.top}, uint64_t(wanted), 0};
+  }
+
+  // Stage 1, for top-p as the first filter. The first pass has found the total.
+  static Outcome pose_mass_of_row(double share, double row_total, Measure<Value> measure) {
+    const double total = row_total * measure.masses.unit;
+    return Goal{{-kLargest<Value>, measure.top}, Masses::needed(share, total), uint64_t(total)};
+  }
+
+  // Stage 1, for top-p after another filter. It finds the total of what is kept, in three parts
+  // from the top down: the band, the logits that equal its least value, and the ties that the chain
+  // counts. The second part may be most of the row, so it is counted and not listed. A goal is only
+  // left if the answer lies in the band.
+  Outcome pose_mass(const FilterChain<Value>& chain, double share, Measure<Value> measure) {
+    const Value least = chain.least_searched();
+    Band<Value> band = {least, measure.top};
+    uint64_t at_least = 0;
+    if (!band.is_empty() && !list_.has_all_from(least)) {
+      at_least = measure(least) == 0 ? 0 : measure(least) * count_ties(least);
+      band.low = next_above(least);
+      if (!list_.has_all_from(band.low)) {
+        list_.fill(tops_, band, measure);
+      }
+    }
+    const uint64_t in_band = band.is_empty() ? 0 : list_.measure_from(band.low, measure);
+    const uint64_t needed = Masses::needed(share, in_band + at_least + chain.tied_measure(measure));
+    if (needed <= in_band) {
+      return Goal{band, needed, in_band};
+    }
+    return needed <= in_band + at_least ? Crossing<Value>::at(least, needed - in_band)
+                                        : Crossing<Value>::nowhere(needed - in_band - at_least);
+  }
+
+  // Takes a posed search through the other stages.
+  Crossing<Value> solve(Outcome outcome, Measure<Value> measure) {
+    for (int round = 0; const Goal* goal = std::get_if<Goal>(&outcome); ++round) {
+      if (goal->band.is_empty()) {
+        return Crossing<Value>::nowhere(goal->needed);
+      }
+      if (is_short() && !list_.has_all_from(goal->band.low)) {
+        list_.fill(tops_, goal->band, measure);
+      }
+      if (list_.has_all_from(goal->band.low)) {
+        return list_.select(selector_, goal->band, goal->needed, measure);
+      }
+      const Band<Value> bracket = round < kSampledRounds ? bracket_by_sample(*goal, measure, round)
+                                                         : lower_half(goal->band);
+      outcome = judge(*goal, bracket, sweep(bracket, goal->band.high, measure), measure);
+    }
+    return std::get<Crossing<Value>>(outcome);
+  }
+
+  // Stage 2. It gives a bracket within the goal's band, which probably holds the answer. A wrong
+  // one only costs a round.
+  //
+  // A few heavy logits may hold most of the mass, and a sample misses them. But the total is known,
+  // and the sample gives a good estimate of the light ones that the search must leave out.
+  Band<Value> bracket_by_sample(Goal goal, Measure<Value> measure, int round) {
+    const std::span<const Value> members = sample_.members(tops_.row(), goal.band);
+    const int64_t count = members.size();
+    const auto select = [&](uint64_t needed, Measure<Value> own) {
+      return selector_.select(members.data(), count, goal.band.low, goal.band.high, needed, own);
+    };
+    const double share = double(sample_.size()) / length();
+    Measure<Value> counting = measure;
+    counting.is_count = true;
+    double rank = lesser<double>(goal.needed * share, count);
+    if (!measure.is_count) {
+      const uint64_t light = (goal.total - lesser(goal.total, goal.needed)) * share;
+      const uint64_t total = measure_from(members.data(), count, goal.band.low, measure);
+      rank = 0;
+      if (light < total) {
+        const Crossing<Value> crossing = select(total - light, measure);
+        rank = measure_from(members.data(), count, next_above(crossing.value), counting) +
+            double(crossing.lacking) / greater<uint64_t>(1, measure(crossing.value));
+      }
+    }
+    const double margin =
+        (2.5 * std::sqrt(greater(0.0, lesser(rank, count - rank))) + 5) * (1 + 2 * round);
+    const auto at_rank = [&](double wanted) {
+      return wanted < 1    ? goal.band.high
+          : wanted > count ? goal.band.low
+                           : select(wanted, counting).value;
+    };
+    return {at_rank(rank + margin), at_rank(rank - margin)};
+  }
+
+  static Band<Value> lower_half(Band<Value> band) {
+    return {band.low, band.low < band.high ? between(band.low, band.high, false) : band.low};
+  }
+
+  // Stage 3. One pass over the row measures the logits from the bracket's low end up to `high`.
+  // Afterwards the list has those strictly inside the bracket, or else their measure.
+  Swept sweep(Band<Value> bracket, Value high, Measure<Value> measure) {
+    Swept swept;
+    list_.clear();
+    // Members wait until there are enough for long vector loops.
+    alignas(64) Value members[2 * kTile + kLanes<Value>];
+    int count = 0;
+    const auto flush = [&] {
+      const int at_high = count_equal(members, count, bracket.high);
+      swept.at_high += at_high;
+      swept.at_low += count_equal(members, count, bracket.low);
+      if (at_high < count) {
+        if (bracket.high < high) {
+          swept.above += measure_from(members, count, next_above(bracket.high), measure);
+        }
+        list_.add(members, count, bracket.without_ends(), measure);
+      }
+      count = 0;
+    };
+    tops_.for_each_tile(tops_.row(), bracket.low, [&](int64_t, const Value* logits, int size) {
+      count = copy_within(logits, size, bracket.low, high, members + count) - members;
+      if (count >= kTile) {
+        flush();
+      }
+      return true;
+    });
+    flush();
+    swept.at_high *= measure(bracket.high);
+    swept.at_low *= bracket.low < bracket.high ? measure(bracket.low) : 0;
+    return swept;
+  }
+
+  // Stage 4. The bracket cuts the goal's band into five parts. Going down through them, it answers
+  // from the part where the measure gets to what is needed, or else makes that part the goal. That
+  // is always narrower, since it lacks the bracket's ends.
+  Outcome judge(Goal goal, Band<Value> bracket, Swept swept, Measure<Value> measure) {
+    const auto pass = [&](uint64_t part) {
+      goal.needed -= part;
+      goal.total -= lesser(goal.total, part);
+    };
+    if (goal.needed <= swept.above) {
+      return Goal{{next_above(bracket.high), goal.band.high}, goal.needed, swept.above};
+    }
+    pass(swept.above);
+    if (goal.needed <= swept.at_high) {
+      return Crossing<Value>::at(bracket.high, goal.needed);
+    }
+    pass(swept.at_high);
+    if (list_.has_dropped()) {
+      const uint64_t inside = list_.measure_from(bracket.low, measure);
+      if (goal.needed <= inside) {
+        return Goal{bracket.without_ends(), goal.needed, inside};
+      }
+      pass(inside);
+    } else {
+      const Crossing<Value> inside = list_.select(selector_, bracket, goal.needed, measure);
+      if (inside.is_found) {
+        return inside;
+      }
+      pass(goal.needed - inside.lacking);
+    }
+    if (goal.needed <= swept.at_low) {
+      return Crossing<Value>::at(bracket.low, goal.needed);
+    }
+    pass(swept.at_low);
+    return Goal{{goal.band.low, next_below(bracket.low)}, goal.needed, goal.total};
+  }
+
+  Crossing<Value> select_among_groups(int64_t wanted, Measure<Value> measure) {
+    const int64_t strands = tops_.strands();
+    const int64_t groups = std::min(strands, round_up(4 * wanted, kStrands));
+    Value* __restrict group_tops = group_tops_.reserve(groups);
+    const Value* __restrict strand_tops = tops_.of_strands();
+    std::copy_n(strand_tops, groups, group_tops);
+    for (int64_t start = groups; start < strands; start += groups) {
+      for (int64_t group = 0, count = std::min(groups, strands - start); group < count; ++group) {
+        group_tops[group] = greater(group_tops[group], strand_tops[start + group]);
+      }
+    }
+    return selector_.select(group_tops, groups, -kLargest<Value>, measure.top, wanted, measure);
+  }
+
+  // The index of logit number `number`, from 1, among those that equal `value`, or kNowhere.
   int64_t find_tie(Value value, int64_t number) const {
     int64_t found = kNowhere;
     tops_.for_each_tile(tops_.row(), value, [&](int64_t first, const Value* logits, int size) {
@@ -86,53 +270,6 @@ class ThresholdFinder {
       return found == kNowhere;
     });
     return found;
-  }
-
-  Crossing<Value> search_by_count(
-      FilterChain<Value>& chain, Search search, Measure<Value> measure) {
-    const int64_t wanted = search.amount;
-    const int64_t strands = tops_.strands();
-    if (sample_size_ == 0 || 4 * wanted > strands || listed_from_ <= chain.least_searched()) {
-      return pursue({chain.least_searched(), top_, uint64_t(wanted), 0}, measure);
-    }
-    // The k-th largest top of any disjoint groups is at most the k-th largest logit.
-    const int64_t groups = std::min(strands, round_up(4 * wanted, kStrands));
-    Value* __restrict group_tops = list_.data();
-    const Value* __restrict strand_tops = tops_.of_strands();
-    std::copy_n(strand_tops, groups, group_tops);
-    for (int64_t start = groups; start < strands; start += groups) {
-      for (int64_t group = 0, count = std::min(groups, strands - start); group < count; ++group) {
-        group_tops[group] = greater(group_tops[group], strand_tops[start + group]);
-      }
-    }
-    chain.bound_count(
-        selector_.select(group_tops, groups, -kLargest<Value>, top_, wanted, measure).value);
-    list_from(chain.least_searched(), measure);
-    return pursue({chain.least_searched(), top_, uint64_t(wanted), 0}, measure);
-  }
-
-  Crossing<Value> search_by_mass(
-      const FilterChain<Value>& chain, Search search, Measure<Value> measure, double row_total) {
-    Value low = chain.least_searched();
-    if (search.kind == Search::kMassOfRow) {
-      const double total = row_total * measure.masses.unit;
-      return pursue({low, top_, Masses::needed(search.amount, total), uint64_t(total)}, measure);
-    }
-    // Ties at the threshold may be most of the row, so they are counted. A mask's have no mass.
-    const Value tie = low;
-    uint64_t tied = 0;
-    if (listed_from_ > low) {
-      tied = measure(tie) == 0 ? 0 : measure(tie) * count_ties(tie);
-      low = next_above(low);
-    }
-    uint64_t total = listed_from_ > low ? list_from(low, measure).unlisted : 0;
-    total += measure_from(list_.data(), listed_, low, measure);
-    const uint64_t needed =
-        Masses::needed(search.amount, total + tied + chain.tied_measure(measure));
-    if (needed > total && needed <= total + tied) {
-      return {tie, needed - total};
-    }
-    return pursue({low, top_, needed, total}, measure);
   }
 
   int64_t count_ties(Value value) const {
@@ -152,169 +289,11 @@ class ThresholdFinder {
     return equal;
   }
 
-  // Lists every logit from `low` up, if they fit.
-  Swept list_from(Value low, Measure<Value> measure) {
-    Swept swept;
-    listed_ = 0;
-    tops_.for_each_tile(tops_.row(), low, [&](int64_t, const Value* logits, int size) {
-      list(logits, size, low, top_, measure, swept);
-      return true;
-    });
-    listed_from_ = swept.is_listed ? low : kInfinity<Value>;
-    return swept;
-  }
-
-  void list(
-      const Value* logits, int count, Value low, Value high, Measure<Value> measure, Swept& swept) {
-    listed_ = copy_within(logits, count, low, high, list_.data() + listed_) - list_.data();
-    if (listed_ > room_) {
-      swept.unlisted += measure_from(list_.data(), listed_, low, measure);
-      swept.is_listed = false;
-      listed_ = 0;
-    }
-  }
-
-  Crossing<Value> pursue(Goal goal, Measure<Value> measure) {
-    if (sample_size_ == 0 && listed_from_ > goal.low) {
-      list_from(goal.low, measure);
-    }
-    if (listed_from_ <= goal.low) {
-      return selector_.select(list_.data(), listed_, goal.low, goal.high, goal.needed, measure);
-    }
-    for (int round = 0; goal.low <= goal.high; ++round) {
-      const Bracket bracket =
-          round < kSampledRounds && sample_size_ > 0 ? guess(goal, measure, round) : halve(goal);
-      const Swept swept = sweep(bracket, goal.high, measure);
-      const auto pass = [&](uint64_t part) {
-        const bool is_passed = part < goal.needed;
-        goal.needed -= is_passed ? part : 0;
-        goal.total = is_passed ? goal.total - lesser(goal.total, part) : part;
-        return is_passed;
-      };
-      if (!pass(swept.above)) {
-        goal.low = next_above(bracket.high);
-        continue;
-      }
-      if (!pass(swept.at_high)) {
-        return {bracket.high, goal.needed};
-      }
-      if (swept.is_listed) {
-        const Crossing<Value> crossing = selector_.select(
-            list_.data(), listed_, bracket.low, bracket.high, goal.needed, measure);
-        if (crossing.is_found()) {
-          return crossing;
-        }
-        pass(goal.needed - crossing.lacking);
-      } else if (!pass(
-                     swept.unlisted + measure_from(list_.data(), listed_, bracket.low, measure))) {
-        goal.low = next_above(bracket.low);
-        goal.high = next_below(bracket.high);
-        continue;
-      }
-      if (!pass(swept.at_low)) {
-        return {bracket.low, goal.needed};
-      }
-      goal.high = next_below(bracket.low);
-    }
-    return {-kInfinity<Value>, goal.needed};
-  }
-
-  static Bracket halve(Goal goal) {
-    const Value pivot = goal.low < goal.high ? between(goal.low, goal.high, false) : goal.low;
-    return {goal.low, pivot};
-  }
-
-  // A few heavy logits may hold most of the mass, and a sample misses them. But the total is known,
-  // and the sample gives a good estimate of the light ones that the search must leave out.
-  Bracket guess(Goal goal, Measure<Value> measure, int round) {
-    const Value* sample = take_sample();
-    Value* members = list_.data();
-    listed_from_ = kInfinity<Value>;
-    const int64_t count = copy_within(sample, sample_size_, goal.low, goal.high, members) - members;
-    const double share = double(sample_size_) / length_;
-    Measure<Value> counting = measure;
-    counting.is_count = true;
-    double rank = lesser<double>(goal.needed * share, count);
-    if (!measure.is_count) {
-      const uint64_t light = (goal.total - lesser(goal.total, goal.needed)) * share;
-      const uint64_t total = measure_from(members, count, goal.low, measure);
-      rank = 0;
-      if (light < total) {
-        const Crossing<Value> crossing =
-            selector_.select(members, count, goal.low, goal.high, total - light, measure);
-        rank = measure_from(members, count, next_above(crossing.value), counting) +
-            double(crossing.lacking) / greater<uint64_t>(1, measure(lesser(crossing.value, top_)));
-      }
-    }
-    const double margin =
-        (2.5 * std::sqrt(greater(0.0, lesser(rank, count - rank))) + 5) * (1 + 2 * round);
-    const auto at_rank = [&](double wanted) {
-      return wanted < 1 ? goal.high
-          : wanted > count
-          ? goal.low
-          : selector_.select(members, count, goal.low, goal.high, wanted, counting).value;
-    };
-    return {at_rank(rank + margin), at_rank(rank - margin)};
-  }
-
-  // One logit from each stretch of the row, at uneven places so that no pattern in it can hide.
-  const Value* take_sample() {
-    Value* sample = sample_.reserve(sample_size_);
-    if (!std::exchange(is_sampled_, true)) {
-      const LogitRow<Value> row = tops_.row();
-      const uint64_t step = (length_ << 16) / sample_size_;
-      for (int64_t number = 0; number < sample_size_; ++number) {
-        const uint64_t within = (number * number * 0x9E3779B97F4A7C15u >> 48) * (step >> 16);
-        sample[number] = row.unfiltered((number * step + within) >> 16);
-      }
-    }
-    return sample;
-  }
-
-  Swept sweep(Bracket bracket, Value high, Measure<Value> measure) {
-    Swept swept;
-    listed_ = 0;
-    listed_from_ = kInfinity<Value>;
-    // Members wait until there are enough for long vector loops.
-    alignas(64) Value members[2 * kTile + kLanes<Value>];
-    int count = 0;
-    const auto flush = [&] {
-      const int at_high = count_equal(members, count, bracket.high);
-      swept.at_high += at_high;
-      swept.at_low += count_equal(members, count, bracket.low);
-      if (at_high < count) {
-        if (bracket.high < high) {
-          swept.above += measure_from(members, count, next_above(bracket.high), measure);
-        }
-        list(members, count, next_above(bracket.low), next_below(bracket.high), measure, swept);
-      }
-      count = 0;
-    };
-    tops_.for_each_tile(tops_.row(), bracket.low, [&](int64_t, const Value* logits, int size) {
-      count = copy_within(logits, size, bracket.low, high, members + count) - members;
-      if (count >= kTile) {
-        flush();
-      }
-      return true;
-    });
-    flush();
-    swept.at_high *= measure(bracket.high);
-    swept.at_low *= bracket.low < bracket.high ? measure(bracket.low) : 0;
-    return swept;
-  }
-
   const Tops<Value>& tops_;
-  int64_t length_;
-  Value top_;
-  int64_t sample_size_;
-  bool is_sampled_;
-  Buffer<Value> sample_;
-  int64_t room_;
-  Buffer<Value> list_;
-  int64_t listed_;
-  // The list holds every logit from this value up.
-  Value listed_from_;
+  CandidateList<Value> list_;
+  RowSample<Value> sample_;
   ListSelector<Value> selector_;
+  Buffer<Value> group_tops_;
 };
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -145,7 +145,7 @@ class RowSearch {
     if (state_.sweeps < kMostSweeps) {
       ask_for(Sweep::kMeasure, interval);
     } else {
-      answer({-kInfinity<Value>, 1});
+      answer(Crossing<Value>::nowhere(1));
     }
   }
 
@@ -186,7 +186,7 @@ class RowSearch {
       // Where the mass is spread over many logits, this finds out sooner.
       const uint64_t mass = state_.kept.holds(Ordered<Value>::of(own)) ? state_.measure(own) : 0;
       if (block_reduce<uint64_t>(mass, 0, Sum{}) < state_.needed) {
-        return {-kInfinity<Value>};
+        return Crossing<Value>::nowhere(state_.needed);
       }
     }
     for (int distance = kWarp / 2; distance >= kWarp / merged; distance /= 2) {
@@ -207,7 +207,7 @@ class RowSearch {
     bool is_bounded = false;
     if (!is_listed && state_.needed > 0) {
       const Crossing<Value> bound = bound_from_groups();
-      if ((is_bounded = bound.is_found())) {
+      if ((is_bounded = bound.is_found)) {
         least = Ordered<Value>::of(bound.value);
         by_first_thread([&] { take_bound(bound.value); });
       }
@@ -308,17 +308,17 @@ class RowSearch {
       crossing = select(count_, interval, needed, state_.measure);
     } else {
       const BinCrossing in_bins = crossing_in_bins<Value>(needed);
-      crossing = {-kInfinity<Value>, in_bins.needed};
+      crossing = Crossing<Value>::nowhere(in_bins.needed);
       if (in_bins.bin >= 0) {
         const Interval<Value> bin =
             Binning<Value>(interval).interval(in_bins.bin).within(found.members);
         if (bin.low < bin.high) {
           return ask_to_measure(bin);
         }
-        crossing.value = Ordered<Value>::value(bin.low);
+        crossing = Crossing<Value>::at(Ordered<Value>::value(bin.low), in_bins.needed);
       }
     }
-    if (!crossing.is_found() && interval.low > state_.kept.low) {
+    if (!crossing.is_found && interval.low > state_.kept.low) {
       return ask_to_measure({state_.kept.low, interval.low - 1});
     }
     answer(crossing);

@@ -127,9 +127,9 @@ struct Few {
       best = greater(best, measure_from(tried) >= needed ? tried : 0);
     }
     best = block_reduce(best, Bits{0}, Greatest{});
-    return {
-        best == 0 ? -kInfinity<Value> : Ordered<Value>::value(best),
-        needed - measure_from(best + 1)};
+    const uint64_t lacking = needed - measure_from(best + 1);
+    return best == 0 ? Crossing<Value>::nowhere(lacking)
+                     : Crossing<Value>::at(Ordered<Value>::value(best), lacking);
   }
 };
 
@@ -183,7 +183,7 @@ __device__ bool narrow_to_few(
     }
     interval = binning.interval(in_bins.bin);
     if (interval.low == interval.high) {
-      crossing.value = Ordered<Value>::value(interval.low);
+      crossing = Crossing<Value>::at(Ordered<Value>::value(interval.low), in_bins.needed);
       return true;
     }
   }
@@ -195,7 +195,7 @@ __device__ __noinline__ Crossing<Value> select(
     int count, Interval<Value> interval, uint64_t needed, const Measure<Value>& shared_measure) {
   const Measure<Value> measure = shared_measure;
   Few<Value>& few = shared_object<Few<Value>>();
-  Crossing<Value> crossing = {-kInfinity<Value>, needed};
+  Crossing<Value> crossing = Crossing<Value>::nowhere(needed);
   if (count <= few.kRoom) {
     __syncthreads();
     for (int place = threadIdx.x; place < count; place += blockDim.x) {

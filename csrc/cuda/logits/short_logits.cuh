@@ -21,7 +21,7 @@ __device__ Crossing<Value> select_in_thread(
       through += logits[place] >= pivot ? own : 0;
     }
     if (above < needed && through >= needed) {
-      return {pivot, needed - above};
+      return Crossing<Value>::at(pivot, needed - above);
     }
     const bool lies_above = above >= needed;
     needed -= lies_above ? 0 : through;
@@ -34,7 +34,7 @@ __device__ Crossing<Value> select_in_thread(
     }
     count = kept;
   }
-  return {-kInfinity<Value>, needed};
+  return Crossing<Value>::nowhere(needed);
 }
 
 template <class Value>

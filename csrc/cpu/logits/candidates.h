@@ -1,0 +1,129 @@
+// What a search for a threshold keeps of a row: a list of its logits, and a sample of them.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "cpu/logits/select.h"
+#include "cpu/logits/tops.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+
+// Both ends belong to it. It is empty if `low` is above `high`.
+template <class Value>
+struct Band {
+  Value low;
+  Value high;
+
+  bool is_empty() const {
+    return !(low <= high);
+  }
+
+  Band without_ends() const {
+    return {next_above(low), next_below(high)};
+  }
+};
+
+// Logits are added until the room is used up. From then on only their measure is kept.
+template <class Value>
+class CandidateList {
+ public:
+  // For a new row.
+  void reset(int64_t room) {
+    room_ = room;
+    logits_.reserve(room + 2 * kTile + kLanes<Value>);
+    clear();
+  }
+
+  void clear() {
+    count_ = 0;
+    dropped_.reset();
+    complete_from_.reset();
+  }
+
+  // Takes those in the band, of at most two tiles' worth.
+  void add(const Value* logits, int count, Band<Value> band, Measure<Value> measure) {
+    count_ = copy_within(logits, count, band.low, band.high, data() + count_) - data();
+    if (count_ > room_) {
+      dropped_ = measure_from(band.low, measure);
+      count_ = 0;
+    }
+  }
+
+  // Starts again, with all of the row's logits in a band that ends at the row's top.
+  void fill(const Tops<Value>& tops, Band<Value> band, Measure<Value> measure) {
+    clear();
+    tops.for_each_tile(tops.row(), band.low, [&](int64_t, const Value* logits, int size) {
+      add(logits, size, band, measure);
+      return true;
+    });
+    if (!has_dropped()) {
+      complete_from_ = band.low;
+    }
+  }
+
+  bool has_dropped() const {
+    return dropped_.has_value();
+  }
+
+  bool has_all_from(Value least) const {
+    return complete_from_ && *complete_from_ <= least;
+  }
+
+  // If logits were dropped, `least` and `measure` must be those that they were added with.
+  uint64_t measure_from(Value least, Measure<Value> measure) const {
+    return dropped_.value_or(0) + MYLIB_ISA::measure_from(logits_.data(), count_, least, measure);
+  }
+
+  // For a list that has dropped nothing.
+  Crossing<Value> select(
+      ListSelector<Value>& selector, Band<Value> band, uint64_t needed, Measure<Value> measure) {
+    return selector.select(data(), count_, band.low, band.high, needed, measure);
+  }
+
+ private:
+  Value* data() {
+    return logits_.data();
+  }
+
+  Buffer<Value> logits_;
+  int64_t room_ = 0;
+  int64_t count_ = 0;
+  std::optional<uint64_t> dropped_;
+  std::optional<Value> complete_from_;
+};
+
+// One logit from each stretch of a row, at uneven places so that no pattern in it can hide.
+template <class Value>
+class RowSample {
+ public:
+  // For a new row. It is read at the first `members`.
+  void reset(int64_t length) {
+    size_ = lesser(length / 16, std::clamp<int64_t>(length / 128, 1024, 65536));
+    is_taken_ = false;
+  }
+
+  int64_t size() const {
+    return size_;
+  }
+
+  std::span<const Value> members(const LogitRow<Value>& row, Band<Value> band) {
+    Value* sample = logits_.reserve(2 * size_ + kLanes<Value>);
+    if (!std::exchange(is_taken_, true)) {
+      const uint64_t step = (row.length() << 16) / size_;
+      for (int64_t number = 0; number < size_; ++number) {
+        const uint64_t within = (number * number * 0x9E3779B97F4A7C15u >> 48) * (step >> 16);
+        sample[number] = row.unfiltered((number * step + within) >> 16);
+      }
+    }
+    return {sample + size_, copy_within(sample, size_, band.low, band.high, sample + size_)};
+  }
+
+ private:
+  // The sample, and then room for its members.
+  Buffer<Value> logits_;
+  int64_t size_ = 0;
+  bool is_taken_ = false;
+};
+
+} // namespace mylib::cpu::MYLIB_ISA
