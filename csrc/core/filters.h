@@ -235,11 +235,9 @@ class FilterChain {
         case kTopP:
           return {
               mass, settings[kTopP], steps.is_first_tempered() ? filters_.tempering : Tempering(1)};
-        case kMinP: {
-          const double temperature = steps.is_first_tempered() ? settings[kTemperature] : 1;
-          keep_from(rounded_up(top_ + temperature * shared_log(settings[kMinP])));
+        case kMinP:
+          keep_from(least_for_min_p(steps.is_first_tempered()));
           break;
-        }
         case kTemperature:
         case kFilterCount:
           break;
@@ -297,6 +295,19 @@ class FilterChain {
       threshold_.value = least;
       ties_ = 0;
     }
+  }
+
+  // The least logit whose weight is at least min_p.
+  MYLIB_INLINE Value least_for_min_p(bool is_tempered) const {
+    const double temperature = is_tempered ? filters_.settings[kTemperature] : 1;
+    const Tempering tempering = is_tempered ? filters_.tempering : Tempering(1);
+    const double log_share = shared_log(filters_.settings[kMinP]);
+    const double gap = temperature * log_share;
+    const Value least = rounded_up(
+        gap > -kInfinity<double> ? top_ + gap : 2 * (top_ / 2 + temperature / 2 * log_share));
+    // Where the gap is a few units in the last place, it or the sum may have been rounded down.
+    const double widest_gap = temperature * tempering.stretch * log_share * (1 + 0x1p-40);
+    return tempering.stretched_gap(least, top_) < widest_gap ? next_above(least) : least;
   }
 
   // The least finite Value at or above `exact`.

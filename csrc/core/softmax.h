@@ -66,7 +66,8 @@ struct Tempering {
   }
 
   MYLIB_INLINE float log_probability(double logit, double top, double log_total) const {
-    return stretched_gap(logit, top) * factor * kLn2 - log_total;
+    // Either zero may be found as the top. From -0, both are at +0.
+    return stretched_gap(logit, top == 0 ? -0.0 : top) * factor * kLn2 - log_total;
   }
 };
 
