@@ -37,9 +37,12 @@ def _lay_out(rows: torch.Tensor, tokens: torch.Tensor, logits: torch.Tensor) -> 
 
 
 def _allowed(mask: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
-    if mask.dtype == torch.bool:
-        return mask if mask.size(1) == 1 else mask[:, tokens]
-    return (mask[:, tokens // 32] >> tokens % 32) & 1 == 1
+    if mask.dtype == torch.bool and mask.size(1) == 1:
+        return mask
+    places = tokens if mask.dtype == torch.bool else tokens // 32
+    entries = mask[:, places.clamp(max=mask.size(1) - 1)]
+    allowed = entries if mask.dtype == torch.bool else (entries >> tokens % 32) & 1 == 1
+    return allowed & (places < mask.size(1))
 
 
 def _candidate_count(filters: Options, vocabulary: int) -> tuple[int, bool]:

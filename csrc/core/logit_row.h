@@ -36,6 +36,13 @@ struct TokenMask {
   const void* data = nullptr;
   int64_t stride = 0;
   bool is_packed = false;
+  // It may end before the row does, and allows no token from here on.
+  int64_t length = 0;
+
+  // How many of `count` tokens from `first` on it has an entry for.
+  MYLIB_INLINE int covered(int64_t first, int count) const {
+    return lesser<int64_t>(count, greater<int64_t>(0, length - first));
+  }
 
   MYLIB_INLINE uint32_t word(int64_t number) const {
     return static_cast<const uint32_t*>(data)[number * stride];
@@ -46,7 +53,8 @@ struct TokenMask {
   }
 
   MYLIB_INLINE bool allows(int64_t index) const {
-    return !data || (is_packed ? word(index >> 5) >> (index & 31) & 1 : flag(index));
+    return !data ||
+        (index < length && (is_packed ? word(index >> 5) >> (index & 31) & 1 : flag(index)));
   }
 };
 

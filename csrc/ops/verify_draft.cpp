@@ -17,9 +17,12 @@ void check_draft(const at::Tensor& logits, const at::Tensor& tokens, const Optio
   if (!probs) {
     return;
   }
+  // A smaller model's vocabulary may lack the target's padding.
   TORCH_CHECK(
-      probs->sym_sizes().equals(wanted), "for logits of shape ", logits.sym_sizes(),
-      ", draft_probs must have shape ", wanted, ", but has shape ", probs->sym_sizes());
+      probs->dim() == 3 && probs->sym_sizes().slice(0, 2).equals(wanted.slice(0, 2)) &&
+          probs->sym_size(2) > 0 && probs->sym_size(2) <= wanted[2],
+      "for logits of shape ", logits.sym_sizes(), ", draft_probs must have shape ", wanted,
+      " or a shorter last axis, but has shape ", probs->sym_sizes());
   TORCH_CHECK(
       dtype_of(probs->scalar_type()), "draft_probs must be ", dtype_names("or"), ", but got ",
       probs->scalar_type());

@@ -41,8 +41,11 @@ struct LogitsJob : SamplingJob {
   float* logprobs = nullptr;
 
   MYLIB_INLINE TokenMask token_mask(int64_t row) const {
-    return masks.first.data ? TokenMask{masks[row].data, masks.first.stride, are_masks_packed}
-                            : TokenMask{};
+    if (!masks.first.data) {
+      return {};
+    }
+    const int64_t covered = masks.length() * (are_masks_packed ? 32 : 1);
+    return {masks[row].data, masks.first.stride, are_masks_packed, lesser(covered, length())};
   }
 
   MYLIB_INLINE Settings settings_of(int64_t row) const {

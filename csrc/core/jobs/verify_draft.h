@@ -34,6 +34,7 @@ struct TargetLaw {
 
 // The draft's probabilities at one position: a row over its sum, or else all on one token.
 struct DraftLaw {
+  // It may be shorter than the vocabulary, whose other tokens then have probability 0.
   // Without data for a deterministic draft, and past a draft's end, where `token` is -1.
   Row row = {};
   int64_t token = -1;
@@ -52,7 +53,11 @@ struct DraftLaw {
   }
 
   MYLIB_INLINE double at(int64_t index) const {
-    return row.data ? of_weight(row.widened(index)) : index == token;
+    return row.data ? of_weight(weight_at(index)) : index == token;
+  }
+
+  MYLIB_INLINE double weight_at(int64_t index) const {
+    return index < row.length ? row.widened(index) : 0;
   }
 };
 
@@ -96,7 +101,7 @@ struct VerifyJob : SamplingJob {
   // `root` is that of the draft's row, if it has one.
   static MYLIB_INLINE bool is_valid(const DraftLaw& law, Node root) {
     return law.token >= -1 &&
-        (!law.row.data || (is_valid_total(root.sum) && law.row.widened(law.token) > 0));
+        (!law.row.data || (is_valid_total(root.sum) && law.weight_at(law.token) > 0));
   }
 
   template <class Value>
@@ -141,12 +146,12 @@ struct VerifyJob : SamplingJob {
       if (law.token < -1) {
         return {Cause::kBadToken, row, position, 0, draft_tokens[place], length()};
       }
-      for (int64_t index = 0; law.row.data && index < length(); ++index) {
+      for (int64_t index = 0; law.row.data && index < law.row.length; ++index) {
         if (!is_valid_weight(law.row.widened(index))) {
           return explain_weights(law.row, place, {index});
         }
       }
-      if (law.row.data && law.row.widened(law.token) == 0) {
+      if (law.row.data && law.weight_at(law.token) == 0) {
         return {Cause::kImpossibleDraft, row, position, 0, law.token, length()};
       }
     }

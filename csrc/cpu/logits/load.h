@@ -12,13 +12,14 @@ template <class Value>
 void apply_mask(TokenMask mask, int64_t first, const Value* logits, int size, Value* masked) {
   using Lane = std::conditional_t<sizeof(Value) == 4, uint32_t, uint64_t>;
   const Vector<Value> removed = broadcast(-kInfinity<Value>);
+  const int covered = mask.covered(first, size);
   int start = 0;
   if (mask.is_packed) {
     Vector<Lane> lane_bit = {};
     for (int lane = 0; lane < kLanes<Value>; ++lane) {
       lane_bit[lane] = 1 << lane;
     }
-    for (; start + 32 <= size; start += 32) {
+    for (; start + 32 <= covered; start += 32) {
       prefetch_ahead(logits + start, 32 * sizeof(Value));
       const Vector<Lane> word = broadcast<Lane>(mask.word((first + start) / 32));
       for (int lane = 0; lane < 32; lane += kLanes<Value>) {
@@ -28,7 +29,7 @@ void apply_mask(TokenMask mask, int64_t first, const Value* logits, int size, Va
     }
   } else if (mask.stride == 1) {
     const uint8_t* flags = static_cast<const uint8_t*>(mask.data) + first;
-    for (; start + 64 <= size; start += 64) {
+    for (; start + 64 <= covered; start += 64) {
       prefetch_ahead(logits + start, 64 * sizeof(Value));
       Value own[64];
       for (int lane = 0; lane < 64; ++lane) {

@@ -33,7 +33,13 @@ struct ResidualSource {
     };
     const auto weigh_against = [&]<class Stored>(Stored) {
       alignas(64) Stored copy[kTile];
-      const Stored* __restrict drafted = read(draft.row, tile * kTile, size, copy);
+      const int covered = std::clamp<int64_t>(draft.row.length - tile * kTile, 0, size);
+      const Stored* drafted = covered > 0 ? read(draft.row, tile * kTile, covered, copy) : copy;
+      if (covered < size) {
+        std::memmove(copy, drafted, covered * sizeof(Stored));
+        std::fill(copy + covered, copy + size, 0);
+        drafted = copy;
+      }
       weigh([=, law = draft](int index) { return law.of_weight(drafted[index]); });
     };
     if (!draft.row.data) {
@@ -56,11 +62,7 @@ template <class Value>
 class Verifier {
  public:
   explicit Verifier(const VerifyJob& job)
-      : job_(job),
-        target_(job.target, 0),
-        floats_(job.length(), 0),
-        doubles_(job.length(), 0),
-        residuals_(job.length(), 1) {}
+      : job_(job), target_(job.target, 0), residuals_(job.length(), 1) {}
 
   bool serve(int64_t row, const Row&) {
     bool is_decided = false;
@@ -99,6 +101,7 @@ class Verifier {
  private:
   Node root_of(const Row& weights) {
     const auto root = [&]<class Source>(Tree<Source>& tree) {
+      tree.fit(weights.length, 0);
       tree.build({weights});
       return tree.root({weights});
     };

@@ -21,9 +21,9 @@ struct TokenEntrants {
   __device__ void load(int64_t first, Value* octet) const {
     const LogitRow<Value>& row = source.row;
     load_octet(row.stored, first, -kInfinity<Value>, octet);
-    const int count = lesser<int64_t>(kCoarsePerBlock, greater<int64_t>(0, row.length() - first));
-    if (row.mask.data && count > 0) {
-      const uint32_t allowed = row.mask.is_packed
+    if (row.mask.data) {
+      const int count = row.mask.covered(first, kCoarsePerBlock);
+      const uint32_t allowed = row.mask.is_packed && count > 0
           ? row.mask.word(first / 32) >> first % 32
           : allowed_by_flags<kCoarsePerBlock, 1>(row.mask, first, count);
 #pragma unroll

@@ -21,7 +21,8 @@ __device__ uint32_t allowed_by_flags(const TokenMask& mask, int64_t first, int c
 }
 
 // A bit for each depth of this lane's strand. Called by a whole warp.
-__device__ inline uint32_t allowed_in_strand(const TokenMask& mask, int64_t tile, int size) {
+__device__ inline uint32_t allowed_in_strand(const TokenMask& mask, int64_t tile) {
+  const int size = mask.covered(tile * kTile, kTile);
   if (mask.is_packed) {
     // A word holds one depth of all the strands.
     return transpose_bits(lane() * kStrands < size ? mask.word(tile * kStrandLength + lane()) : 0);
@@ -35,8 +36,7 @@ template <class Value>
 __device__ Strand<Value> load_strand(
     const LogitRow<Value>& row, int64_t tile, bool is_wanted = true) {
   // The mask comes first, since its loads and the logits' would not fit the registers together.
-  const uint32_t allowed =
-      row.mask.data ? allowed_in_strand(row.mask, tile, tile_size(row.length(), tile)) : 0;
+  const uint32_t allowed = row.mask.data ? allowed_in_strand(row.mask, tile) : 0;
   Strand<Value> logits;
   logits.load(row.stored, tile, -kInfinity<Value>, is_wanted);
   if (row.mask.data) {

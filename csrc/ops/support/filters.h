@@ -94,7 +94,8 @@ struct FilterArguments {
     job.derive_shared_filters();
     if (mask) {
       job.are_masks_packed = mask->scalar_type() == at::kInt;
-      const int64_t length = job.are_masks_packed ? divide_up(job.length(), 32) : job.length();
+      const bool broadcasts = !job.are_masks_packed && (mask->dim() == 0 || mask->size(-1) == 1);
+      const int64_t length = broadcasts ? job.length() : mask->size(-1);
       job.masks = batch.rows_of(mask->expand_symint(batch.shape(length)));
     }
   }
@@ -153,14 +154,16 @@ struct FilterArguments {
     TORCH_CHECK(
         mask->device() == logits.device(), "mask must be on the logits' device, ", logits.device(),
         ", but is on ", mask->device());
+    TORCH_CHECK(
+        !is_packed || mask->dim() > 0, "an int32 mask needs an axis of words, but has none");
+    // A model's vocabulary may be padded past the mask's.
     c10::SymDimVector wanted(logits.sym_sizes());
-    if (is_packed) {
-      wanted.back() = (wanted.back() + 31) / 32;
-      TORCH_CHECK(
-          mask->dim() > 0 && mask->sym_size(-1) == wanted.back(), "an int32 mask for ",
-          logits.sym_size(-1), " tokens needs ", wanted.back(), " words a row, but has shape ",
-          mask->sym_sizes());
-    }
+    const c10::SymInt widest = is_packed ? (wanted.back() + 31) / 32 : wanted.back();
+    wanted.back() = mask->dim() > 0 ? mask->sym_size(-1) : 1;
+    TORCH_CHECK(
+        wanted.back() > 0 && wanted.back() <= widest, "a mask for ", logits.sym_size(-1),
+        " tokens needs 1 to ", widest, is_packed ? " int32 words" : " bools",
+        " a row, but has shape ", mask->sym_sizes());
     bool fits = mask->dim() <= logits.dim();
     for (int64_t axis = 1; fits && axis <= mask->dim(); ++axis) {
       fits = mask->sym_size(-axis) == wanted[logits.dim() - axis] || mask->sym_size(-axis) == 1;
