@@ -19,6 +19,7 @@ at::Tensor rerouted(
     int64_t num_samples,
     bool replacement,
     std::optional<at::Generator> generator) {
+  check_memory("input", input);
   const c10::OptionalDeviceGuard guard(input.device());
   // Known only on a device's first use: asking sooner would start CUDA on every card.
   if (backend_of(kDevice).obstacle(std::max<int>(0, input.get_device()))) {

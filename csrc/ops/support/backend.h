@@ -16,6 +16,8 @@ struct Backend {
   Seeding (*take_key)(const std::optional<at::Generator>&);
   // Why the kernels cannot run on a device, and the remedy. Null if they can.
   const char* (*obstacle)(int device);
+  // Whether the current stream records a graph. Null for a device without graphs.
+  bool (*is_capturing)() = nullptr;
 };
 
 Backend& cpu_backend();

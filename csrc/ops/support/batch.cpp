@@ -47,6 +47,11 @@ void Batch::check_device(const char* name, const at::Tensor& tensor) const {
   TORCH_CHECK(
       tensor.device() == input_.device() || is_number(tensor), name,
       " must be on the input's device, ", input_.device(), ", but is on ", tensor.device());
+  TORCH_CHECK(
+      !(input_.is_cuda() && is_number(tensor) && cuda_backend().is_capturing()), name,
+      " is a CPU tensor, so every replay of the CUDA graph that is being captured would use its "
+      "present value; move it to ",
+      input_.device());
 }
 
 bool Batch::has_entry_a_row(const at::Tensor& tensor) const {

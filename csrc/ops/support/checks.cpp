@@ -1,5 +1,7 @@
 #include "ops/support/checks.h"
 
+#include <ATen/EmptyTensor.h>
+
 #include "ops/support/dtypes.h"
 
 namespace mylib {
@@ -27,6 +29,20 @@ OnShortfall parse_on_shortfall(std::string_view name) {
   TORCH_CHECK(
       name == "fill", R"(on_shortfall must be "error", "pad" or "fill", but got ")", name, "\"");
   return OnShortfall::kFill;
+}
+
+bool has_memory(const at::Tensor& tensor) {
+  return tensor.is_meta() || !tensor.has_storage() || tensor.numel() == 0 ||
+      at::detail::computeStorageNbytes(
+          tensor.sizes(), tensor.strides(), tensor.element_size(), tensor.storage_offset()) <=
+      tensor.storage().nbytes();
+}
+
+void check_memory(std::string_view name, const at::Tensor& tensor) {
+  TORCH_CHECK(
+      has_memory(tensor), name, " has shape ", tensor.sizes(), ", but its storage holds only ",
+      tensor.storage().nbytes(), " bytes. It was freed or shrunk, as FSDP does with a parameter ",
+      "between uses; pass it while it has its values");
 }
 
 void check_weights_dtype(const at::Tensor& weights) {

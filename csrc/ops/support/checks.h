@@ -12,6 +12,9 @@ namespace mylib {
 OnInvalid parse_on_invalid(std::string_view name, bool can_mask);
 OnShortfall parse_on_shortfall(std::string_view name);
 
+// FSDP frees a tensor's storage and keeps its shape.
+bool has_memory(const at::Tensor& tensor);
+void check_memory(std::string_view name, const at::Tensor& tensor);
 void check_weights_dtype(const at::Tensor& weights);
 void check_one_axis(const char* name, const at::Tensor& tensor);
 void check_rank_1_or_2(const at::Tensor& weights, const char* remedy = "");

@@ -76,7 +76,12 @@ mylib::Backend& mylib::cuda_backend() {
     return cuda::mylib_cuda_kernels()->run(job, context);
   });
   static Backend backend = {
-      cuda::mylib_cuda_kernels() ? &kernels : nullptr, cuda::take_key, cuda::mylib_cuda_obstacle};
+      cuda::mylib_cuda_kernels() ? &kernels : nullptr, cuda::take_key, cuda::mylib_cuda_obstacle,
+      [] {
+        cuda::Context context;
+        cuda::mylib_cuda_context(&context);
+        return cuda::mylib_cuda_is_capturing(&context);
+      }};
   return backend;
 }
 

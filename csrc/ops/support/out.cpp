@@ -1,6 +1,9 @@
 #include "ops/support/out.h"
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/native/Resize.h>
+
+#include "ops/support/checks.h"
 
 namespace mylib {
 
@@ -12,6 +15,10 @@ void check_out(const at::Tensor& out, const at::Tensor& input) {
   TORCH_CHECK(
       out.scalar_type() == at::kLong, "multinomial expects Long tensor out, but got ",
       out.scalar_type());
+  // While tracing, a tensor stands for one whose memory is not known yet.
+  if (!at::isTensorSubclassLike(out)) {
+    check_memory("out", out);
+  }
 }
 
 at::Tensor& write_out(at::Tensor& out, const at::Tensor& samples) {
