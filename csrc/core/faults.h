@@ -47,6 +47,8 @@ struct Fault {
   int64_t integer = 0;
   // What the value was measured against: the samples asked for, or a table's size.
   int64_t limit = 0;
+  // For a bad weight in an update of a tree. `integer` is then the slot that it was meant for.
+  bool is_of_update = false;
 };
 
 // The start of each message. Callers match the wording of the first four, which is torch's.
@@ -105,6 +107,10 @@ MYLIB_INLINE const char* headline(Cause cause) {
 template <class Text>
 MYLIB_INLINE void describe(const Fault& fault, Text& text) {
   const auto entry = [&]() -> Text& {
+    if (fault.is_of_update) {
+      return text << "the weight for slot " << fault.integer << ", entry " << fault.index
+                  << " of the update, is ";
+    }
     return text << "row " << fault.row << ", index " << fault.index << " holds ";
   };
   switch (fault.cause) {

@@ -20,22 +20,30 @@ struct SumTreeMemory {
   bool is_double;
 
   // Where each array starts. Cell 0 is the total.
+  template <class Integer>
   struct Layout {
-    int64_t strand_sums;
-    int64_t shrunk_nodes;
-    int64_t nodes;
-    int64_t leaves;
-    int64_t end;
+    Integer strand_sums;
+    Integer shrunk_nodes;
+    Integer nodes;
+    Integer leaves;
+    Integer end;
   };
 
-  MYLIB_INLINE Layout layout() const {
+  // An Integer may be a symbolic one.
+  template <class Integer>
+  static constexpr Layout<Integer> layout_for(
+      Integer leaf_tiles, Integer all_tiles, bool is_double) {
     constexpr int64_t kLine = 8;
-    const Levels levels(length);
-    const int64_t shrunk_nodes = kLine + levels.all_tiles() * kStrands;
-    const int64_t nodes = shrunk_nodes + round_up(levels.all_tiles(), kLine);
-    const int64_t leaves = nodes + (levels.all_tiles() - levels.tiles(0)) * kTile;
+    const Integer shrunk_nodes = all_tiles * kStrands + kLine;
+    const Integer nodes = shrunk_nodes + (all_tiles + (kLine - 1)) / kLine * kLine;
+    const Integer leaves = nodes + (all_tiles - leaf_tiles) * kTile;
     return {
-        kLine, shrunk_nodes, nodes, leaves, leaves + levels.tiles(0) * kTile / (is_double ? 1 : 2)};
+        kLine, shrunk_nodes, nodes, leaves, leaves + leaf_tiles * (is_double ? kTile : kTile / 2)};
+  }
+
+  MYLIB_INLINE Layout<int64_t> layout() const {
+    const Levels levels(length);
+    return layout_for(levels.tiles(0), levels.all_tiles(), is_double);
   }
 };
 
@@ -62,7 +70,7 @@ class SumTree {
   Levels levels;
 
   explicit SumTree(const SumTreeMemory& memory) : levels(memory.length) {
-    const SumTreeMemory::Layout layout = memory.layout();
+    const auto layout = memory.layout();
     double* cells = reinterpret_cast<double*>(memory.cells);
     total_ = cells;
     strand_sums_ = cells + layout.strand_sums;

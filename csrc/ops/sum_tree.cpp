@@ -1,4 +1,5 @@
-// mylib::sum_tree_build, _update, _read and _sample. A tree is an int64 tensor and its length.
+// mylib::sum_tree_build, _update, _read, _total and _sample. A tree is an int64 tensor and its
+// length.
 #include <pthread.h>
 
 #include <mutex>
@@ -23,15 +24,31 @@ struct TreeLocks {
   }
 } tree_locks;
 
-template <class Job>
-Fault run_locked(const Batch& batch, Job& job) {
-  job.rows.count = 1;
-  std::unique_lock lock(
-      TreeLocks::all[uintptr_t(job.tree.cells) % TreeLocks::kCount], std::defer_lock);
-  if (batch.device().is_cpu()) {
-    lock.lock();
+std::unique_lock<std::mutex> lock_if_on_cpu(const at::Tensor& tree) {
+  if (!tree.is_cpu()) {
+    return {};
   }
+  return std::unique_lock(TreeLocks::all[uintptr_t(tree.const_data_ptr()) % TreeLocks::kCount]);
+}
+
+template <class Job>
+Fault run_locked(const at::Tensor& tree, const Batch& batch, Job& job) {
+  job.rows.count = 1;
+  const auto lock = lock_if_on_cpu(tree);
   return batch.run(job);
+}
+
+// Levels' count of tiles, without a branch, so that one compiled graph serves every length.
+c10::SymInt cells_for(const c10::SymInt& length, bool is_double) {
+  const c10::SymInt leaf_tiles = (length + (kTile - 1)) / kTile;
+  c10::SymInt all_tiles = leaf_tiles;
+  c10::SymInt tiles = leaf_tiles;
+  for (int level = 1; level < kMaxLevels; ++level) {
+    // No level lies above a single tile.
+    tiles = ((tiles + (kTile - 1)) / kTile).min((tiles - 1).max(0));
+    all_tiles += tiles;
+  }
+  return SumTreeMemory::layout_for(leaf_tiles, all_tiles, is_double).end;
 }
 
 SumTreeMemory memory_of(const at::Tensor& tree, int64_t length) {
@@ -62,14 +79,13 @@ at::Tensor sum_tree_build(const at::Tensor& weights, std::string_view on_invalid
   job.on_invalid = parse_on_invalid(on_invalid, false);
   check_one_axis("weights", weights);
   check_weights_dtype(weights);
-  const int64_t length = weights.sym_size(0).guard_int(__FILE__, __LINE__);
-  check_categories(length, kMaxCategories);
+  check_categories(weights.sym_size(0), kMaxCategories);
   Batch batch(weights, 0);
-  job.tree = {nullptr, length, weights.scalar_type() == at::kDouble};
-  const at::Tensor tree = batch.empty(job.tree.layout().end, at::kLong);
+  const bool is_double = weights.scalar_type() == at::kDouble;
+  const at::Tensor tree = batch.empty(cells_for(weights.sym_size(0), is_double), at::kLong);
   if (!weights.is_meta()) {
     job.rows = batch.rows();
-    job.tree.cells = tree.mutable_data_ptr<int64_t>();
+    job.tree = {tree.mutable_data_ptr<int64_t>(), weights.size(0), is_double};
     raise_if_faulty(batch.run(job), weights.scalar_type());
   }
   return tree;
@@ -104,7 +120,7 @@ void sum_tree_update(
   job.indices = batch.indices_in_place(flat(indices));
   job.rows.first =
       batch.flat_row(weights.dim() == 0 ? weights.expand(indices.numel()) : flat(weights));
-  raise_if_faulty(run_locked(batch, job), weights.scalar_type());
+  raise_if_faulty(run_locked(tree, batch, job), weights.scalar_type());
 }
 
 at::Tensor sum_tree_read(
@@ -126,9 +142,28 @@ at::Tensor sum_tree_read(
     job.indices = indices ? batch.indices_in_place(flat(*indices)) : Indices{};
     job.rows.first.length = weights.numel();
     job.weights = weights.mutable_data_ptr();
-    raise_if_faulty(run_locked(batch, job), dtype);
+    raise_if_faulty(run_locked(tree, batch, job), dtype);
   }
   return weights;
+}
+
+// An operator, since Inductor would take a copy of the cell for a view of it, and read it too late.
+at::Tensor sum_tree_total(const at::Tensor& tree, int64_t length) {
+  const SumTreeMemory memory = memory_of(tree, length);
+  const at::Tensor total = Batch(tree, 0).empty(std::nullopt, at::kDouble);
+  if (tree.is_cpu()) {
+    const auto lock = lock_if_on_cpu(tree);
+    *total.mutable_data_ptr<double>() = bit_cast<double>(memory.cells[0]);
+  } else if (!tree.is_meta()) {
+    total.copy_(tree[0].view(at::kDouble));
+  }
+  return total;
+}
+
+// Sees an update by another thread wholly or not at all.
+at::Tensor sum_tree_clone(const at::Tensor& tree) {
+  const auto lock = lock_if_on_cpu(tree);
+  return tree.clone();
 }
 
 at::Tensor sum_tree_sample(
@@ -153,7 +188,7 @@ at::Tensor sum_tree_sample(
   if (!tree.is_meta()) {
     job.seeding = seeds.take(batch);
     job.draws = {samples.mutable_data_ptr<int64_t>(), samples.size(0)};
-    raise_if_faulty(run_locked(batch, job), at::kDouble);
+    raise_if_faulty(run_locked(tree, batch, job), at::kDouble);
   }
   return samples;
 }
@@ -175,6 +210,9 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
       "sum_tree_read(Tensor tree, int length, Tensor? indices=None, *, "
       "str on_invalid='assert') -> Tensor",
       TORCH_FN(sum_tree_read), tags);
+  define_operator(
+      library, "sum_tree_total(Tensor tree, int length) -> Tensor", TORCH_FN(sum_tree_total), tags);
+  define_operator(library, "_sum_tree_clone(Tensor tree) -> Tensor", TORCH_FN(sum_tree_clone));
   define_operator(
       library,
       "sum_tree_sample(Tensor tree, int length, SymInt num_samples, *, " MYLIB_SEED_NUMBERS

@@ -81,8 +81,11 @@ struct TreeUpdateJob : TreeEntriesJob {
     if (of_index.cause == Cause::kBadIndex || classify(0, place) != Entry::kBad) {
       return of_index;
     }
-    return is_valid_weight(weight) ? Fault{Cause::kWeightTooLarge, 0, place, weight}
-                                   : explain_weights(rows.first, 0, {place});
+    Fault fault = is_valid_weight(weight) ? Fault{Cause::kWeightTooLarge, 0, place, weight}
+                                          : explain_weights(rows.first, 0, {place});
+    fault.is_of_update = true;
+    fault.integer = of_index.integer;
+    return fault;
   }
 };
 
