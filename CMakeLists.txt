@@ -61,12 +61,12 @@ if(WITH_CUDA)
     set(CMAKE_CUDA_ARCHITECTURES native)
   endif()
   enable_language(CUDA)
-  add_library(mylib_cuda SHARED ${CUDA_SOURCES})
   if(CMAKE_VERSION VERSION_LESS 3.25.2)
-    # It would pass the C++ standard on to CUDA, and knows no flag for it.
-    set_property(TARGET mylib_cuda PROPERTY CXX_STANDARD)
-    target_compile_options(mylib_cuda PRIVATE -std=c++20)
+    # It knows no flag for this standard, and would fall back to C++17.
+    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   endif()
+  add_library(mylib_cuda SHARED ${CUDA_SOURCES})
   target_compile_options(mylib_cuda PRIVATE --expt-relaxed-constexpr --fmad=false)
   # A runtime of its own, kept apart from torch's, so that the two versions need not match.
   set_target_properties(mylib_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)
