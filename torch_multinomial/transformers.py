@@ -1,5 +1,7 @@
 """Samples inside an unmodified `generate`. Importing this module needs `transformers`."""
 
+import collections
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,20 +10,66 @@ import transformers
 from ._arguments import as_int64, as_size
 from ._logits import sample_logits
 
+# Far enough apart that no two sequences of a prompt ever share an offset.
+OFFSET_PER_SEQUENCE = 2**32
+
+
+def _starts_with(tokens: torch.Tensor, start: torch.Tensor) -> bool:
+    return torch.equal(tokens[:, : start.size(1)], start)
+
+
+class _Generation:
+    """The calls that belong to one `generate`, which may step back after a rejected draft."""
+
+    # A step back returns to one of the latest branches, so the older ones are dropped.
+    _MOST_BRANCHES = 8
+
+    def __init__(self, prompts: torch.Tensor) -> None:
+        self.prompts = prompts
+        self._branches = collections.deque([prompts], self._MOST_BRANCHES)
+
+    def continues_with(self, tokens: torch.Tensor) -> bool:
+        """If so, it remembers them."""
+        if tokens.device != self.prompts.device or not _starts_with(tokens, self.prompts):
+            return False
+        if not any(_starts_with(seen, tokens[:, :-1]) for seen in reversed(self._branches)):
+            return False
+        if _starts_with(tokens, self._branches[-1]):
+            self._branches[-1] = tokens
+        elif not _starts_with(self._branches[-1], tokens):
+            self._branches.append(tokens)
+        return True
+
 
 class SamplingLogitsProcessor(transformers.LogitsProcessor):
     """Draws each row's token, and leaves it as the only one with a finite score.
 
-    Pass it last in `logits_processor`, with `do_sample=False`: greedy decoding then picks what was
-    drawn. Beam search needs the scores, so it does not suit that.
+    Pass it last in `logits_processor`, and `generate` picks what was drawn. The score is the
+    token's log-probability after the filters. Beam search needs all the scores, so it does not
+    suit that.
 
     Args:
-        seed: An int, or one a prompt. A request's tokens then do not depend on its batch.
+        seed: An int for the whole batch, or a list with one for each prompt. With a list, a
+            request's tokens do not depend on its batch.
         offset: Added to the number of tokens generated so far, to give each step's offset.
-        settings: Those of `sample_logits`. A list gives one value a prompt.
+        eos_token_id: One token or several. A row that has generated one is finished, and its scores
+            are not checked. Under `on_invalid="mask"` an invalid row gets the first, or else 0.
+        settings: Those of `sample_logits`. A list gives one value for each prompt, which all of
+            that prompt's `num_return_sequences` rows share.
     """
 
-    def __init__(self, *, seed: Any = None, offset: Any = 0, **settings: Any) -> None:
+    # For a processor that was pickled without them.
+    _eos_tokens: tuple[int, ...] = ()
+    _generation: _Generation | None = None
+
+    def __init__(
+        self,
+        *,
+        seed: Any = None,
+        offset: Any = 0,
+        eos_token_id: int | Sequence[int] | torch.Tensor | None = None,
+        **settings: Any,
+    ) -> None:
         for name in ("num_samples", "return_logprobs"):
             if name in settings:
                 raise TypeError(f"generate takes one token a row, so {name} cannot be set")
@@ -29,33 +77,79 @@ class SamplingLogitsProcessor(transformers.LogitsProcessor):
             name: _per_prompt(name, value) if _is_list(value) and name != "order" else value
             for name, value in (settings | {"seed": seed, "offset": offset}).items()
         }
-        self._prompts: torch.Tensor | None = None
-        self._length = 0
+        if eos_token_id is not None:
+            given = torch.as_tensor(eos_token_id).flatten().tolist()
+            self._eos_tokens = tuple(as_size("eos_token_id", token) for token in given)
 
     def reset(self) -> None:
-        """Counts steps from 0 again. Only needed if the next prompts are the last output."""
-        self._prompts = None
+        """Counts steps from 0 again. Only needed for prompts that are cut from the last output."""
+        self._generation = None
 
-    def _step(self, input_ids: torch.Tensor) -> int:
-        prompts, length = self._prompts, input_ids.size(1)
-        if (
-            prompts is None
-            or length != self._length + 1
-            or not torch.equal(input_ids[:, : prompts.size(1)], prompts)
-        ):
-            prompts = self._prompts = input_ids
-        self._length = length
-        return length - prompts.size(1)
+    def _generated(self, input_ids: torch.Tensor) -> torch.Tensor:
+        if self._generation is None or not self._generation.continues_with(input_ids):
+            self._generation = _Generation(input_ids)
+        return input_ids[:, self._generation.prompts.size(1) :]
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+    def _options_for(self, scores: torch.Tensor) -> dict[str, Any]:
+        """With an entry for each row where there was one for each prompt."""
         options = self._options
         for name, value in options.items():
             if isinstance(value, torch.Tensor):
                 options[name] = value.to(scores.device)
+        rows = len(scores)
+        repeats = {name: _rows_per_prompt(name, value, rows) for name, value in options.items()}
+        options = {
+            name: value.repeat_interleave(repeats[name], 0) if repeats[name] > 1 else value
+            for name, value in options.items()
+        }
+        if repeats["seed"] > 1:
+            sequence = torch.arange(rows, device=scores.device) % repeats["seed"]
+            offset = options["offset"]
+            offset = offset if isinstance(offset, torch.Tensor) else as_int64("offset", offset)
+            options["offset"] = sequence * OFFSET_PER_SEQUENCE + offset
+        return options
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        options = self._options_for(scores)
+        if not all(0 <= token < scores.size(-1) for token in self._eos_tokens):
+            raise RuntimeError(
+                f"eos_token_id must lie in the vocabulary of {scores.size(-1)} tokens, but is "
+                f"{list(self._eos_tokens)}"
+            )
+        # Comparing tokens waits for the device, so it is only done where something needs it.
+        needs_step = options["seed"] is not None or self._eos_tokens
+        generated = self._generated(input_ids) if needs_step else input_ids
         if options["seed"] is not None:
-            options = options | {"offset": options["offset"] + self._step(input_ids)}
-        tokens = sample_logits(scores, **options)
-        return torch.full_like(scores, -torch.inf).scatter_(1, tokens[:, None], 0)
+            options["offset"] = options["offset"] + generated.size(1)
+        logits = scores.detach()
+        if self._eos_tokens:
+            is_finished = torch.stack([generated == token for token in self._eos_tokens]).any(
+                (0, 2)
+            )
+            logits, options = _made_valid(is_finished[:, None], logits, options)
+        tokens, logprobs = sample_logits(logits, return_logprobs=True, **options)
+        has_no_token = (tokens < 0) | is_finished if self._eos_tokens else tokens < 0
+        tokens = tokens.masked_fill(has_no_token, (*self._eos_tokens, 0)[0])
+        logprobs = logprobs.masked_fill(has_no_token, 0).to(scores.dtype)
+        return torch.full_like(scores, -torch.inf).scatter_(1, tokens[:, None], logprobs[:, None])
+
+
+def _made_valid(
+    rows: torch.Tensor, logits: torch.Tensor, options: dict[str, Any]
+) -> tuple[torch.Tensor, dict[str, Any]]:
+    """Gives the rows that are marked equal logits, and a mask that allows them."""
+    mask = options.get("mask")
+    if isinstance(mask, torch.Tensor):
+        options = options | {"mask": torch.where(rows, ~torch.zeros_like(mask), mask)}
+    return logits.masked_fill(rows, 0), options
+
+
+def _rows_per_prompt(name: str, value: Any, rows: int) -> int:
+    """generate repeats each prompt for its `num_return_sequences`."""
+    if not isinstance(value, torch.Tensor) or value.ndim < (2 if name == "mask" else 1):
+        return 1
+    broadcasts = len(value) == 1 and name not in ("seed", "offset")
+    return 1 if broadcasts or len(value) == 0 or rows % len(value) else rows // len(value)
 
 
 def _is_list(value: Any) -> bool:
