@@ -9,6 +9,8 @@ from typing import Any
 
 
 class _Watcher:
+    """A finder that leaves the import system as it was, once its module has been imported."""
+
     def __init__(self, name: str, then: Callable[[ModuleType], None]) -> None:
         self._name = name
         self._then = then
@@ -23,20 +25,40 @@ class _Watcher:
         finally:
             self._is_searching = False
         if spec is not None:
-            execute = spec.loader.exec_module
-
-            def execute_then(module: ModuleType) -> None:
-                execute(module)
-                if module.__name__ == name:
-                    self._then(module)
-
-            spec.loader.exec_module = execute_then
+            spec.loader = _Loader(spec.loader, self._finish)
         return spec
 
+    def _finish(self, module: ModuleType) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+            self._then(module)
 
-def after_import(name: str, then: Callable[[ModuleType], None]) -> None:
-    """Calls `then` with the module, now or once it is imported. It may never exist."""
+
+class _Loader:
+    """Stands in for a module's own loader until the module runs."""
+
+    def __init__(self, own: Any, then: Callable[[ModuleType], None]) -> None:
+        self._own = own
+        self._then = then
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._own, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._own
+        self._own.exec_module(module)
+        self._then(module)
+
+
+def after_import(name: str, then: Callable[[ModuleType], None]) -> bool:
+    """Calls `then` with the module, now or once it is imported. Returns whether it exists."""
     if name in sys.modules:
         then(sys.modules[name])
-    else:
+        return True
+    try:
+        exists = importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError:
+        return False
+    if exists:
         sys.meta_path.insert(0, _Watcher(name, then))
+    return exists

@@ -5,7 +5,10 @@ on the oldest and the newest supported torch.
 """
 
 import functools
+import inspect
 import operator
+import warnings
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -20,16 +23,42 @@ def has_vmap_mode() -> bool:
     return hasattr(torch._C.DispatchKey, VMAP_MODE_KEY)
 
 
+def _warn_of_missing(name: str, risk: str) -> None:
+    warnings.warn(
+        f"torch {torch.__version__} has no {name}, which torch_multinomial patches. Under "
+        f"torch.compile, {risk}, and gradients could be wrong. Upgrade torch_multinomial, or pass "
+        "seed= to the calls that are compiled.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+
+
+def _patch(module_name: str, names: list[str], risk: str, patch: Callable[[Any], None]) -> None:
+    """Applies `patch` once the module is imported, if it has all the names."""
+
+    def apply(module: Any) -> None:
+        if missing := [name for name in names if not hasattr(module, name)]:
+            _warn_of_missing(f"{module_name}.{missing[0]}", risk)
+        else:
+            patch(module)
+
+    if not after_import(module_name, apply):
+        _warn_of_missing(module_name, risk)
+
+
 def never_merge_equal_calls(operators: list[Any]) -> None:
     """Before torch 2.14, torch.compile goes by this list and not by the operator's random tag."""
-    after_import(
+    _patch(
         "torch._functorch.compile_utils",
-        lambda module: getattr(module, "rand_ops", []).extend(operators),
+        ["rand_ops"],
+        "equal draws may be merged into one",
+        lambda module: module.rand_ops.extend(operators),
     )
 
 
 def never_redraw_in_backward(operators: list[Any]) -> None:
     """Under an activation memory budget, torch would recompute a draw, and get other samples."""
+    risk = "the backward pass may draw other samples than the forward pass"
 
     def is_drawn(node: Any) -> bool:
         source = node.args[0] if node.target is operator.getitem else node
@@ -41,13 +70,16 @@ def never_redraw_in_backward(operators: list[Any]) -> None:
         )
 
     def patch(module: Any) -> None:
-        choose = getattr(module, "choose_saved_values_set", None)
-        if choose is None:
-            return
+        choose = module.choose_saved_values_set
+        signature = inspect.signature(choose)
 
         @functools.wraps(choose)
-        def choose_draws_too(graph: Any, info: Any, *rest: Any, **options: Any) -> list[Any]:
-            saved = list(choose(graph, info, *rest, **options))
+        def choose_draws_too(*arguments: Any, **options: Any) -> list[Any]:
+            saved = list(choose(*arguments, **options))
+            info = signature.bind(*arguments, **options).arguments.get("node_info")
+            if info is None or not hasattr(info, "required_fw_nodes"):
+                _warn_of_missing("node_info.required_fw_nodes", risk)
+                return saved
             draws = filter(is_drawn, info.required_fw_nodes)
             # A checkpointed region restores the generator, and so may draw again.
             kept = [node for node in draws if not module.must_recompute(node)]
@@ -55,7 +87,21 @@ def never_redraw_in_backward(operators: list[Any]) -> None:
 
         module.choose_saved_values_set = choose_draws_too
 
-    after_import("torch._functorch.partitioners", patch)
+    _patch(
+        "torch._functorch.partitioners", ["choose_saved_values_set", "must_recompute"], risk, patch
+    )
+
+
+def register_named_tuple(kind: type) -> None:
+    """So that torch.export can save a program that returns it, and load it as this type."""
+    from torch.utils import _pytree
+
+    _pytree._register_namedtuple(kind, serialized_type_name=f"torch_multinomial.{kind.__name__}")
+
+
+def has_storage(tensor: torch.Tensor) -> bool:
+    """False for what vmap and grad wrap a tensor in."""
+    return torch._C._has_storage(tensor)
 
 
 def is_changing_number(value: Any) -> bool:
