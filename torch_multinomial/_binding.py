@@ -10,6 +10,7 @@ import hashlib
 import os
 import shlex
 import shutil
+import struct
 import subprocess
 import sys
 import sysconfig
@@ -22,6 +23,8 @@ OLDEST_TORCH = (2, 11)
 # The operators, which a C++ program can load too, and the direct entries from Python.
 LIBRARY = "libtorch_multinomial.so"
 MODULE = "_plain_call.so"
+# In the module's place where only that did not compile, with what the compiler said.
+NO_MODULE = "no_plain_call.txt"
 FLAGS = [
     *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-s", "-pipe", "-ffp-contract=off"),
     *("-fvisibility=hidden", "-fvisibility-inlines-hidden", "-Wl,--as-needed"),
@@ -47,8 +50,21 @@ def _digest(csrc: Path) -> str:
     return digest.hexdigest()[:12]
 
 
+def _is_whole_library(path: Path) -> bool:
+    """Loading one that a copy cut short would crash. Its table of sections comes last."""
+    try:
+        with open(path, "rb") as file:
+            table, entry_bytes, entries = struct.unpack("40xQ10xHH", file.read(62))
+            return 0 < table + entry_bytes * entries <= os.fstat(file.fileno()).st_size
+    except (OSError, struct.error):
+        return False
+
+
 def _is_whole(folder: Path) -> bool:
-    return os.path.isfile(folder / LIBRARY) and os.path.isfile(folder / MODULE)
+    has_no_module = os.path.isfile(folder / NO_MODULE)
+    return _is_whole_library(folder / LIBRARY) and (
+        has_no_module or _is_whole_library(folder / MODULE)
+    )
 
 
 class Binding:
@@ -103,8 +119,8 @@ class Binding:
             # A name of its own, since the compilers of a killed build may still be writing.
             with tempfile.TemporaryDirectory(prefix=f"{folder}.staging-") as staging:
                 finished = self._compile(Path(staging), parent)
-                for name in (LIBRARY, MODULE):
-                    with open(finished / name, "rb") as file:
+                for path in finished.iterdir():
+                    with open(path, "rb") as file:
                         os.fsync(file.fileno())
                 finished.rename(folder)
         return folder
@@ -147,7 +163,10 @@ class Binding:
                 line = ninja.escape(shlex.join(command))
                 writer.build([f"finished/{name}"], "compile", variables={"line": line})
         result = subprocess.run(
-            [_found(os.path.join(ninja.BIN_DIR, "ninja"), "ninja", "Run `pip install ninja`.")],
+            [
+                _found(os.path.join(ninja.BIN_DIR, "ninja"), "ninja", "Run `pip install ninja`."),
+                "-k0",
+            ],
             cwd=staging,
             env=os.environ | {"TMPDIR": str(staging)},
             stdin=subprocess.DEVNULL,
@@ -156,14 +175,25 @@ class Binding:
             text=True,
             errors="replace",
         )
-        if result.returncode != 0:
+        finished = staging / "finished"
+        if result.returncode != 0 and _is_whole_library(finished / LIBRARY):
+            (finished / MODULE).unlink(missing_ok=True)
+            (finished / NO_MODULE).write_text(result.stdout, encoding="utf-8")
+            print(
+                "torch_multinomial: its direct entries did not compile, so calls go through "
+                "torch.ops, which takes a few microseconds more. "
+                f"{parent / self._name / NO_MODULE} says why. To try again, delete its folder.",
+                file=sys.stderr,
+                flush=True,
+            )
+        elif result.returncode != 0:
             raise ImportError(
                 f"torch_multinomial could not compile its binding for torch {torch.__version__}. "
                 "It needs GCC 12 or Clang 14 or later, which CXX can name, and room in "
                 f"{parent}, which TORCH_EXTENSIONS_DIR can move. The build said:\n"
                 f"{result.stdout[-4000:]}"
             )
-        return staging / "finished"
+        return finished
 
 
 def _found(program: str, what: str, remedy: str) -> str:

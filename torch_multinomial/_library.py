@@ -6,11 +6,12 @@ import importlib.util
 import json
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-from ._binding import LIBRARY, MODULE, Binding
+from ._binding import LIBRARY, MODULE, NO_MODULE, Binding
 
 
 def _is_built_from(native: Path, clone: Path) -> bool:
@@ -44,6 +45,10 @@ def _load(binding: Path) -> Any:
     for kernels in ("libmylib_cpu.so", "libmylib_cuda.so"):
         ctypes.CDLL(str(NATIVE / kernels))
     torch.ops.load_library(str(binding / LIBRARY))
+    if (binding / NO_MODULE).exists():
+        # An entry returns None for a call that is to go through torch.ops.
+        entries = ("multinomial", "sample_logits", "alias_draw")
+        return SimpleNamespace(**dict.fromkeys(entries, lambda *_: None))
     spec: Any = importlib.util.spec_from_file_location("_plain_call", binding / MODULE)
     return importlib.util.module_from_spec(spec)
 

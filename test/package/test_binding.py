@@ -126,6 +126,27 @@ def test_full_disk_is_reported_and_leaves_nothing(site):
     assert site.run()[0] == "1\n"
 
 
+@pytest.mark.parametrize("name", [_binding.LIBRARY, _binding.MODULE])
+@pytest.mark.parametrize("share", [0, 0.5, 0.999])
+def test_binding_that_was_cut_short_is_compiled_again(site, name, share):
+    assert site.run()[0] == "1\n"
+    (path,) = site.cache.glob(f"*/*/{name}")
+    os.truncate(path, int(share * path.stat().st_size))
+    assert site.run()[0] == "1\n"
+    assert site.builds() == 2
+
+
+def test_calls_go_through_torch_ops_if_the_direct_entries_do_not_compile(site):
+    site.set_compiler(f'case "$output" in *{_binding.MODULE}) echo no such API; exit 1;; esac')
+    more = "; print(tm.sample_logits(torch.ones(1)).item(), tm.AliasTable([0, 1]).sample(1).item())"
+    output, error = site.run("-c", SAMPLE + more)
+    assert output == "1\n0 1\n"
+    assert "calls go through torch.ops" in error
+    (reason,) = site.cache.glob(f"*/*/{_binding.NO_MODULE}")
+    assert "no such API" in reason.read_text()
+    assert site.run() == ("1\n", "")
+
+
 def test_what_is_missing_is_named_with_its_remedy(site):
     _, error = site.run(CXX="no-such-compiler")
     assert "ImportError" in error
