@@ -1,12 +1,14 @@
 """The build's guards."""
 
 import importlib.metadata
+import os
 import re
+import shutil
 import subprocess
 
 import pytest
 import torch
-from targets import error_of, output_of
+from targets import ROOT, error_of, output_of
 
 import torch_multinomial as tm
 
@@ -87,6 +89,19 @@ import torch_multinomial
 print("imported")
 """
     assert output_of("-c", script) == "imported\n"
+
+
+def test_the_systems_cmake_compiles_cuda_as_cpp20(tmp_path):
+    """Debian 12 has 3.25.1, which knows no flag for it."""
+    cmake = shutil.which("cmake", path=os.defpath)
+    if not cmake or not shutil.which("nvcc"):
+        pytest.skip("needs the system's cmake, and nvcc")
+    options = ["-DTORCH_MULTINOMIAL_CUDA=1", "-DTORCH_MULTINOMIAL_ARCHITECTURES=80"]
+    options.append("-DCMAKE_EXPORT_COMPILE_COMMANDS=1")
+    subprocess.run([cmake, "-S", ROOT, "-B", tmp_path, *options], check=True, capture_output=True)
+    commands = (tmp_path / "compile_commands.json").read_text()
+    assert set(re.findall(r"-std=\w+\+\+(\d+)", commands)) == {"20"}
+    assert all("-std=" in line for line in commands.splitlines() if '"command"' in line)
 
 
 def test_version_is_the_packages():
