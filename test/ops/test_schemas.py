@@ -1,7 +1,6 @@
 """Programs and exported graphs depend on the schemas. They may only gain keyword arguments."""
 
 import torch
-from expecttest import assert_expected_inline
 
 import torch_multinomial  # noqa: F401
 
@@ -12,9 +11,10 @@ def test_schemas_are_pinned():
         for schema in torch._C._jit_get_all_schemas()
         if schema.name.startswith("mylib::") and not schema.name.startswith("mylib::_")
     ]
-    assert_expected_inline(
-        "\n".join(sorted(schemas)),
-        """\
+    # A plain assert, which no tool can rewrite.
+    assert (
+        sorted(schemas)
+        == """\
 mylib::alias_draw(Tensor q, Tensor J, SymInt num_samples, *, Generator? generator=None, SymInt? seed=None, SymInt offset=0, str on_invalid="assert", Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None) -> Tensor
 mylib::alias_setup(Tensor weights, *, str on_invalid="assert") -> (Tensor J, Tensor q)
 mylib::filtered_log_softmax(Tensor logits, *, str on_invalid="assert", float temperature=1., SymInt top_k=0, float top_p=1., float min_p=0., Tensor? temperature_tensor=None, Tensor? top_k_tensor=None, Tensor? top_p_tensor=None, Tensor? min_p_tensor=None, Tensor? mask=None, str? order=None, str ties="keep") -> Tensor
@@ -25,7 +25,8 @@ mylib::segment_multinomial(Tensor weights, Tensor ptr, SymInt num_samples, bool 
 mylib::sum_tree_build(Tensor weights, *, str on_invalid="assert") -> Tensor
 mylib::sum_tree_read(Tensor tree, int length, Tensor? indices=None, *, str on_invalid="assert") -> Tensor
 mylib::sum_tree_sample(Tensor tree, int length, SymInt num_samples, *, Generator? generator=None, SymInt? seed=None, SymInt offset=0, str on_invalid="assert", Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None) -> Tensor
+mylib::sum_tree_total(Tensor tree, int length) -> Tensor
 mylib::sum_tree_update(Tensor(a!) tree, int length, Tensor indices, Tensor weights, *, str on_invalid="assert") -> ()
 mylib::token_logprobs(Tensor logits, Tensor tokens, *, SymInt top_n=0, str on_invalid="assert", float temperature=1., SymInt top_k=0, float top_p=1., float min_p=0., Tensor? temperature_tensor=None, Tensor? top_k_tensor=None, Tensor? top_p_tensor=None, Tensor? min_p_tensor=None, Tensor? mask=None, str? order=None, str ties="keep") -> (Tensor logprobs, Tensor ranks, Tensor entropy, Tensor top_tokens, Tensor top_logprobs)
-mylib::verify_draft(Tensor logits, Tensor draft_tokens, Tensor? draft_probs=None, *, Generator? generator=None, SymInt? seed=None, SymInt offset=0, str on_invalid="assert", Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None, float temperature=1., SymInt top_k=0, float top_p=1., float min_p=0., Tensor? temperature_tensor=None, Tensor? top_k_tensor=None, Tensor? top_p_tensor=None, Tensor? min_p_tensor=None, Tensor? mask=None, str? order=None, str ties="keep") -> (Tensor tokens, Tensor num_accepted)""",
+mylib::verify_draft(Tensor logits, Tensor draft_tokens, Tensor? draft_probs=None, *, Generator? generator=None, SymInt? seed=None, SymInt offset=0, str on_invalid="assert", Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None, float temperature=1., SymInt top_k=0, float top_p=1., float min_p=0., Tensor? temperature_tensor=None, Tensor? top_k_tensor=None, Tensor? top_p_tensor=None, Tensor? min_p_tensor=None, Tensor? mask=None, str? order=None, str ties="keep") -> (Tensor tokens, Tensor num_accepted)""".splitlines()
     )

@@ -1,9 +1,8 @@
-"""The digests that pin the random stream."""
+"""The digests that pin the random stream. They are plain asserts, which no tool can rewrite."""
 
 import hashlib
 
 import torch
-from expecttest import assert_expected_inline
 from targets import DTYPES
 
 import torch_multinomial as tm
@@ -68,28 +67,28 @@ def as_text(results):
 
 
 def assert_later_ones_pinned(text):
-    assert_expected_inline(
-        text,
-        """\
+    assert (
+        text
+        == """\
 race 52eb314fbd0884db
 log_softmax 54ca06bfeae8f093
 scores 6e59cd73b21730f0
 entropy 517d402892f70b39
 draft 4b01a2316c08ec94
 segments 94e622f7a6d451d0
-tree 445878a099e859c8""",
-    )
+tree 445878a099e859c8"""
+    ), text
 
 
 def assert_pinned(text):
     # A change here changes users' samples: docs/algorithms.md says what a release must then do.
-    assert_expected_inline(
-        text,
-        """\
+    assert (
+        text
+        == """\
 one 25685c1c3f42c2b6
 with ed6d439a09a3537f
 without ca80b245bac2ef89
 alias dbd13ddd13314481
 logits 4aa1f67f382f7ac5
-logprobs 1ae86f29b4326328""",
-    )
+logprobs 1ae86f29b4326328"""
+    ), text
