@@ -5,7 +5,6 @@ import io
 import itertools
 import json
 import pickle
-import tracemalloc
 
 import inputs
 import numpy as np
@@ -13,7 +12,7 @@ import pytest
 import torch
 from expecttest import assert_expected_inline
 from laws import assert_follows
-from targets import TEST_DIR, error_of, torchrun
+from targets import TEST_DIR, error_of, peak_bytes, torchrun
 from torch.utils.data import DataLoader, DistributedSampler
 
 import torch_multinomial as tm
@@ -152,13 +151,15 @@ def test_abandoned_pass_is_not_continued():
     assert list(sampler) == expected[1]
 
 
-def test_memory_does_not_grow_with_num_samples():
-    tracemalloc.start()
-    first = list(itertools.islice(WeightedRandomSampler(WEIGHTS, 10**15, seed=0), 5))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert first == tm.multinomial(WEIGHTS, 5, True, seed=0).tolist()
-    assert peak < 1_000_000
+@pytest.mark.parametrize("count", [10**7, 10**15])
+def test_memory_does_not_grow_with_num_samples(count):
+    def first_five():
+        return list(itertools.islice(WeightedRandomSampler(WEIGHTS, count, seed=0), 5))
+
+    assert first_five() == tm.multinomial(WEIGHTS, 5, True, seed=0).tolist()
+    assert peak_bytes(first_five) < 1_000_000
+    # The measure would see it if the whole pass were drawn at once.
+    assert peak_bytes(lambda: tm.multinomial(WEIGHTS, 10**7, True)) > 70_000_000
 
 
 @pytest.mark.parametrize("replacement", [True, False])

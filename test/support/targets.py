@@ -1,7 +1,9 @@
 """The three sets of kernels that tests run on, and the processes that some tests need."""
 
 import contextlib
+import ctypes
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -105,6 +107,19 @@ def assert_same(actual, expected, context=None):
         check_device=False,
         msg=lambda message: f"{context}: {message}",
     )
+
+
+def peak_bytes(work):
+    """What `work` adds to the process's resident memory at its peak. Tensors count too."""
+
+    def peak():
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = peak()
+    work()
+    return peak() - before
 
 
 def error_of(function, *arguments, **options):
