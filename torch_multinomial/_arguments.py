@@ -5,6 +5,8 @@ from typing import Any, SupportsIndex
 
 import torch
 
+from ._torch_private import has_storage
+
 Integer = SupportsIndex | torch.SymInt
 IntegerOrTensor = Integer | torch.Tensor
 
@@ -16,6 +18,17 @@ def check_tensor(name: str, value: object) -> None:
         raise TypeError(
             f"{name} must be a torch.Tensor, but got {prefix}{kind.__qualname__}; "
             "torch.as_tensor converts arrays and lists"
+        )
+
+
+def check_memory(name: str, tensor: torch.Tensor) -> None:
+    """For a tensor that torch converts or copies before an operator of ours can check it."""
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or torch.compiler.is_compiling():
+        return
+    if has_storage(tensor) and tensor.untyped_storage().nbytes() == 0 and tensor.numel() > 0:
+        raise RuntimeError(
+            f"{name} has shape {list(tensor.shape)}, but its storage holds only 0 bytes. It was "
+            "freed, as FSDP does with a parameter between uses; pass it while it has its values"
         )
 
 
@@ -70,6 +83,7 @@ def seed_options(
 def as_weights(weights: Any) -> torch.Tensor:
     """A tensor as it is, and anything else as a tensor that loses no precision."""
     if isinstance(weights, torch.Tensor):
+        check_memory("weights", weights)
         return weights.float() if weights.is_floating_point() and weights.itemsize == 1 else weights
     if hasattr(weights, "__cuda_array_interface__"):
         return torch.as_tensor(weights)

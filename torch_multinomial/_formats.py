@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from ._arguments import check_memory
+
 
 def check_format(what: str, found: object, latest: int) -> None:
     if type(found) is not int or found < 1:
@@ -29,6 +31,7 @@ def saved_tensor(what: str, name: str, saved: object) -> torch.Tensor:
     if not isinstance(saved, torch.Tensor) or saved.layout != torch.strided:
         found = saved.layout if isinstance(saved, torch.Tensor) else type(saved).__name__
         raise RuntimeError(f"the saved {what}'s {name} must be a dense tensor, but is {found}")
+    check_memory(f"the saved {what}'s {name}", saved)
     return saved
 
 

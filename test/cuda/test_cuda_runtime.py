@@ -142,6 +142,16 @@ def test_raise_cannot_be_captured(cuda):
     assert "a CUDA graph cannot capture" in message
 
 
+@pytest.mark.parametrize("name", ["seed", "offset", "temperature", "top_k"])
+def test_a_cpu_number_cannot_be_captured(cuda, name):
+    logits = torch.ones(5, device=cuda)
+    options = {"seed": 1, name: torch.tensor(1)}
+    tm.sample_logits(logits, **options)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        message = error_of(tm.sample_logits, logits * 2, **options)
+    assert f"{name} is a CPU tensor, so every replay" in message
+
+
 def test_generator_of_another_device(cuda):
     message = error_of(tm.multinomial, torch.ones(5, device=cuda), 1, generator=torch.Generator())
     assert "Expected a 'cuda' device type for generator but found 'cpu'" in message
