@@ -1,11 +1,15 @@
 """Weights that change between draws, as in a prioritised replay buffer."""
 
+import collections
+import numbers
+import weakref
 from collections.abc import Mapping
+from multiprocessing.context import get_spawning_popen
 from typing import Any, Literal
 
 import torch
 
-from ._arguments import Integer, IntegerOrTensor, as_size, as_weights, seed_options
+from ._arguments import Integer, IntegerOrTensor, as_size, as_weights, check_memory, seed_options
 from ._formats import check_module_format, has_values, saved_tensor
 from ._library import ops
 
@@ -15,6 +19,7 @@ OnInvalid = Literal["assert", "raise"]
 
 _update = ops.sum_tree_update.default
 _read = ops.sum_tree_read.default
+_total = ops.sum_tree_total.default
 _sample = ops.sum_tree_sample.default
 
 
@@ -29,6 +34,11 @@ class SumTree(torch.nn.Module):
 
     def __init__(self, weights: Any, *, on_invalid: OnInvalid = "assert") -> None:
         super().__init__()
+        if isinstance(weights, numbers.Integral):
+            raise RuntimeError(
+                f"SumTree takes the weights, and not their number; for {weights} empty slots, pass "
+                f"torch.zeros({weights})"
+            )
         floats = _as_floats(weights)
         cells = ops.sum_tree_build.default(floats, on_invalid=on_invalid)
         self.register_buffer("cells", cells, persistent=False)
@@ -62,7 +72,7 @@ class SumTree(torch.nn.Module):
     @property
     def total(self) -> torch.Tensor:
         """The weights' sum, as a float64 tensor without axes."""
-        return self.cells[0].clone().view(torch.float64)
+        return _total(self.cells, self._length)
 
     def update(self, indices: Any, weights: Any, *, on_invalid: OnInvalid = "assert") -> None:
         """Sets each index's weight, or one weight for all. The last of repeated indices wins.
@@ -101,6 +111,9 @@ class SumTree(torch.nn.Module):
             # The copy of an array has no negative strides, which torch would refuse.
             indices = torch.as_tensor(indices.copy() if hasattr(indices, "copy") else indices)
             indices = indices if indices.numel() else indices.long()
+        if indices.device == self.cells.device:
+            return indices
+        check_memory("indices", indices)
         return indices.to(self.cells.device)
 
     def _saved(self, prefix: str = "") -> dict[str, torch.Tensor]:
@@ -108,12 +121,17 @@ class SumTree(torch.nn.Module):
         return {prefix + "weights": self.weights, prefix + "format_version": version}
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_buffers": self._buffers | {"cells": self._saved()}}
+        buffers = self._buffers | {"cells": _CellsToSave(self)}
+        return super().__getstate__() | {"_buffers": buffers}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        tree = SumTree.from_state_dict(state["_buffers"]["cells"])
-        buffers = state["_buffers"] | tree._buffers
-        super().__setstate__(state | {"_buffers": buffers, "_length": len(tree)})
+        given = state["_buffers"]["cells"]
+        # copy.copy hands on what __getstate__ made, deepcopy new cells, and pickle a dict.
+        cells = given.copied() if isinstance(given, _CellsToSave) else given
+        if not isinstance(cells, torch.Tensor):
+            tree = SumTree.from_state_dict(given)
+            cells, state = tree.cells, state | {"_length": len(tree)}
+        super().__setstate__(state | {"_buffers": state["_buffers"] | {"cells": cells}})
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -150,6 +168,26 @@ class SumTree(torch.nn.Module):
             cells = ops.sum_tree_build.default(converted)
         # In place, since a CUDA graph may hold the address.
         self.cells.copy_(cells)
+
+
+class _CellsToSave:
+    """A pickle holds a tree's weights. A copy takes its cells, which needs no room for both."""
+
+    def __init__(self, tree: SumTree) -> None:
+        self._tree = tree
+
+    def copied(self) -> torch.Tensor:
+        return ops._sum_tree_clone.default(self._tree.cells)
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self.copied()
+
+    def __reduce__(self) -> Any:
+        saved = self._tree._saved()
+        if (worker := get_spawning_popen()) is not None:
+            # The worker gets these tensors' file descriptors, which must be open when it starts.
+            weakref.finalize(worker, saved.clear)
+        return collections.OrderedDict, (), None, None, iter(saved.items())
 
 
 def _as_floats(weights: Any) -> torch.Tensor:

@@ -13,7 +13,7 @@ import pytest
 import torch
 from expecttest import assert_expected_inline
 from laws import assert_follows
-from targets import DTYPES, TEST_DIR, assert_same, error_of
+from targets import DTYPES, TEST_DIR, assert_same, error_of, output_of, peak_bytes
 
 import torch_multinomial as tm
 
@@ -119,14 +119,73 @@ def test_a_bad_update_changes_nothing(target):
         """\
 RuntimeError: invalid index (it is out of range): entry 600 of the indices is 2000, in a tree of 2000 weight(s)
 RuntimeError: invalid index (it is out of range): entry 600 of the indices is -1, in a tree of 2000 weight(s)
-RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 600 holds -1e-300; probability tensor contains either `inf`, `nan` or element < 0
-RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 0, index 600 holds nan; probability tensor contains either `inf`, `nan` or element < 0
-RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 0, index 600 holds inf; probability tensor contains either `inf`, `nan` or element < 0
-RuntimeError: invalid weight (it is too large for a float32 tree): row 0, index 600 holds 1e+39
+RuntimeError: invalid multinomial distribution (encountering probability entry < 0): the weight for slot 0, entry 600 of the update, is -1e-300; probability tensor contains either `inf`, `nan` or element < 0
+RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): the weight for slot 0, entry 600 of the update, is nan; probability tensor contains either `inf`, `nan` or element < 0
+RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): the weight for slot 0, entry 600 of the update, is inf; probability tensor contains either `inf`, `nan` or element < 0
+RuntimeError: invalid weight (it is too large for a float32 tree): the weight for slot 0, entry 600 of the update, is 1e+39
 RuntimeError: invalid multinomial distribution (sum of probabilities <= 0): every weight in row 0 is 0
 RuntimeError: invalid index (it is out of range): entry 1 of the indices is 2, in a tree of 2 weight(s)
 RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -1; probability tensor contains either `inf`, `nan` or element < 0""",
     )
+
+
+def test_a_bad_weight_is_named_by_its_slot(target):
+    tree = tm.SumTree(torch.ones(30, device=target.device))
+    message = error_of(tree.update, [10, 20], [1, np.nan], on_invalid="raise")
+    assert "the weight for slot 20, entry 1 of the update, is nan" in message
+
+
+@pytest.mark.parametrize("size", [1000, np.int64(1000)])
+def test_a_size_in_place_of_weights(size):
+    assert "pass torch.zeros(1000)" in error_of(tm.SumTree, size)
+
+
+def test_a_copy_takes_about_one_more_tree():
+    tree = tm.SumTree(torch.ones(2 * 10**7))
+    assert 0.9 < peak_bytes(lambda: copy.deepcopy(tree)) / tree.cells.nbytes < 1.1
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_worker_gets_a_copy(tmp_path, method):
+    (tmp_path / "main.py").write_text(f"""
+import torch, torch_multinomial as tm
+
+def work(tree):
+    tree.update([0], 4)
+    print(tree.total.item(), flush=True)
+
+if __name__ == "__main__":
+    tree = tm.SumTree(torch.ones(3))
+    worker = torch.multiprocessing.get_context({method!r}).Process(target=work, args=(tree,))
+    worker.start()
+    worker.join()
+    print(tree.total.item())
+""")
+    assert output_of(tmp_path / "main.py") == "6.0\n3.0\n"
+
+
+def test_inductor_reads_the_total_between_two_updates(device):
+    tree = tm.SumTree(torch.ones(10, device=device))
+
+    def step(indices):
+        tree.update(indices, 3.0)
+        between = tree.total
+        tree.update(indices, 9.0)
+        return between + 0, tree.total
+
+    totals = torch.compile(step, fullgraph=True)(torch.arange(2, device=device))
+    assert [total.item() for total in totals] == [14, 26]
+
+
+def test_one_graph_builds_trees_of_every_length():
+    def build(weights):
+        return torch.ops.mylib.sum_tree_build(weights)
+
+    compiled = torch.compile(build, backend="aot_eager", fullgraph=True, dynamic=True)
+    for step, length in enumerate([40, 1024, 1025, 2**20, 2**20 + 1]):
+        weights = torch.rand(length)
+        with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
+            assert_same(torch.ops.mylib.sum_tree_read(compiled(weights), length), weights)
 
 
 def test_bad_arguments():
