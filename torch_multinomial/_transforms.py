@@ -168,6 +168,10 @@ def _token_logprobs(
     return tuple(map(level.wrap, results))
 
 
+def _none_of(examples: Sequence[torch.Tensor], device: torch.device) -> torch.Tensor:
+    return examples[0].new_empty((0, *examples[0].shape), device=device)
+
+
 def _in_a_loop(name: str) -> None:
     """For an operator whose mapped axis cannot become rows."""
 
@@ -178,17 +182,26 @@ def _in_a_loop(name: str) -> None:
             seed = torch.randint(2**62, (), generator=generator, device=arguments[0].device)
             options = options | {"generator": None, "seed_tensor": seed}
 
-        def call(number: int) -> Any:
+        def call(tensor_for: Callable[[torch.Tensor], torch.Tensor]) -> Any:
             def own(value: Any) -> Any:
-                return level.unwrap(value)[number] if isinstance(value, torch.Tensor) else value
+                return tensor_for(value) if isinstance(value, torch.Tensor) else value
 
             keywords = {name: own(value) for name, value in options.items()}
             return getattr(ops, name).default(*map(own, arguments), **keywords)
 
-        results = [call(number) for number in range(level.size)]
+        def entry(number: int, tensor: torch.Tensor) -> torch.Tensor:
+            return level.unwrap(tensor)[number]
+
+        if level.size > 0:
+            results = [call(functools.partial(entry, number)) for number in range(level.size)]
+            join: Any = torch.stack
+        else:
+            # A call without data gives the results' shapes.
+            results = [call(lambda one: torch.empty(one.shape, dtype=one.dtype, device="meta"))]
+            join = functools.partial(_none_of, device=arguments[0].device)
         if isinstance(results[0], torch.Tensor):
-            return level.wrap(torch.stack(results))
-        return tuple(level.wrap(torch.stack(parts)) for parts in zip(*results, strict=True))
+            return level.wrap(join(results))
+        return tuple(level.wrap(join(parts)) for parts in zip(*results, strict=True))
 
 
 _in_a_loop("verify_draft")
