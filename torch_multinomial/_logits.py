@@ -1,5 +1,6 @@
 """The functions on logits, which all take the same filters."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, overload
 
@@ -10,12 +11,24 @@ from ._arguments import Integer, IntegerOrTensor, as_size, check_tensor, seed_op
 from ._dtensor import is_dtensor, sample_shards
 from ._filters import Count, Real, Ties, filter_options
 from ._library import ops, plain_call
+from ._torch_private import register_named_tuple
 from ._vocabulary_shards import race_over_shards
 
 OnInvalid = Literal["assert", "raise", "mask"]
 
 _sample_logits = ops.sample_logits.default
 _plain_sample_logits = plain_call.sample_logits
+
+
+def _warn_of_lost_gradient(what: str, logits: torch.Tensor) -> None:
+    # A warning would break a compiled graph.
+    if logits.requires_grad and torch.is_grad_enabled() and not torch.compiler.is_compiling():
+        warnings.warn(
+            f"{what} has no gradient, so a loss made from it will not train these logits, which "
+            "require grad. To train, use log_prob_and_entropy where your release has it, or "
+            "torch.log_softmax. Otherwise pass logits.detach(), or call it under torch.no_grad().",
+            stacklevel=3,
+        )
 
 
 @overload
@@ -57,6 +70,7 @@ def sample_logits(  # type: ignore[misc]
         top_p: Keeps a token when the renormalised mass strictly above it is less than this.
         min_p: Keeps a token whose probability is at least this share of the best one's.
         mask: The allowed tokens: bool, or int32 words with token i at bit i % 32 of word i // 32.
+            Tokens past its end are not allowed.
         order: The four settings' names, in the order in which they apply. The default is as above.
         ties: "keep" keeps all ties at a threshold. With "first", a lower index counts as larger.
         method: "race" draws the same law, and its tokens seldom change when the logits do a little.
@@ -89,6 +103,7 @@ def sample_logits(  # type: ignore[misc]
         options["num_samples"] = as_size("num_samples", num_samples)
     if return_logprobs:
         options["return_logprobs"] = True
+        _warn_of_lost_gradient("sample_logits(return_logprobs=True)", logits)
     if is_dtensor(logits):
         results = sample_shards(
             lambda local, options: _sample_logits(local, **options)[: 1 + bool(return_logprobs)],
@@ -117,6 +132,7 @@ def filtered_log_softmax(
 ) -> torch.Tensor:
     """The float32 log-probabilities that `sample_logits` draws by; -inf for what it removes."""
     options = filter_options(logits, (temperature, top_k, top_p, min_p), mask, order, ties)
+    _warn_of_lost_gradient("filtered_log_softmax", logits)
     return ops.filtered_log_softmax.default(logits, on_invalid=on_invalid, **options)
 
 
@@ -126,6 +142,9 @@ class TokenLogprobs(NamedTuple):
     entropy: torch.Tensor
     top_tokens: torch.Tensor
     top_logprobs: torch.Tensor
+
+
+register_named_tuple(TokenLogprobs)
 
 
 def token_logprobs(
@@ -154,6 +173,7 @@ def token_logprobs(
     """
     options = filter_options(logits, (temperature, top_k, top_p, min_p), mask, order, ties)
     check_tensor("tokens", tokens)
+    _warn_of_lost_gradient("token_logprobs", logits)
     options |= {"top_n": as_size("top_n", top_n), "on_invalid": on_invalid}
     return TokenLogprobs(*ops.token_logprobs.default(logits, tokens, **options))
 
@@ -181,6 +201,7 @@ def verify_draft(
         logits: The target's, `[B, K + 1, V]`. Settings are `(B,)` or `(B, K + 1)`.
         draft_tokens: `[B, K]`, where -1 ends a shorter draft.
         draft_probs: What they were drawn from, `[B, K, V]`, or None for a deterministic draft.
+            Tokens past a shorter last axis have probability 0.
 
     Returns:
         The tokens `[B, K + 1]`, with -1 after the last one, and how many drafts were accepted.

@@ -84,6 +84,7 @@ def test_opcheck(device):
         (ops.sum_tree_build, (row,), {}),
         (ops.sum_tree_update, (cells, 40, seeds, weights[1, :3].detach()), {}),
         (ops.sum_tree_read, (cells, 40, seeds), {}),
+        (ops.sum_tree_total, (cells, 40), {}),
         (ops.sum_tree_sample, (cells, 40, 5), {"seed": 1}),
     ]:
         assert set(torch.library.opcheck(operator.default, arguments, options).values()) == {
@@ -306,6 +307,9 @@ def test_vmap_by_a_loop(device, name):
     seeds = torch.arange(6, device=device)
     mapped = torch.vmap(lambda own, seed: draw(own, seed=seed))(weights, seeds)
     assert_same(mapped, torch.stack([draw(weights[0], seed=seed) for seed in seeds]))
+    nothing = torch.vmap(lambda own, seed: draw(own, seed=seed))(weights[:0], seeds[:0])
+    torch.testing.assert_close(nothing, mapped[:0])
+    torch.testing.assert_close(torch.vmap(draw, randomness="different")(weights[:0]), mapped[:0])
 
 
 def scores(logits, tokens, top_k):
@@ -346,6 +350,18 @@ def test_export_of_decoding_and_trees(tmp_path):
     for count in (7, 4):
         given = torch.rand(count, 1500), torch.arange(count)
         assert_same(loaded(*given), eager(*given))
+
+
+def test_export_of_a_named_tuple(tmp_path):
+    class Scoring(torch.nn.Module):
+        def forward(self, logits, tokens):
+            return tm.token_logprobs(logits, tokens, top_n=2)
+
+    given = torch.randn(3, 9), torch.arange(3)
+    torch.export.save(torch.export.export(Scoring(), given), tmp_path / "program.pt2")
+    scores = torch.export.load(tmp_path / "program.pt2").module()(*given)
+    assert isinstance(scores, tm.TokenLogprobs)
+    assert_same(scores, Scoring()(*given))
 
 
 def test_vmap_of_grad_compiled():
