@@ -32,6 +32,8 @@ def check_random_calls(mesh):
         torch.manual_seed(case)
         allowed = torch.rand(logits.shape) < 0.6
         settings["mask"] = [None, allowed, inputs.packed(allowed), None][case % 4]
+        if case % 5 == 0 and settings["mask"] is not None:
+            settings["mask"] = settings["mask"][:, : 1 + settings["mask"].size(1) * 2 // 3]
         if case % 7 == 0:
             logits[1, -1] = torch.nan
         sharded = distribute_tensor(logits, mesh, [Shard(1)])

@@ -148,9 +148,10 @@ def test_bad_filters():
     messages = [
         error_of(tm.filtered_log_softmax, torch.zeros(2, 70), **options)
         for options in (
-            {"mask": torch.ones(2, 2, dtype=torch.int32)},
+            {"mask": torch.ones(2, 4, dtype=torch.int32)},
             {"mask": torch.ones(3, 3, dtype=torch.int32)},
-            {"mask": torch.ones(69, dtype=torch.bool)},
+            {"mask": torch.ones(71, dtype=torch.bool)},
+            {"mask": torch.ones(0, dtype=torch.bool)},
             {"mask": torch.ones(70)},
             {"order": ("top_k", "top_p")},
             {"order": ("temperature", "top_k", "top_k", "min_p")},
@@ -161,9 +162,10 @@ def test_bad_filters():
     assert_expected_inline(
         "\n".join(messages),
         """\
-RuntimeError: an int32 mask for 70 tokens needs 3 words a row, but has shape [2, 2]
+RuntimeError: a mask for 70 tokens needs 1 to 3 int32 words a row, but has shape [2, 4]
 RuntimeError: mask must broadcast to shape [2, 3], but has shape [3, 3]
-RuntimeError: mask must broadcast to shape [2, 70], but has shape [69]
+RuntimeError: a mask for 70 tokens needs 1 to 70 bools a row, but has shape [71]
+RuntimeError: a mask for 70 tokens needs 1 to 70 bools a row, but has shape [0]
 RuntimeError: mask must be bool, or int32 with a bit a token, but got Float
 RuntimeError: order must be a permutation of temperature,top_k,top_p,min_p, but got top_k,top_p
 RuntimeError: order must be a permutation of temperature,top_k,top_p,min_p, but got temperature,top_k,top_k,min_p

@@ -131,7 +131,7 @@ def test_bad_rows_and_arguments(target):
     messages += [
         error_of(tm.verify_draft, logits[0], drafts),
         error_of(tm.verify_draft, logits, drafts[:, :1]),
-        error_of(tm.verify_draft, logits, drafts, probs[..., :3]),
+        error_of(tm.verify_draft, logits, drafts, probs.repeat(1, 1, 2)),
         error_of(tm.verify_draft, logits, drafts, seed=drafts),
     ]
     assert_expected_inline(
@@ -144,6 +144,6 @@ RuntimeError: invalid token (it is neither -1 nor in the vocabulary): row 0, ind
 RuntimeError: invalid logits (every logit is -inf): row 1 has no token to draw
 RuntimeError: logits must have shape [sequences, drafted tokens + 1, vocabulary], but have shape [3, 4]
 RuntimeError: for logits of shape [6, 3, 4], draft_tokens must have shape [6, 2], but has shape [6, 1]
-RuntimeError: for logits of shape [6, 3, 4], draft_probs must have shape [6, 2, 4], but has shape [6, 2, 3]
+RuntimeError: for logits of shape [6, 3, 4], draft_probs must have shape [6, 2, 4] or a shorter last axis, but has shape [6, 2, 8]
 RuntimeError: seed must have no axes, or one entry a row (shape [6]), but has shape [6, 2]""",
     )

@@ -145,9 +145,13 @@ def alias_masses(q, J):
 ORDER = ("temperature", "top_k", "top_p", "min_p")
 
 
+def exponents(logits, temperature):
+    """Long double holds any gap between two logits, and a small one exactly."""
+    return (logits.astype(np.longdouble) - logits.max()) / temperature
+
+
 def relative_weights(logits, temperature):
-    with np.errstate(over="ignore"):
-        return np.exp((logits / 2 - logits.max() / 2) / temperature * 2)
+    return np.exp(exponents(logits, temperature).clip(-1000).astype(np.float64))
 
 
 def kept_tokens(logits, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, order=ORDER, ties="keep"):
@@ -161,16 +165,16 @@ def kept_tokens(logits, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, order=OR
     kept = ordered > -np.inf
     seen_temperature = 1.0
     for step in order:
-        weights = relative_weights(ordered, seen_temperature) * kept
         if step == "temperature":
             seen_temperature = temperature
         elif step == "top_k" and top_k > 0:
             kept &= places < top_k
         elif step == "top_p" and top_p < 1:
+            weights = relative_weights(ordered, seen_temperature) * kept
             masses = np.concatenate([[0], np.cumsum(weights)])
             kept &= (masses[places] < top_p * masses[-1]) | (places == 0)
-        elif step == "min_p":
-            kept &= weights >= min_p
+        elif step == "min_p" and min_p > 0:
+            kept &= exponents(ordered, seen_temperature) >= np.log(min_p)
     return kept[np.argsort(ranking)]
 
 
