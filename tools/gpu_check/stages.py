@@ -35,7 +35,7 @@ REHEARSED = "pinned or lets_valid_input"
 BUILD_NEEDS = ("torch", "setuptools", "filelock", "cmake", "ninja", "c++")
 BENCHMARK_NEEDS = ("matplotlib", "numpy", "scipy", "tqdm")
 # pytest imports every test file, whichever tests it then selects.
-TEST_NEEDS = ("pytest", "xdist", "expecttest", *BENCHMARK_NEEDS)
+TEST_NEEDS = ("pytest", "xdist", "expecttest", "hypothesis", *BENCHMARK_NEEDS)
 
 
 def stages(is_rehearsal: bool, folder: Path) -> dict[str, Stage]:
