@@ -10,7 +10,7 @@
 // The final list then has the logits next to the threshold, and completes the tiles' nodes.
 #pragma once
 
-#include "cuda/logits/sweeps.cuh"
+#include "cuda/logits/listed_sums.cuh"
 
 namespace mylib::cuda {
 
@@ -53,7 +53,7 @@ class RowSearch {
   __device__ void conclude_sweep() {
     listed_ = Interval<Value>::empty();
     if (state_.sweep == Sweep::kHistogram) {
-      ask_to_measure(bracket_from_histogram());
+      ask_to_measure(bracket_from_histogram<Value>());
     } else if (state_.sweep == Sweep::kMeasure) {
       conclude_measure();
     } else {
@@ -176,7 +176,7 @@ class RowSearch {
     return count_ >= 0;
   }
 
-  // Stage 1. It uses the list's memory.
+  // Stage 1. If it finds a value, the search's answer is at least that. It overwrites the list.
   __device__ Crossing<Value> bound_from_groups() {
     // For a small count, larger groups bound it about as well, and are quicker to select from.
     const bool is_small = state_.measure.is_count && 2 * state_.needed <= Few<Value>::kRoom;
@@ -200,7 +200,7 @@ class RowSearch {
     return select(blockDim.x / merged, state_.kept, state_.needed, state_.measure);
   }
 
-  // Stages 1 and 2.
+  // Stages 1 and 2. Afterwards the search is answered, or else the state asks for a sweep.
   __device__ void search_by_list() {
     Bits least = state_.kept.low;
     const bool is_listed = listed_.holds(least) && listed_.high >= state_.kept.high;
@@ -241,21 +241,9 @@ class RowSearch {
     });
   }
 
-  // Stage 3. The histogram only steers, so its range and its arithmetic may be rough.
+  // Stage 3. Afterwards the state asks for a sweep.
   __device__ void ask_for_histogram() {
-    float range;
-    if (state_.measure.is_count) {
-      const Bits lowest = block_reduce(Ordered<Value>::of(group_top()), ~Bits{0}, Least{});
-      range = 3 * float(top() - Ordered<Value>::value(lowest));
-    } else {
-      // What lies further down has under a hundredth of the mass that top-p removes.
-      const float removed =
-          state_.needed > 0 ? 1 / (1 - float(state_.search.amount) + 0x1p-24f) : 0x1p10f;
-      const float total = state_.needed > 0 ? float(state_.row_total) : 1;
-      range = log2f(128 * removed * length() / total) / state_.measure.tempering.scale;
-    }
-    range = lesser(float(top() - Ordered<Value>::value(state_.kept.low)), range);
-    const float bins_per_logit = (kCountsPerThread * blockDim.x - 1) / range;
+    const float bins_per_logit = choose_bins_per_logit(group_top());
     if (bins_per_logit > 0 && bins_per_logit < kInfinity<float>) {
       ask_for(Sweep::kHistogram, {}, bins_per_logit);
     } else {
@@ -263,34 +251,8 @@ class RowSearch {
     }
   }
 
-  __device__ __noinline__ static Interval<Value> bracket_from_histogram() {
-    const SearchState<Value>& state = search_state<Value>();
-    const Measure<Value>& measure = state.measure;
-    const float width = 1 / state.bins_per_logit;
-    const float octaves = width * measure.tempering.scale;
-    const BinSums<kCountsPerThread> sums([&](int bin) {
-      const unsigned count = histogram<Value>()[bin];
-      return measure.is_count ? count : uint64_t(count * measure.masses.unrounded(-bin * octaves));
-    });
-    uint64_t earliest = state.needed;
-    uint64_t latest = state.needed;
-    if (!measure.is_count) {
-      // Each mass is off by up to half a bin, and the share that they make by this much.
-      const float share = state.search.amount;
-      const float error = (1 - share) * (share * octaves * float(kLn2) + 0x1p-7f) + 0x1p-18f;
-      earliest = greater(1.0f, (share - error) * sums.total());
-      latest = greater(1.0f, (share + error) * sums.total());
-    }
-    const int first = sums.crossing(earliest).bin;
-    const int last = sums.crossing(latest).bin;
-    const int highest = first < 0 ? kCountsPerThread * int(blockDim.x) : first;
-    const Value low = last < 0 ? -kLargest<Value> : measure.top - (last + 0.51f) * width;
-    const Interval<Value> bracket =
-        Interval<Value>::between(low, measure.top - (highest - 0.51f) * width).within(state.kept);
-    return bracket.low <= bracket.high ? bracket : state.kept;
-  }
-
-  // Stage 4.
+  // Stage 4. Afterwards the search is answered, or else the state asks to measure an interval that
+  // is known to hold the answer, if there is one.
   __device__ void conclude_measure() {
     const Findings<Value>& found = findings<Value>();
     if (state_.needed == 0) {
@@ -324,49 +286,14 @@ class RowSearch {
     answer(crossing);
   }
 
-  // Note [Exact sums]
-  // A tile's float weights from 2^-19 up are multiples of 2^-42, and add up to less than 2^11. So
-  // no sum of them is rounded in double, and they may be added in any order. A tile that keeps a
-  // lighter weight is summed again, in the order of Note [Tiles].
+  // For a final threshold. Afterwards the nodes are its sums, or else the state asks for them.
   __device__ void complete_nodes() {
-    const Threshold<Value> threshold = state_.source.row.threshold;
-    const Bits least = Ordered<Value>::of(threshold.value);
-    if (!listed_.holds(least) && !list_all_from(least)) {
-      return ask_for(Sweep::kSum);
-    }
-    // Otherwise the sweep that made the list has left the sums of what lies above it.
+    const Bits least = Ordered<Value>::of(state_.source.row.threshold.value);
+    const bool is_listed = listed_.holds(least) || list_all_from(least);
     const bool is_whole = listed_.high >= Ordered<Value>::of(top());
-    for (int64_t tile = threadIdx.x; is_whole && tile * kTile < length(); tile += blockDim.x) {
-      nodes_[tile].sum = 0;
+    if (!is_listed || !add_listed_weights<Value>(count_, is_whole, nodes_, most_strands_ / 4)) {
+      ask_for(Sweep::kSum);
     }
-    __shared__ int inexact;
-    by_first_thread([&] { inexact = 0; });
-    for (int place = threadIdx.x; place < count_; place += blockDim.x) {
-      const int64_t index = List::indices()[place];
-      const Value logit = threshold.from(index).applied(List::logits()[place], 0);
-      if (logit == -kInfinity<Value>) {
-        continue;
-      }
-      Node& node = nodes_[uint64_t(index) / kTile];
-      const float exponent = state_.source.tempering.exponent(logit, Value(node.top));
-      if (exponent >= -18.5f && exponent <= 0) {
-        atomicAdd(&node.sum, double{shared_exp2(exponent)});
-      } else if (!(exponent < -127) && atomicAdd(&node.sum, kNan) >= 0) {
-        // The NaN tells the tile's other logits that it is listed already.
-        const int number = atomicAdd(&inexact, 1);
-        if (number < List::bin_count()) {
-          List::places()[number] = index / kTile;
-        }
-      }
-    }
-    __syncthreads();
-    if (inexact > most_strands_ / 4) {
-      return ask_for(Sweep::kSum);
-    }
-    for (int number = warp_in_block(); number < inexact; number += warps_in_block()) {
-      sum_kept<Value>(List::places()[number], nodes_);
-    }
-    __syncthreads();
   }
 
   SearchState<Value>& state_;

@@ -2,46 +2,9 @@
 // The blocks of the row's crew share each one. See Note [Crews].
 #pragma once
 
-#include "cuda/logits/select.cuh"
+#include "cuda/logits/histogram.cuh"
 
 namespace mylib::cuda {
-
-enum class Sweep : int {
-  kNone,
-  // Counts the logits into bins of equal width. That is cheap, and tells about where the answer is.
-  kHistogram,
-  // Measures what lies above `interval`, and bins and lists what lies in it. It also leaves in each
-  // tile's node the sum of the weights above the interval.
-  kMeasure,
-  // Writes each tile's node under the final threshold.
-  kSum,
-};
-
-// A row's search. The crew's leader has it in shared memory, and hands it on through a Tally.
-template <class Value>
-struct alignas(8) SearchState {
-  // With the final temperature. It gets its threshold when the chain has ended.
-  LogitSource<Value> source;
-  FilterChain<Value> chain;
-  double row_total;
-
-  // The chain's current search, which ends in `kept` or else finds nothing.
-  Search search;
-  Measure<Value> measure;
-  Interval<Value> kept;
-  // From the row's top down. It is 0 until the total is known that it is a share of.
-  uint64_t needed;
-
-  Sweep sweep;
-  int sweeps;
-  Interval<Value> interval;
-  float bins_per_logit;
-};
-
-template <class Value>
-__device__ SearchState<Value>& search_state() {
-  return shared_object<SearchState<Value>>();
-}
 
 // What a sweep finds, beside the block's bins and list.
 template <class Value>
@@ -143,27 +106,6 @@ class Tally {
   Value logits_[kRowThreads * kCandidatesPerThread];
   int64_t indices_[kRowThreads * kCandidatesPerThread];
 };
-
-constexpr int kCountsPerThread = 2 * kBinsPerThread;
-
-template <class Value>
-__device__ unsigned* histogram() {
-  return reinterpret_cast<unsigned*>(Candidates<Value>::bins());
-}
-
-// Bin b has the logits that are nearest to b / bins_per_logit below the top.
-template <class Value>
-__device__ void count_strand(const Strand<Value>& logits) {
-  const Value top = search_state<Value>().measure.top;
-  const float bins_per_logit = search_state<Value>().bins_per_logit;
-  logits.for_each([&](int, Value logit) {
-    const float rounded = fmaf(float(top - logit), bins_per_logit, 0x1p23f);
-    const unsigned bin = bit_cast<unsigned>(rounded) - bit_cast<unsigned>(0x1p23f);
-    if (bin < kCountsPerThread * blockDim.x) {
-      atomicAdd(histogram<Value>() + bin, 1);
-    }
-  });
-}
 
 // One thread's part of a sweep that measures.
 template <class Value>
