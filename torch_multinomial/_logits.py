@@ -73,7 +73,7 @@ def sample_logits(  # type: ignore[misc]
             Tokens past its end are not allowed.
         order: The four settings' names, in the order in which they apply. The default is as above.
         ties: "keep" keeps all ties at a threshold. With "first", a lower index counts as larger.
-        method: "race" draws the same law, and its tokens seldom change when the logits do a little.
+        method: "race" draws the same distribution, and its tokens seldom change when the logits do a little.
         replacement: False draws distinct tokens by the race, and `on_shortfall` then applies.
         num_samples: Adds a trailing axis of draws.
         return_logprobs: Also returns each token's float32 log-probability after all the filters.
@@ -195,7 +195,7 @@ def verify_draft(
     offset: IntegerOrTensor = 0,
     on_invalid: OnInvalid = "assert",
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Accepts a prefix of each draft and draws one more token, so that all follow the target's law.
+    """Accepts a prefix of each draft and draws one more token, so that all follow the target's distribution.
 
     Args:
         logits: The target's, `[B, K + 1, V]`. Settings are `(B,)` or `(B, K + 1)`.

@@ -122,7 +122,7 @@ PyObject* plain_sample_logits(PyObject*, PyObject* const* given, Py_ssize_t coun
     static const auto handle = handle_of<decltype(sample_logits)>("mylib::sample_logits");
     return std::get<0>(handle.call(
         *logits, temperature, top_k, top_p, min_p, num_samples, false, {}, seed, offset, "assert",
-        {}, {}, {}, {}, {}, {}, {}, "cdf", true, "error", MYLIB_LATER_FILTER_DEFAULTS));
+        {}, {}, {}, {}, {}, {}, {}, "cdf", true, "error", MYLIB_FILTER_RULE_DEFAULTS));
   });
 }
 

@@ -21,7 +21,7 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
     std::string_view method,
     bool replacement,
     std::string_view on_shortfall,
-    MYLIB_LATER_FILTER_PARAMETERS) {
+    MYLIB_FILTER_RULE_PARAMETERS) {
   LogitRaceJob job;
   job.on_invalid = parse_on_invalid(on_invalid, true);
   const OnShortfall shortfall = parse_on_shortfall(on_shortfall);
@@ -67,7 +67,7 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
       "sample_logits(Tensor logits, *, " MYLIB_FILTER_NUMBERS
       ", SymInt? num_samples=None, bool return_logprobs=False, " MYLIB_SEED_NUMBERS
       ", str on_invalid='assert', " MYLIB_FILTER_TENSORS ", " MYLIB_SEED_TENSORS
-      ", str method='cdf', bool replacement=True, str on_shortfall='error', " MYLIB_LATER_FILTERS
+      ", str method='cdf', bool replacement=True, str on_shortfall='error', " MYLIB_FILTER_RULES
       ") -> (Tensor tokens, Tensor logprobs)",
       TORCH_FN(sample_logits), random_tags());
 }

@@ -22,6 +22,6 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
     std::string_view method,
     bool replacement,
     std::string_view on_shortfall,
-    MYLIB_LATER_FILTER_PARAMETERS);
+    MYLIB_FILTER_RULE_PARAMETERS);
 
 } // namespace mylib

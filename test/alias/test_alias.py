@@ -9,14 +9,14 @@ import oracle
 import pytest
 import torch
 from expecttest import assert_expected_inline
-from laws import assert_follows
+from goodness_of_fit import assert_follows
 from targets import DTYPES, TEST_DIR, assert_same, error_of
 
 import torch_multinomial as tm
 
 
 def assert_table_is_exact(weights, J, q):
-    """The documented bound, on the law that the table implies, in rational arithmetic."""
+    """The documented bound, on the distribution that the table implies, in rational arithmetic."""
     weights = [Fraction(weight) for weight in weights.tolist()]
     masses = oracle.alias_masses(q, J)
     quanta = oracle.alias_capacity(len(weights)) * len(weights)
@@ -47,14 +47,14 @@ def assert_table_is_exact(weights, J, q):
     ],
     ids=lambda weights: str(weights[:4]),
 )
-def test_implied_law_of_known_traps(target, weights):
+def test_implied_distribution_of_known_traps(target, weights):
     weights = target.tensor(weights, torch.float64)
     assert_table_is_exact(weights, *tm.alias_setup(weights))
 
 
 @pytest.mark.parametrize("kind", inputs.KINDS)
 @pytest.mark.parametrize(("length", "dtype"), list(zip([13, 200, 1025, 4000], DTYPES, strict=True)))
-def test_implied_law_and_equality_with_cpu(target, kind, length, dtype):
+def test_implied_distribution_and_equality_with_cpu(target, kind, length, dtype):
     weights = inputs.weights(kind, 2, length, dtype).to(target.device)
     for _ in target.routes(max_blocks=3):
         J, q = tm.alias_setup(weights)

@@ -7,7 +7,12 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from digests import assert_later_ones_pinned, assert_pinned, digests, later_digests
+from digests import (
+    assert_other_operators_pinned,
+    assert_pinned,
+    digests,
+    digests_of_other_operators,
+)
 from targets import DTYPES, assert_same, error_of, output_of
 
 import torch_multinomial as tm
@@ -24,19 +29,21 @@ def test_philox_known_answers():
 
 def test_stream_is_pinned(target):
     assert_pinned(digests(target.device))
-    assert_later_ones_pinned(later_digests(target.device))
+    assert_other_operators_pinned(digests_of_other_operators(target.device))
 
 
 @pytest.mark.parametrize(("capability", "name"), [("default", "portable"), ("avx2", "avx2")])
 def test_lower_instruction_sets(capability, name):
     if capability == "avx2" and tm.build_config()["cpu kernels"] != "avx512":
         pytest.skip("AVX2 is not below this processor's own instruction set")
-    parts = "t.tm.build_config()['cpu kernels'], t.digests('cpu'), t.later_digests('cpu')"
+    parts = (
+        "t.tm.build_config()['cpu kernels'], t.digests('cpu'), t.digests_of_other_operators('cpu')"
+    )
     script = f"import digests as t; print({parts}, sep=';', end='')"
-    chosen, first, later = output_of("-c", script, ATEN_CPU_CAPABILITY=capability).split(";")
+    chosen, basic, others = output_of("-c", script, ATEN_CPU_CAPABILITY=capability).split(";")
     assert chosen == name
-    assert_pinned(first)
-    assert_later_ones_pinned(later)
+    assert_pinned(basic)
+    assert_other_operators_pinned(others)
 
 
 @pytest.mark.parametrize(("count", "replacement"), MODES)

@@ -5,7 +5,7 @@ import oracle
 import pytest
 import torch
 from expecttest import assert_expected_inline
-from laws import assert_follows
+from goodness_of_fit import assert_follows
 from targets import assert_same, error_of
 
 import torch_multinomial as tm
@@ -36,19 +36,19 @@ def test_random_race_against_oracle(target, case):
 
 
 @pytest.mark.parametrize("settings", [{}, {"temperature": 0.6, "top_p": 0.9}], ids=str)
-def test_law_of_one_draw(device, settings):
+def test_distribution_of_one_draw(device, settings):
     logits = inputs.logits("peaked", 1, 40) / 3
     tokens = tm.sample_logits(
         logits.to(device).expand(800_000, -1), method="race", seed=1, **settings
     )
-    assert_follows(tokens, oracle.logit_law(logits[0], **settings))
+    assert_follows(tokens, oracle.logit_distribution(logits[0], **settings))
 
 
-def test_law_of_successive_draws(device):
+def test_distribution_of_successive_draws(device):
     logits = torch.tensor([0.0, 1, -0.5, 0.3])
-    law = oracle.ordered_law(logits.double().exp().tolist(), 2)
+    distribution = oracle.ordered_distribution(logits.double().exp().tolist(), 2)
     pairs = distinct(logits.to(device).expand(800_000, -1), 2)
-    outcomes = [float(law.get(divmod(code, 4), 0)) for code in range(16)]
+    outcomes = [float(distribution.get(divmod(code, 4), 0)) for code in range(16)]
     assert_follows(pairs[:, 0] * 4 + pairs[:, 1], outcomes)
 
 

@@ -6,7 +6,7 @@ import oracle
 import pytest
 import torch
 from expecttest import assert_expected_inline
-from laws import assert_follows
+from goodness_of_fit import assert_follows
 from targets import DTYPES, assert_same, error_of
 
 import torch_multinomial as tm
@@ -27,15 +27,19 @@ def sample(logits, **options):
     return tm.sample_logits(logits, **({"seed": 0, "return_logprobs": True} | options))
 
 
-def assert_drawn_from_oracle_law(row, tokens, logprobs, **settings):
+def assert_drawn_from_oracle_distribution(row, tokens, logprobs, **settings):
     """A log-probability shows the kept mass, so this also tests which tokens were kept."""
     top_p = settings.pop("top_p", 1.0)
     nearby = [top_p] if top_p == 1 else top_p + TOP_P_TOLERANCE * np.linspace(-1, 1, 9)
     for boundary in sorted(nearby, key=lambda boundary: abs(boundary - top_p)):
-        law = oracle.logit_law(row, top_p=min(boundary, 1), **settings)[tokens.cpu().numpy()]
-        if law.all() and np.allclose(np.log(law), logprobs.cpu(), rtol=3e-7, atol=2e-6):
+        distribution = oracle.logit_distribution(row, top_p=min(boundary, 1), **settings)[
+            tokens.cpu().numpy()
+        ]
+        if distribution.all() and np.allclose(
+            np.log(distribution), logprobs.cpu(), rtol=3e-7, atol=2e-6
+        ):
             return
-    raise AssertionError(f"{tokens} with {logprobs}, where the oracle has {law}")
+    raise AssertionError(f"{tokens} with {logprobs}, where the oracle has {distribution}")
 
 
 @pytest.mark.parametrize("case", range(120))
@@ -53,7 +57,9 @@ def test_random_call_against_oracle_and_cpu(target, case):
     count = choose([1, 3, 40])
     expected = target.on_cpu(sample, logits, num_samples=count, **settings)
     for row in range(2):
-        assert_drawn_from_oracle_law(logits[row], expected[0][row], expected[1][row], **settings)
+        assert_drawn_from_oracle_distribution(
+            logits[row], expected[0][row], expected[1][row], **settings
+        )
     for route in target.routes(max_blocks=choose([3, 0])):
         assert_same(sample(logits, num_samples=count, **settings), expected, route)
 
@@ -64,7 +70,7 @@ def test_random_call_against_oracle_and_cpu(target, case):
 def test_three_levels(target, settings):
     logits = inputs.logits("peaked", 1, 2**20 + 77).to(target.device)
     tokens, logprobs = sample(logits, num_samples=4, **settings)
-    assert_drawn_from_oracle_law(logits[0], tokens[0], logprobs[0], **settings)
+    assert_drawn_from_oracle_distribution(logits[0], tokens[0], logprobs[0], **settings)
     assert_same((tokens, logprobs), target.on_cpu(sample, logits, num_samples=4, **settings))
 
 
@@ -77,10 +83,10 @@ def test_full_size_cuda_equals_cpu(cuda, settings, dtype):
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
 @pytest.mark.parametrize("length", [60, 3000])
-def test_law(device, settings, length):
+def test_distribution(device, settings, length):
     logits = inputs.logits("peaked", 1, length)[0] / 2
     tokens = tm.sample_logits(logits.to(device), num_samples=3_000_000, seed=1, **settings)
-    assert_follows(tokens, oracle.logit_law(logits, **settings))
+    assert_follows(tokens, oracle.logit_distribution(logits, **settings))
 
 
 @pytest.mark.parametrize("settings", SETTINGS[2:], ids=str)
@@ -88,11 +94,11 @@ def test_law(device, settings, length):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_exact_set_of_kept_tokens(device, settings, kind, dtype):
     logits = inputs.logits(kind, 1, 6000, dtype)[0]
-    law = oracle.logit_law(logits, **settings)
+    distribution = oracle.logit_distribution(logits, **settings)
     # So many draws miss some kept token with a probability under 6000 * exp(-30).
-    count = int(30 / law[law > 0].min())
+    count = int(30 / distribution[distribution > 0].min())
     tokens = tm.sample_logits(logits.to(device), num_samples=count, seed=2, **settings)
-    assert tokens.unique().tolist() == law.nonzero()[0].tolist()
+    assert tokens.unique().tolist() == distribution.nonzero()[0].tolist()
 
 
 @pytest.mark.parametrize("settings", SETTINGS[1:], ids=str)
@@ -115,11 +121,11 @@ def test_against_the_processors_of_transformers(device, language_model, settings
     # It splits a tie at the top-p boundary, which we keep whole.
     least_kept = logits.masked_fill(scores.isinf(), torch.inf).amin(-1, keepdim=True)
     tempered = logits.double() / settings.get("temperature", 1)
-    law = tempered.masked_fill(logits < least_kept, -torch.inf).softmax(-1)
+    distribution = tempered.masked_fill(logits < least_kept, -torch.inf).softmax(-1)
     tokens, logprobs = sample(logits.to(device), num_samples=2_000_000, **settings)
-    expected = law.gather(1, tokens.cpu()).log().float()
+    expected = distribution.gather(1, tokens.cpu()).log().float()
     torch.testing.assert_close(logprobs.cpu(), expected, rtol=0, atol=2 * TOP_P_TOLERANCE)
-    assert_follows(tokens[0], law[0], bias=0.05)
+    assert_follows(tokens[0], distribution[0], bias=0.05)
 
 
 @pytest.mark.parametrize(
@@ -234,8 +240,11 @@ def test_extreme_logits_and_temperatures(target, values, temperature, dtype, set
     logits = target.tensor(values[:2] + [-np.inf] * padding + values[2:], dtype)
     options = settings | {"temperature": temperature}
     tokens, logprobs = sample(logits, num_samples=300, **options)
-    assert_drawn_from_oracle_law(logits, tokens, logprobs, **options)
-    assert tokens.unique().tolist() == oracle.logit_law(logits, **options).nonzero()[0].tolist()
+    assert_drawn_from_oracle_distribution(logits, tokens, logprobs, **options)
+    assert (
+        tokens.unique().tolist()
+        == oracle.logit_distribution(logits, **options).nonzero()[0].tolist()
+    )
 
 
 def test_weight_error_is_within_the_documented_bound():

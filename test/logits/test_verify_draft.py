@@ -4,7 +4,7 @@ import oracle
 import pytest
 import torch
 from expecttest import assert_expected_inline
-from laws import assert_follows
+from goodness_of_fit import assert_follows
 from targets import DTYPES, assert_same, error_of
 
 import torch_multinomial as tm
@@ -16,7 +16,7 @@ def by_oracle(logits, drafts, probs, stream, **settings):
     """One sequence, in float64. Its tokens differ from ours about once in a million draws."""
     low, high = oracle.blocks(stream, VERIFY, np.arange(len(logits) + 1))
     for position, token in enumerate([*drafts, -1]):
-        target = oracle.logit_law(logits[position], **settings)
+        target = oracle.logit_distribution(logits[position], **settings)
         draft = np.zeros_like(target)
         if token >= 0 and probs is None:
             draft[token] = 1
@@ -75,7 +75,7 @@ def test_each_token_follows_the_target_when_the_draft_shares_the_seed(device, me
     tokens, _ = tm.verify_draft(logits.expand(sequences, -1, -1), drafts, probs, top_k=4, seed=4)
     for position in range(3):
         reached = tokens[:, position][tokens[:, position] >= 0]
-        assert_follows(reached, oracle.logit_law(logits[position], top_k=4), bias=0.05)
+        assert_follows(reached, oracle.logit_distribution(logits[position], top_k=4), bias=0.05)
 
 
 def test_greedy_on_real_logits_and_settings_of_both_shapes(target, real_logits):

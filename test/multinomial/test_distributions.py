@@ -1,4 +1,4 @@
-"""The distribution itself, on the inputs that other samplers get wrong. laws.py has the method."""
+"""The distribution itself, on the inputs that other samplers get wrong. distributions.py has the method."""
 
 import itertools
 
@@ -7,7 +7,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from laws import assert_follows
+from goodness_of_fit import assert_follows
 from targets import DTYPES
 
 import torch_multinomial as tm
@@ -20,10 +20,10 @@ def one_draw_a_row(weights, rows=DRAWS, **options):
 
 
 def test_the_statistical_test_rejects_a_biased_sampler():
-    law = torch.tensor([0.1, 0.2, 0.3, 0.4])
-    samples = tm.multinomial(law * torch.tensor([1, 1, 1.02, 1]), DRAWS, True, seed=0)
+    distribution = torch.tensor([0.1, 0.2, 0.3, 0.4])
+    samples = tm.multinomial(distribution * torch.tensor([1, 1, 1.02, 1]), DRAWS, True, seed=0)
     with pytest.raises(AssertionError):
-        assert_follows(samples, law)
+        assert_follows(samples, distribution)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -42,17 +42,17 @@ def test_one_draw(device, length):
 
 @pytest.mark.parametrize("count", [2, 3, 4])
 @pytest.mark.parametrize("spacing", [1, 40])
-def test_ordered_law_without_replacement(device, count, spacing):
+def test_ordered_distribution_without_replacement(device, count, spacing):
     values = [1, 5, 0, 2.5, 0.25]
     weights = torch.zeros(5 * spacing, device=device)
     weights[::spacing] = torch.tensor(values)
     samples = tm.multinomial(weights.expand(DRAWS, -1), count, seed=count)
     assert not (samples % spacing).any()
     codes = (samples // spacing * 5 ** torch.arange(count, device=device)).sum(1)
-    law = np.zeros(5**count)
-    for sequence, probability in oracle.ordered_law(values, count).items():
-        law[sum(index * 5**place for place, index in enumerate(sequence))] = probability
-    assert_follows(codes, law)
+    distribution = np.zeros(5**count)
+    for sequence, probability in oracle.ordered_distribution(values, count).items():
+        distribution[sum(index * 5**place for place, index in enumerate(sequence))] = probability
+    assert_follows(codes, distribution)
 
 
 def test_second_draw_after_a_weight_that_dwarfs_the_rest(device):
@@ -82,10 +82,10 @@ def test_float16_one_hot_of_a_vocabulary(device):
 )
 def test_ends_of_each_dtype(device, values, dtype):
     weights = torch.tensor(values, dtype=dtype, device=device)
-    law = weights.double().cpu()
-    assert_follows(one_draw_a_row(weights), law)
-    assert_follows(tm.multinomial(weights, DRAWS, True, seed=0), law)
-    assert_follows(tm.multinomial(weights.expand(DRAWS, -1), 2, seed=0)[:, 0], law)
+    distribution = weights.double().cpu()
+    assert_follows(one_draw_a_row(weights), distribution)
+    assert_follows(tm.multinomial(weights, DRAWS, True, seed=0), distribution)
+    assert_follows(tm.multinomial(weights.expand(DRAWS, -1), 2, seed=0)[:, 0], distribution)
 
 
 def test_float16_subnormal_beside_zero(target):

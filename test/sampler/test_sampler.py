@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from expecttest import assert_expected_inline
-from laws import assert_follows
+from goodness_of_fit import assert_follows
 from targets import TEST_DIR, error_of, peak_bytes, torchrun
 from torch.utils.data import DataLoader, DistributedSampler
 

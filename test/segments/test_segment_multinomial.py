@@ -6,7 +6,7 @@ import inputs
 import pytest
 import torch
 from expecttest import assert_expected_inline
-from laws import assert_follows
+from goodness_of_fit import assert_follows
 from targets import DTYPES, assert_same, error_of
 
 import torch_multinomial as tm
@@ -123,7 +123,7 @@ def test_equal_segments_are_a_batch_by_any_seeding(target, length, replacement):
 
 
 @pytest.mark.parametrize("replacement", [False, True])
-def test_law_of_repeats_of_one_segment(device, replacement):
+def test_distribution_of_repeats_of_one_segment(device, replacement):
     weights = torch.tensor([9.0, 1, 0, 2, 3, 4, 9], device=device)
     segments = torch.ones(300_000, dtype=torch.int32, device=device)
     ptr = torch.tensor([0, 1, 6, 7], device=device)
@@ -131,10 +131,10 @@ def test_law_of_repeats_of_one_segment(device, replacement):
         tm.segment_multinomial(weights, ptr, 2, replacement, segments=segments, seed=0) - 1
     ).T
     shares = weights[1:6].double().cpu() / 10
-    law = shares[:, None] * shares
+    distribution = shares[:, None] * shares
     if not replacement:
-        law = (law / (1 - shares[:, None])).fill_diagonal_(0)
-    assert_follows(first * 5 + second, law.flatten())
+        distribution = (distribution / (1 - shares[:, None])).fill_diagonal_(0)
+    assert_follows(first * 5 + second, distribution.flatten())
 
 
 @pytest.mark.parametrize("replacement", [False, True])

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from expecttest import assert_expected_inline
-from laws import assert_follows
+from goodness_of_fit import assert_follows
 from targets import DTYPES, TEST_DIR, assert_same, error_of, output_of, peak_bytes
 
 import torch_multinomial as tm
@@ -59,7 +59,7 @@ def test_any_history_equals_multinomial(target, threads, case):
         assert_same(tree[indices.view(1, -1)], weights[indices.view(1, -1)])
 
 
-def test_law(device):
+def test_distribution(device):
     tree = tm.SumTree(torch.zeros(3000, device=device))
     tree.update(torch.arange(0, 3000, 7), torch.rand(429))
     assert_follows(tree.sample(2_000_000, seed=0), tree.weights.cpu())

@@ -29,7 +29,7 @@ def digests(device, sampler=tm):
     return as_text(results)
 
 
-def later_digests(device):
+def digests_of_other_operators(device):
     """The operators that kernel_runner.cpp does not serve."""
     names = "race", "log_softmax", "scores", "entropy", "draft", "segments", "tree"
     results = {name: [] for name in names}
@@ -66,7 +66,7 @@ def as_text(results):
     )
 
 
-def assert_later_ones_pinned(text):
+def assert_other_operators_pinned(text):
     assert (
         text
         == """\

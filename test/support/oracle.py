@@ -108,16 +108,16 @@ def multinomial(weights, count, replacement, seed, offset=0):
     return [sample(row, count, stream(seed, offset, number)) for number, row in enumerate(rows)]
 
 
-def ordered_law(weights, count):
+def ordered_distribution(weights, count):
     """The probability of every sequence of successive draws without replacement."""
-    law = {}
+    distribution = {}
     for sequence in itertools.permutations(range(len(weights)), count):
         left = sum(map(Fraction, weights))
-        law[sequence] = Fraction(1)
+        distribution[sequence] = Fraction(1)
         for index in sequence:
-            law[sequence] *= Fraction(weights[index]) / left if left else 0
+            distribution[sequence] *= Fraction(weights[index]) / left if left else 0
             left -= Fraction(weights[index])
-    return law
+    return distribution
 
 
 def alias_draw(q, J, count, stream):
@@ -178,7 +178,7 @@ def kept_tokens(logits, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, order=OR
     return kept[np.argsort(ranking)]
 
 
-def logit_law(logits, **settings):
+def logit_distribution(logits, **settings):
     """The float64 probabilities after all the settings, for one row."""
     logits = logits.cpu().double().numpy()
     weights = relative_weights(logits, settings.get("temperature") or 1)

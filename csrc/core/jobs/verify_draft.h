@@ -14,13 +14,13 @@ namespace mylib {
 
 // The filtered target's probabilities at one position.
 template <class Value>
-struct TargetLaw {
+struct TargetDistribution {
   LogitRow<Value> row;
   Tempering tempering;
   Value top;
   double inverse_total;
 
-  MYLIB_INLINE TargetLaw(const LogitRow<Value>& row, Tempering tempering, Node root)
+  MYLIB_INLINE TargetDistribution(const LogitRow<Value>& row, Tempering tempering, Node root)
       : row(row), tempering(tempering), top(root.top), inverse_total(1 / root.sum) {}
 
   MYLIB_INLINE double of_exponent(float exponent) const {
@@ -33,7 +33,7 @@ struct TargetLaw {
 };
 
 // The draft's probabilities at one position: a row over its sum, or else all on one token.
-struct DraftLaw {
+struct DraftDistribution {
   // It may be shorter than the vocabulary, whose other tokens then have probability 0.
   // Without data for a deterministic draft, and past a draft's end, where `token` is -1.
   Row row = {};
@@ -88,7 +88,7 @@ struct VerifyJob : SamplingJob {
   }
 
   // The token is read once, since it indexes rows. It is below -1 if it is out of range.
-  MYLIB_INLINE DraftLaw draft(int64_t row, int64_t position) const {
+  MYLIB_INLINE DraftDistribution draft(int64_t row, int64_t position) const {
     const int64_t place = row * draft_length + position;
     const int64_t token =
         position < draft_length ? *static_cast<const volatile int64_t*>(draft_tokens + place) : -1;
@@ -99,18 +99,23 @@ struct VerifyJob : SamplingJob {
   }
 
   // `root` is that of the draft's row, if it has one.
-  static MYLIB_INLINE bool is_valid(const DraftLaw& law, Node root) {
-    return law.token >= -1 &&
-        (!law.row.data || (is_valid_total(root.sum) && law.weight_at(law.token) > 0));
+  static MYLIB_INLINE bool is_valid(const DraftDistribution& distribution, Node root) {
+    return distribution.token >= -1 &&
+        (!distribution.row.data ||
+         (is_valid_total(root.sum) && distribution.weight_at(distribution.token) > 0));
   }
 
   template <class Value>
   MYLIB_INLINE bool accepts(
-      int64_t row, int64_t position, const TargetLaw<Value>& law, const DraftLaw& drafted) const {
+      int64_t row,
+      int64_t position,
+      const TargetDistribution<Value>& distribution,
+      const DraftDistribution& drafted) const {
     const double uniform =
         unit_interval(seeding.stream(row).block(Purpose::kVerify, 1 + position).low);
     return drafted.token >= 0 &&
-        uniform * drafted.at(drafted.token) < law.of_logit(law.row.filtered(drafted.token));
+        uniform * drafted.at(drafted.token) <
+        distribution.of_logit(distribution.row.filtered(drafted.token));
   }
 
   // The tokens before `position` are written already.
@@ -135,24 +140,24 @@ struct VerifyJob : SamplingJob {
       Inspection logits;
       inspect_entries(target, target_row(row, position), 0, length(), 1, logits);
       const Fault of_target = target.explain(target_row(row, position), logits);
-      const DraftLaw law = draft(row, position);
+      const DraftDistribution distribution = draft(row, position);
       if (of_target.cause != Cause::kChanged) {
         return of_target;
       }
-      if (law.token == -1) {
+      if (distribution.token == -1) {
         return {Cause::kChanged, row};
       }
       const int64_t place = row * draft_length + position;
-      if (law.token < -1) {
+      if (distribution.token < -1) {
         return {Cause::kBadToken, row, position, 0, draft_tokens[place], length()};
       }
-      for (int64_t index = 0; law.row.data && index < law.row.length; ++index) {
-        if (!is_valid_weight(law.row.widened(index))) {
-          return explain_weights(law.row, place, {index});
+      for (int64_t index = 0; distribution.row.data && index < distribution.row.length; ++index) {
+        if (!is_valid_weight(distribution.row.widened(index))) {
+          return explain_weights(distribution.row, place, {index});
         }
       }
-      if (law.row.data && law.weight_at(law.token) == 0) {
-        return {Cause::kImpossibleDraft, row, position, 0, law.token, length()};
+      if (distribution.row.data && distribution.weight_at(distribution.token) == 0) {
+        return {Cause::kImpossibleDraft, row, position, 0, distribution.token, length()};
       }
     }
   }

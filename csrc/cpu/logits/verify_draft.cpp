@@ -13,8 +13,8 @@ struct ResidualSource {
   using Weight = double;
   static constexpr double kWork = 6;
 
-  TargetLaw<Value> target;
-  DraftLaw draft;
+  TargetDistribution<Value> target;
+  DraftDistribution draft;
   const LogitSource<Value>& logits;
 
   const double* leaf(int64_t tile, int size, double* __restrict weights, double& top) const {
@@ -24,10 +24,11 @@ struct ResidualSource {
     }
     alignas(64) Value buffer[kTile];
     const Value* __restrict own = load_tile(target.row, tile, buffer);
-    const auto weigh = [&, law = target](auto draft_at) {
-      with_exponent(law.tempering, law.top, [&](auto exponent_of) {
+    const auto weigh = [&, distribution = target](auto draft_at) {
+      with_exponent(distribution.tempering, distribution.top, [&](auto exponent_of) {
         for (int index = 0; index < size; ++index) {
-          weights[index] = residual(law.of_exponent(exponent_of(own[index])), draft_at(index));
+          weights[index] =
+              residual(distribution.of_exponent(exponent_of(own[index])), draft_at(index));
         }
       });
     };
@@ -40,7 +41,8 @@ struct ResidualSource {
         std::fill(copy + covered, copy + size, 0);
         drafted = copy;
       }
-      weigh([=, law = draft](int index) { return law.of_weight(drafted[index]); });
+      weigh(
+          [=, distribution = draft](int index) { return distribution.of_weight(drafted[index]); });
     };
     if (!draft.row.data) {
       const int token = std::clamp<int64_t>(draft.token - tile * kTile, -1, kTile);
@@ -69,7 +71,7 @@ class Verifier {
     for (int64_t position = 0;; ++position) {
       const int64_t target_row = job_.target_row(row, position);
       const Row logits = job_.target.rows[target_row];
-      DraftLaw draft = job_.draft(row, position);
+      DraftDistribution draft = job_.draft(row, position);
       const Node draft_root = draft.row.data ? root_of(draft.row) : Node{1, 0};
       if (!job_.is_valid(draft, draft_root)) {
         return false;
@@ -85,10 +87,11 @@ class Verifier {
         if (!is_valid_total(root.sum)) {
           return false;
         }
-        const TargetLaw<Value> law(target_.source().row, target_.source().tempering, root);
+        const TargetDistribution<Value> distribution(
+            target_.source().row, target_.source().tempering, root);
         job_.tokens[target_row] = draft.token;
-        is_decided = !job_.accepts(row, position, law, draft);
-        if (is_decided && !draw(row, position, {law, draft, target_.source()})) {
+        is_decided = !job_.accepts(row, position, distribution, draft);
+        if (is_decided && !draw(row, position, {distribution, draft, target_.source()})) {
           return false;
         }
       }

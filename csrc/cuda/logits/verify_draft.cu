@@ -10,7 +10,7 @@ namespace {
 // Where a sequence's draw comes from.
 struct Verdict {
   int64_t position;
-  DraftLaw draft;
+  DraftDistribution draft;
   bool is_valid;
 };
 
@@ -18,7 +18,7 @@ template <class Value>
 struct ResidualSource {
   static constexpr bool kIsScaled = false;
 
-  TargetLaw<Value> target;
+  TargetDistribution<Value> target;
   Verdict verdict;
 
   __device__ Strand<double> leaf(int64_t tile, double& top) const {
@@ -50,13 +50,13 @@ struct ResidualSampler {
   Node* draft_roots = nullptr;
   Verdict* verdicts = nullptr;
 
-  __device__ TargetLaw<Value> law(int64_t row, int64_t position) const {
+  __device__ TargetDistribution<Value> distribution(int64_t row, int64_t position) const {
     const LogitSource<Value> logits = summary.source(job.target_row(row, position));
     return {logits.row, logits.tempering, summary.roots[job.target_row(row, position)]};
   }
 
   __device__ ResidualSource<Value> source(int64_t row) const {
-    return {law(row, verdicts[row].position), verdicts[row]};
+    return {distribution(row, verdicts[row].position), verdicts[row]};
   }
 
   __device__ OnInvalid treatment(double) const {
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kTileThreads)
     int64_t first_bad = kNowhere;
     int64_t end = kNowhere;
     for (int64_t position = lane(); position <= job.draft_length; position += kWarp) {
-      DraftLaw draft = job.draft(row, position);
+      DraftDistribution draft = job.draft(row, position);
       const Node root =
           draft.row.data ? sampler.draft_roots[row * job.draft_length + position] : Node{1, 0};
       const int64_t target_row = job.target_row(row, position);
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(kTileThreads)
       draft.normalise(draft.row.data ? root : Node{1, 0});
       job.tokens[target_row] = draft.token;
       if (first.position == kNowhere &&
-          !job.accepts(row, position, sampler.law(row, position), draft)) {
+          !job.accepts(row, position, sampler.distribution(row, position), draft)) {
         first = {position, draft};
       }
     }

@@ -21,14 +21,14 @@ namespace mylib {
   const OptionalTensor &temperature_tensor, const OptionalTensor &top_k_tensor, \
       const OptionalTensor &top_p_tensor, const OptionalTensor &min_p_tensor
 
-#define MYLIB_LATER_FILTERS "Tensor? mask=None, str? order=None, str ties='keep'"
-#define MYLIB_LATER_FILTER_PARAMETERS \
+#define MYLIB_FILTER_RULES "Tensor? mask=None, str? order=None, str ties='keep'"
+#define MYLIB_FILTER_RULE_PARAMETERS \
   const OptionalTensor &mask, std::optional<std::string_view> order, std::string_view ties
-#define MYLIB_LATER_FILTER_DEFAULTS {}, {}, "keep"
+#define MYLIB_FILTER_RULE_DEFAULTS {}, {}, "keep"
 
-#define MYLIB_FILTERS MYLIB_FILTER_NUMBERS ", " MYLIB_FILTER_TENSORS ", " MYLIB_LATER_FILTERS
+#define MYLIB_FILTERS MYLIB_FILTER_NUMBERS ", " MYLIB_FILTER_TENSORS ", " MYLIB_FILTER_RULES
 #define MYLIB_FILTER_PARAMETERS \
-  MYLIB_FILTER_NUMBER_PARAMETERS, MYLIB_FILTER_TENSOR_PARAMETERS, MYLIB_LATER_FILTER_PARAMETERS
+  MYLIB_FILTER_NUMBER_PARAMETERS, MYLIB_FILTER_TENSOR_PARAMETERS, MYLIB_FILTER_RULE_PARAMETERS
 
 // A symbolic top_k is checked when it has a value.
 #define MYLIB_FILTER_ARGUMENTS                                          \
