@@ -102,6 +102,41 @@ MYLIB_INLINE const char* headline(Cause cause) {
   }
 }
 
+// The end of each message, where the headline does not say what to do.
+MYLIB_INLINE const char* remedy(Cause cause) {
+  switch (cause) {
+    case Cause::kNegativeWeight:
+      return ". Clamp the weights at 0, or if they are logits, use sample_logits";
+    case Cause::kNonFiniteWeight:
+      return ". Look for an overflow or a division by 0 where the weights are made";
+    case Cause::kNoPositiveWeight:
+      return ". Give each row a positive weight";
+    case Cause::kBadLogit:
+      return ". Only -inf removes a token, so look for an overflow where the logits are made";
+    case Cause::kAllLogitsMasked:
+      return ". Leave each row a finite logit that its mask allows";
+    case Cause::kBadAlias:
+    case Cause::kBadShare:
+      return ". Build the table again with alias_setup";
+    case Cause::kBadToken:
+      return ". Pad with -1";
+    case Cause::kImpossibleDraft:
+      return ". Pass the probabilities that the draft was drawn from";
+    case Cause::kBadSegment:
+    case Cause::kBadIndex:
+      return ". Count from 0, and never from the end";
+    case Cause::kPtrOutside:
+    case Cause::kPtrDecreases:
+      return ". Pass the running sum of the segments' lengths, starting with 0";
+    case Cause::kWeightTooLarge:
+      return ". Build the tree from float64 weights";
+    case Cause::kChanged:
+      return ". Pass a clone if another thread writes to it";
+    default:
+      return "";
+  }
+}
+
 // The rest of each message, for the host and the device. `text` takes strings, integers, and a
 // double for a value in the input's own dtype.
 template <class Text>
@@ -171,6 +206,7 @@ MYLIB_INLINE void describe(const Fault& fault, Text& text) {
     default:
       text << "row " << fault.row << " has " << fault.value;
   }
+  text << remedy(fault.cause);
 }
 
 // What the second look found: the first bad entry, or else how many can be drawn.

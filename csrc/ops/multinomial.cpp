@@ -29,7 +29,7 @@ at::Tensor multinomial(
   const OnShortfall shortfall = parse_on_shortfall(on_shortfall);
   job.on_shortfall = replacement ? OnShortfall::kError : shortfall;
   if (!dim) {
-    check_rank_1_or_2(input, "; dim= names the category axis of any other rank");
+    check_rank_1_or_2(input, "; for any other rank, pass dim= to name the axis to sample from");
   }
   check_weights_dtype(input);
   const int64_t axis = c10::maybe_wrap_dim(dim.value_or(-1), input.dim(), /*wrap_scalar=*/false);
@@ -41,7 +41,8 @@ at::Tensor multinomial(
         num_samples.sym_le(categories),
         "cannot sample n_sample > prob_dist.size(-1) samples without replacement, but got "
         "num_samples=",
-        num_samples, " for ", categories, " categories");
+        num_samples, " for ", categories,
+        R"( categories; draw fewer, or pass replacement=True or on_shortfall="pad")");
   }
   check_categories(categories, kMaxCategories);
   Batch batch(input, axis);

@@ -39,7 +39,8 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
   } else if (!replacement && shortfall != OnShortfall::kPad) {
     TORCH_SYM_CHECK(
         count.sym_le(logits.sym_size(-1)), "cannot draw num_samples=", count,
-        " distinct tokens from a vocabulary of ", logits.sym_size(-1));
+        " distinct tokens from a vocabulary of ", logits.sym_size(-1),
+        R"(; draw fewer, or pass on_shortfall="pad")");
   }
   Batch batch(logits, logits.dim() - 1);
   const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};

@@ -30,7 +30,9 @@ at::Tensor segment_multinomial(
   check_categories(weights.sym_size(0).max(1), kMaxCategories);
   check_one_axis("ptr", ptr);
   TORCH_SYM_CHECK(
-      ptr.sym_size(0).sym_gt(0), "ptr needs one entry more than there are segments, but is empty");
+      ptr.sym_size(0).sym_gt(0),
+      "ptr must have one entry more than there are segments, but is empty; for no segments, pass "
+      "[0]");
   if (segments) {
     check_one_axis("segments", *segments);
   }

@@ -61,7 +61,8 @@ SumTreeMemory memory_of(const at::Tensor& tree, int64_t length) {
   memory.is_double = tree.sym_size(0) != memory.layout().end;
   TORCH_CHECK(
       tree.sym_size(0) == memory.layout().end, "a tensor of ", tree.sym_size(0),
-      " cells is no tree of ", length, " weights");
+      " cells is not a tree of ", length,
+      " weights; pass the length that sum_tree_build was given");
   if (!tree.is_meta()) {
     memory.cells = const_cast<int64_t*>(tree.const_data_ptr<int64_t>());
     TORCH_CHECK(tree.is_contiguous(), "tree must be contiguous, but has stride ", tree.stride(0));
@@ -108,14 +109,14 @@ void sum_tree_update(
       ", but are on ", weights.device());
   TORCH_CHECK(
       weights.dim() == 0 || weights.sym_sizes().equals(indices.sym_sizes()),
-      "weights must have no axes, or the indices' shape ", indices.sym_sizes(), ", but have shape ",
-      weights.sym_sizes());
+      "weights must be a scalar, or have the indices' shape ", indices.sym_sizes(),
+      ", but have shape ", weights.sym_sizes());
   if (tree.is_meta() || indices.numel() == 0) {
     return;
   }
   TORCH_CHECK(
       indices.numel() <= kMaxUpdates, "an update may have at most ", kMaxUpdates,
-      " entries, but got ", indices.numel());
+      " entries, but got ", indices.numel(), "; split it into several");
   job.tree.cells = tree.mutable_data_ptr<int64_t>();
   job.indices = batch.indices_in_place(flat(indices));
   job.rows.first =

@@ -22,8 +22,8 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> token_log
   const bool has_several = tokens.dim() == logits.dim();
   TORCH_CHECK(
       tokens.sym_sizes().slice(0, tokens.dim() - has_several).equals(rows),
-      "tokens must have one entry a row (shape ", c10::SymIntArrayRef(rows),
-      "), or one more axis, but has shape ", tokens.sym_sizes());
+      "tokens must have one entry per row (shape ", c10::SymIntArrayRef(rows),
+      "), or one more axis for several tokens per row, but has shape ", tokens.sym_sizes());
   const FilterArguments filters = MYLIB_FILTER_ARGUMENTS;
   filters.check(logits, batch, job);
 

@@ -132,11 +132,11 @@ def test_bad_tables(target):
         """\
 RuntimeError: q must be float64, but got Long; alias_setup returns (J, q), and alias_draw takes (q, J)
 RuntimeError: q and J must have the same shape, but got [2] and [3]
-RuntimeError: a row needs at least one category, but got 0
-RuntimeError: cannot sample n_sample <= 0 samples, but got num_samples=0
-RuntimeError: invalid alias table (an alias is out of range): row 0, index 1 holds 3, in a table of 3 categories
-RuntimeError: invalid alias table (an alias is out of range): row 0, index 2 holds -1, in a table of 3 categories
-RuntimeError: invalid alias table (an entry of q is outside [0, 1]): row 0, index 1 holds nan
+RuntimeError: a row needs at least one category, but the axis to sample from has size 0
+RuntimeError: cannot sample n_sample <= 0 samples: num_samples must be at least 1, but is 0
+RuntimeError: invalid alias table (an alias is out of range): row 0, index 1 holds 3, in a table of 3 categories. Build the table again with alias_setup
+RuntimeError: invalid alias table (an alias is out of range): row 0, index 2 holds -1, in a table of 3 categories. Build the table again with alias_setup
+RuntimeError: invalid alias table (an entry of q is outside [0, 1]): row 0, index 1 holds nan. Build the table again with alias_setup
 RuntimeError: prob_dist must be 1 or 2 dim, but got shape [1, 1, 3]
 RuntimeError: a row may have at most 1073741824 categories, but got 1073741825
 RuntimeError: on_invalid must be "assert" or "raise", but got "mask\"""",

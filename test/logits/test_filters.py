@@ -162,11 +162,11 @@ def test_bad_filters():
     assert_expected_inline(
         "\n".join(messages),
         """\
-RuntimeError: a mask for 70 tokens needs 1 to 3 int32 words a row, but has shape [2, 4]
+RuntimeError: a mask for 70 tokens needs 1 to 3 int32 words per row, but has shape [2, 4]
 RuntimeError: mask must broadcast to shape [2, 3], but has shape [3, 3]
-RuntimeError: a mask for 70 tokens needs 1 to 70 bools a row, but has shape [71]
-RuntimeError: a mask for 70 tokens needs 1 to 70 bools a row, but has shape [0]
-RuntimeError: mask must be bool, or int32 with a bit a token, but got Float
+RuntimeError: a mask for 70 tokens needs 1 to 70 bools per row, but has shape [71]
+RuntimeError: a mask for 70 tokens needs 1 to 70 bools per row, but has shape [0]
+RuntimeError: mask must be bool, or int32 with one bit per token, but got Float; for a mask of 0 and -inf, pass mask == 0
 RuntimeError: order must be a permutation of temperature,top_k,top_p,min_p, but got top_k,top_p
 RuntimeError: order must be a permutation of temperature,top_k,top_p,min_p, but got temperature,top_k,top_k,min_p
 TypeError: order must be a tuple or list of names, but got 'top_k'

@@ -119,9 +119,9 @@ def test_shortfall_and_bad_rows(target):
         """\
 RuntimeError: invalid logits (with replacement=False, too few tokens are kept): row 1 has 2 token(s) for 3 samples; on_shortfall="pad" or "fill" accepts such rows
 RuntimeError: invalid logits (with replacement=False, too few tokens are kept): row 0 has 1 token(s) for 2 samples; on_shortfall="pad" or "fill" accepts such rows
-RuntimeError: invalid logits (every logit is -inf): row 2 has no token to draw
-RuntimeError: invalid logits (a logit is NaN or +inf): row 3, index 1 holds nan
-RuntimeError: cannot draw num_samples=5 distinct tokens from a vocabulary of 4
+RuntimeError: invalid logits (every logit is -inf): row 2 has no token to draw. Leave each row a finite logit that its mask allows
+RuntimeError: invalid logits (a logit is NaN or +inf): row 3, index 1 holds nan. Only -inf removes a token, so look for an overflow where the logits are made
+RuntimeError: cannot draw num_samples=5 distinct tokens from a vocabulary of 4; draw fewer, or pass on_shortfall="pad"
 RuntimeError: method="race" draws distinct tokens, but got num_samples=2 with replacement; pass replacement=False or method="cdf"
 RuntimeError: method must be "cdf" or "race", but got "gumbel\"""",
     )

@@ -295,7 +295,7 @@ def test_settings_broadcast_and_seeds_do_not(target):
     assert error_of(sample, logits, temperature=own).endswith(
         "temperature[:, None] would broadcast"
     )
-    assert "seed must have no axes" in error_of(sample, logits, seed=own.long()[:, None])
+    assert "seed must be a scalar" in error_of(sample, logits, seed=own.long()[:, None])
     mapped = torch.vmap(lambda rows: sample(rows, temperature=own[:, None]))(logits[None])
     assert_same(mapped[0][0], expected[0])
 
@@ -332,7 +332,7 @@ def test_bad_rows(target, settings, length, count):
     logprobs[1:4] = torch.nan
     assert_same(sample(logits, on_invalid="mask", **options), (tokens, logprobs))
     messages = [error_of(sample, logits[row:], on_invalid="raise", **options) for row in (0, 2, 3)]
-    assert messages == [
+    assert [message.partition(". ")[0] for message in messages] == [
         f"RuntimeError: invalid logits (a logit is NaN or +inf): row 1, index {length - 1} holds nan",
         "RuntimeError: invalid logits (a logit is NaN or +inf): row 0, index 2 holds inf",
         "RuntimeError: invalid logits (every logit is -inf): row 0 has no token to draw",
@@ -381,12 +381,12 @@ RuntimeError: top_p must lie in [0, 1], but got nan
 RuntimeError: top_p must lie in [0, 1]: row 1 has nan
 RuntimeError: min_p must lie in [0, 1], but got -0.5
 RuntimeError: min_p must lie in [0, 1]: row 1 has -0.5
-RuntimeError: a tensor top_k must hold integers, but got Float
+RuntimeError: a tensor top_k must hold integers, but got Float; convert it with .long()
 TypeError: top_k must be an integer, but got 1.5
 TypeError: top_p must be a number, a tensor or None, but got '0.5'
-RuntimeError: top_p must have no axes, or one entry a row (shape [3]), but has shape [2]
-RuntimeError: cannot sample n_sample <= 0 samples, but got num_samples=0
-RuntimeError: logits must be float16, bfloat16, float32 or float64, but got Long
-RuntimeError: logits need a last axis for the vocabulary, but have no axes
-RuntimeError: a row needs at least one category, but got 0""",
+RuntimeError: top_p must be a scalar, or have one entry per row (shape [3]), but has shape [2]
+RuntimeError: cannot sample n_sample <= 0 samples: num_samples must be at least 1, but is 0
+RuntimeError: logits must be float16, bfloat16, float32 or float64, but got Long; convert them with .float()
+RuntimeError: logits must have a last axis for the vocabulary, but are a scalar
+RuntimeError: a row needs at least one category, but the axis to sample from has size 0""",
     )

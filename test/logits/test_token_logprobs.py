@@ -100,10 +100,10 @@ def test_bad_rows_and_arguments(target):
     assert_expected_inline(
         "\n".join(messages),
         """\
-RuntimeError: invalid token (it is neither -1 nor in the vocabulary): row 1, index 0 holds 3000, in a vocabulary of 3000
-RuntimeError: invalid token (it is neither -1 nor in the vocabulary): row 0, index 0 holds -2, in a vocabulary of 3000
-RuntimeError: invalid logits (a logit is NaN or +inf): row 0, index 0 holds inf
-RuntimeError: tokens must have one entry a row (shape [4]), or one more axis, but has shape [3]
-RuntimeError: tokens must hold integers, but got Float
+RuntimeError: invalid token (it is neither -1 nor in the vocabulary): row 1, index 0 holds 3000, in a vocabulary of 3000. Pad with -1
+RuntimeError: invalid token (it is neither -1 nor in the vocabulary): row 0, index 0 holds -2, in a vocabulary of 3000. Pad with -1
+RuntimeError: invalid logits (a logit is NaN or +inf): row 0, index 0 holds inf. Only -inf removes a token, so look for an overflow where the logits are made
+RuntimeError: tokens must have one entry per row (shape [4]), or one more axis for several tokens per row, but has shape [3]
+RuntimeError: tokens must hold integers, but got Float; convert it with .long()
 RuntimeError: top_n must be at least 0, but got -1""",
     )

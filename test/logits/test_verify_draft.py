@@ -137,13 +137,13 @@ def test_bad_rows_and_arguments(target):
     assert_expected_inline(
         "\n".join(messages),
         """\
-RuntimeError: invalid logits (a logit is NaN or +inf): row 5, index 3 holds nan
-RuntimeError: invalid draft (a drafted token has probability 0 in draft_probs): row 0, index 1 holds 1, in a vocabulary of 4
-RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 1, index 2 holds -0.1; probability tensor contains either `inf`, `nan` or element < 0
-RuntimeError: invalid token (it is neither -1 nor in the vocabulary): row 0, index 1 holds 4, in a vocabulary of 4
-RuntimeError: invalid logits (every logit is -inf): row 1 has no token to draw
+RuntimeError: invalid logits (a logit is NaN or +inf): row 5, index 3 holds nan. Only -inf removes a token, so look for an overflow where the logits are made
+RuntimeError: invalid draft (a drafted token has probability 0 in draft_probs): row 0, index 1 holds 1, in a vocabulary of 4. Pass the probabilities that the draft was drawn from
+RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 1, index 2 holds -0.1; probability tensor contains either `inf`, `nan` or element < 0. Clamp the weights at 0, or if they are logits, use sample_logits
+RuntimeError: invalid token (it is neither -1 nor in the vocabulary): row 0, index 1 holds 4, in a vocabulary of 4. Pad with -1
+RuntimeError: invalid logits (every logit is -inf): row 1 has no token to draw. Leave each row a finite logit that its mask allows
 RuntimeError: logits must have shape [sequences, drafted tokens + 1, vocabulary], but have shape [3, 4]
 RuntimeError: for logits of shape [6, 3, 4], draft_tokens must have shape [6, 2], but has shape [6, 1]
 RuntimeError: for logits of shape [6, 3, 4], draft_probs must have shape [6, 2, 4] or a shorter last axis, but has shape [6, 2, 8]
-RuntimeError: seed must have no axes, or one entry a row (shape [6]), but has shape [6, 2]""",
+RuntimeError: seed must be a scalar, or have one entry per row (shape [6]), but has shape [6, 2]""",
     )

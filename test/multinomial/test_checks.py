@@ -49,30 +49,30 @@ def test_bad_arguments(target):
     assert_expected_inline(
         "\n".join(messages),
         """\
-RuntimeError: prob_dist must be 1 or 2 dim, but got shape []; dim= names the category axis of any other rank
-RuntimeError: prob_dist must be 1 or 2 dim, but got shape [1, 2, 3]; dim= names the category axis of any other rank
-RuntimeError: multinomial only supports floating-point dtypes for input (float16, bfloat16, float32 and float64), but got Long
-RuntimeError: multinomial only supports floating-point dtypes for input (float16, bfloat16, float32 and float64), but got Float8_e5m2
-RuntimeError: cannot sample n_sample <= 0 samples, but got num_samples=0
-RuntimeError: cannot sample n_sample <= 0 samples, but got num_samples=-3
-RuntimeError: cannot sample n_sample > prob_dist.size(-1) samples without replacement, but got num_samples=4 for 3 categories
+RuntimeError: prob_dist must be 1 or 2 dim, but got shape []; for any other rank, pass dim= to name the axis to sample from
+RuntimeError: prob_dist must be 1 or 2 dim, but got shape [1, 2, 3]; for any other rank, pass dim= to name the axis to sample from
+RuntimeError: multinomial only supports floating-point dtypes for input (float16, bfloat16, float32 and float64), but got Long; convert it with .float() or .double()
+RuntimeError: multinomial only supports floating-point dtypes for input (float16, bfloat16, float32 and float64), but got Float8_e5m2; convert it with .float() or .double()
+RuntimeError: cannot sample n_sample <= 0 samples: num_samples must be at least 1, but is 0
+RuntimeError: cannot sample n_sample <= 0 samples: num_samples must be at least 1, but is -3
+RuntimeError: cannot sample n_sample > prob_dist.size(-1) samples without replacement, but got num_samples=4 for 3 categories; draw fewer, or pass replacement=True or on_shortfall="pad"
 TypeError: num_samples must be an integer, but got 1.5
 RuntimeError: num_samples must fit in 64 bits, but got 18446744073709551616
-RuntimeError: a row needs at least one category, but got 0
+RuntimeError: a row needs at least one category, but the axis to sample from has size 0
 RuntimeError: a row may have at most 1099511627776 categories, but got 1099511627777
 IndexError: Dimension out of range (expected to be in range of [-2, 1], but got 2)
 RuntimeError: multinomial expects Long tensor out, but got Int
-RuntimeError: the elements of out must not overlap or interleave, but it has shape [2, 2] and strides [0, 1]
-RuntimeError: the elements of out must not overlap or interleave, but it has shape [2, 2] and strides [1, 1]
+RuntimeError: the elements of out must not overlap or interleave, but it has shape [2, 2] and strides [0, 1]; pass a contiguous tensor
+RuntimeError: the elements of out must not overlap or interleave, but it has shape [2, 2] and strides [1, 1]; pass a contiguous tensor
 RuntimeError: on_shortfall must be "error", "pad" or "fill", but got "skip"
 RuntimeError: on_invalid must be "assert", "raise" or "mask", but got "ignore"
 RuntimeError: pass seed or generator, not both
-RuntimeError: offset needs a seed, but got offset=2 and no seed
-RuntimeError: offset needs a seed, but got a tensor and no seed
+RuntimeError: offset=2 was given without a seed; pass seed= too, or leave offset out
+RuntimeError: offset was given without a seed; pass seed= too, or leave offset out
 TypeError: seed must be an integer, but got 0.5
-RuntimeError: a tensor seed must hold integers, but got Float
-RuntimeError: seed must have no axes, or one entry a row (shape [2]), but has shape [1]
-RuntimeError: offset must have no axes, or one entry a row (shape [2]), but has shape [2, 1]""",
+RuntimeError: a tensor seed must hold integers, but got Float; convert it with .long()
+RuntimeError: seed must be a scalar, or have one entry per row (shape [2]), but has shape [1]
+RuntimeError: offset must be a scalar, or have one entry per row (shape [2]), but has shape [2, 1]""",
     )
 
 
@@ -102,13 +102,13 @@ def test_messages_for_bad_weights(target):
     assert_expected_inline(
         "\n".join(messages),
         """\
-RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -0.1; probability tensor contains either `inf`, `nan` or element < 0
-RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 0, index 1 holds inf; probability tensor contains either `inf`, `nan` or element < 0
-RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 0, index 1 holds -inf; probability tensor contains either `inf`, `nan` or element < 0
-RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 0, index 2 holds nan; probability tensor contains either `inf`, `nan` or element < 0
-RuntimeError: invalid multinomial distribution (sum of probabilities <= 0): every weight in row 0 is 0
+RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -0.1; probability tensor contains either `inf`, `nan` or element < 0. Clamp the weights at 0, or if they are logits, use sample_logits
+RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 0, index 1 holds inf; probability tensor contains either `inf`, `nan` or element < 0. Look for an overflow or a division by 0 where the weights are made
+RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 0, index 1 holds -inf; probability tensor contains either `inf`, `nan` or element < 0. Look for an overflow or a division by 0 where the weights are made
+RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 0, index 2 holds nan; probability tensor contains either `inf`, `nan` or element < 0. Look for an overflow or a division by 0 where the weights are made
+RuntimeError: invalid multinomial distribution (sum of probabilities <= 0): every weight in row 0 is 0. Give each row a positive weight
 RuntimeError: invalid multinomial distribution (with replacement=False, not enough non-negative category to sample): row 0 has 1 positive weight(s) for 3 samples; on_shortfall="pad" or "fill" accepts such rows
-RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -5e-324; probability tensor contains either `inf`, `nan` or element < 0""",
+RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -5e-324; probability tensor contains either `inf`, `nan` or element < 0. Clamp the weights at 0, or if they are logits, use sample_logits""",
     )
 
 

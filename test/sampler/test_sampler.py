@@ -262,7 +262,7 @@ ValueError: num_samples should be a positive integer value of at most 2**61, but
 TypeError: num_samples must be an integer, but got 2.5
 ValueError: replacement should be a boolean value, but got replacement='yes'
 ValueError: weights should be a 1d sequence but given weights have shape (1, 2)
-RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -2; probability tensor contains either `inf`, `nan` or element < 0
+RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -2; probability tensor contains either `inf`, `nan` or element < 0. Clamp the weights at 0, or if they are logits, use sample_logits
 RuntimeError: replacement=False needs num_samples=2 positive weights, but there are 1; lower num_samples, or pass replacement=True
 ValueError: pass seed or generator, not both
 ValueError: num_replicas=2 needs a rank, since torch.distributed has 1 process(es)

@@ -181,17 +181,17 @@ def test_bad_rows(target):
     assert_expected_inline(
         "\n".join(messages),
         """\
-RuntimeError: invalid ptr (it decreases): row 1 reads ptr[2], which is 2, after 4
-RuntimeError: invalid ptr (an entry lies outside the weights): row 1 reads ptr[2], which is 7, and the weights end at 6
-RuntimeError: invalid ptr (an entry lies outside the weights): row 1 reads ptr[2], which is 9223372036854775807, and the weights end at 6
-RuntimeError: invalid ptr (an entry lies outside the weights): row 1 reads ptr[0], which is -9223372036854775808, and the weights end at 6
-RuntimeError: invalid segments (an entry is out of range): segments[1] is 2, and ptr has 2 segment(s)
-RuntimeError: invalid segments (an entry is out of range): segments[1] is -1, and ptr has 2 segment(s)
-RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 1, index 3 holds -2; probability tensor contains either `inf`, `nan` or element < 0
-RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 1, index 3000 holds inf; probability tensor contains either `inf`, `nan` or element < 0
-RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 1, index 3000 holds nan; probability tensor contains either `inf`, `nan` or element < 0
+RuntimeError: invalid ptr (it decreases): row 1 reads ptr[2], which is 2, after 4. Pass the running sum of the segments' lengths, starting with 0
+RuntimeError: invalid ptr (an entry lies outside the weights): row 1 reads ptr[2], which is 7, and the weights end at 6. Pass the running sum of the segments' lengths, starting with 0
+RuntimeError: invalid ptr (an entry lies outside the weights): row 1 reads ptr[2], which is 9223372036854775807, and the weights end at 6. Pass the running sum of the segments' lengths, starting with 0
+RuntimeError: invalid ptr (an entry lies outside the weights): row 1 reads ptr[0], which is -9223372036854775808, and the weights end at 6. Pass the running sum of the segments' lengths, starting with 0
+RuntimeError: invalid segments (an entry is out of range): segments[1] is 2, and ptr has 2 segment(s). Count from 0, and never from the end
+RuntimeError: invalid segments (an entry is out of range): segments[1] is -1, and ptr has 2 segment(s). Count from 0, and never from the end
+RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 1, index 3 holds -2; probability tensor contains either `inf`, `nan` or element < 0. Clamp the weights at 0, or if they are logits, use sample_logits
+RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 1, index 3000 holds inf; probability tensor contains either `inf`, `nan` or element < 0. Look for an overflow or a division by 0 where the weights are made
+RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): row 1, index 3000 holds nan; probability tensor contains either `inf`, `nan` or element < 0. Look for an overflow or a division by 0 where the weights are made
 RuntimeError: invalid multinomial distribution (with replacement=False, not enough non-negative category to sample): row 1 has 1 positive weight(s) for 2 samples; on_shortfall="pad" or "fill" accepts such rows
-RuntimeError: invalid multinomial distribution (sum of probabilities <= 0): every weight in row 1 is 0
+RuntimeError: invalid multinomial distribution (sum of probabilities <= 0): every weight in row 1 is 0. Give each row a positive weight
 RuntimeError: invalid segment (it has too few weights): row 1 has 1 weight(s) for 2 sample(s); on_shortfall="pad" accepts such rows
 RuntimeError: invalid segment (it has too few weights): row 1 has 0 weight(s) for 2 sample(s); on_shortfall="pad" accepts such rows""",
     )
@@ -214,14 +214,14 @@ def test_bad_arguments():
     assert_expected_inline(
         "\n".join(messages),
         """\
-RuntimeError: weights must have one axis, but has shape [1, 4]
-RuntimeError: multinomial only supports floating-point dtypes for input (float16, bfloat16, float32 and float64), but got Long
+RuntimeError: weights must be one-dimensional, but has shape [1, 4]
+RuntimeError: multinomial only supports floating-point dtypes for input (float16, bfloat16, float32 and float64), but got Long; convert it with .float() or .double()
 TypeError: ptr must be a torch.Tensor, but got list; torch.as_tensor converts arrays and lists
-RuntimeError: ptr must hold integers, but got Float
-RuntimeError: ptr needs one entry more than there are segments, but is empty
-RuntimeError: cannot sample n_sample <= 0 samples, but got num_samples=0
-RuntimeError: segments must have one axis, but has shape [1, 2]
-RuntimeError: segments must hold integers, but got Bool
-RuntimeError: seed must have no axes, or one entry a row (shape [1]), but has shape [2]
+RuntimeError: ptr must hold integers, but got Float; convert it with .long()
+RuntimeError: ptr must have one entry more than there are segments, but is empty; for no segments, pass [0]
+RuntimeError: cannot sample n_sample <= 0 samples: num_samples must be at least 1, but is 0
+RuntimeError: segments must be one-dimensional, but has shape [1, 2]
+RuntimeError: segments must hold integers, but got Bool; convert it with .long()
+RuntimeError: seed must be a scalar, or have one entry per row (shape [1]), but has shape [2]
 RuntimeError: a row may have at most 1099511627776 categories, but got 2199023255552""",
     )

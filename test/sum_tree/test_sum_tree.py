@@ -117,15 +117,15 @@ def test_a_bad_update_changes_nothing(target):
     assert_expected_inline(
         "\n".join(messages),
         """\
-RuntimeError: invalid index (it is out of range): entry 600 of the indices is 2000, in a tree of 2000 weight(s)
-RuntimeError: invalid index (it is out of range): entry 600 of the indices is -1, in a tree of 2000 weight(s)
-RuntimeError: invalid multinomial distribution (encountering probability entry < 0): the weight for slot 0, entry 600 of the update, is -1e-300; probability tensor contains either `inf`, `nan` or element < 0
-RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): the weight for slot 0, entry 600 of the update, is nan; probability tensor contains either `inf`, `nan` or element < 0
-RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): the weight for slot 0, entry 600 of the update, is inf; probability tensor contains either `inf`, `nan` or element < 0
-RuntimeError: invalid weight (it is too large for a float32 tree): the weight for slot 0, entry 600 of the update, is 1e+39
-RuntimeError: invalid multinomial distribution (sum of probabilities <= 0): every weight in row 0 is 0
-RuntimeError: invalid index (it is out of range): entry 1 of the indices is 2, in a tree of 2 weight(s)
-RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -1; probability tensor contains either `inf`, `nan` or element < 0""",
+RuntimeError: invalid index (it is out of range): entry 600 of the indices is 2000, in a tree of 2000 weight(s). Count from 0, and never from the end
+RuntimeError: invalid index (it is out of range): entry 600 of the indices is -1, in a tree of 2000 weight(s). Count from 0, and never from the end
+RuntimeError: invalid multinomial distribution (encountering probability entry < 0): the weight for slot 0, entry 600 of the update, is -1e-300; probability tensor contains either `inf`, `nan` or element < 0. Clamp the weights at 0, or if they are logits, use sample_logits
+RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): the weight for slot 0, entry 600 of the update, is nan; probability tensor contains either `inf`, `nan` or element < 0. Look for an overflow or a division by 0 where the weights are made
+RuntimeError: invalid multinomial distribution (encountering probability entry = infinity or NaN): the weight for slot 0, entry 600 of the update, is inf; probability tensor contains either `inf`, `nan` or element < 0. Look for an overflow or a division by 0 where the weights are made
+RuntimeError: invalid weight (it is too large for a float32 tree): the weight for slot 0, entry 600 of the update, is 1e+39. Build the tree from float64 weights
+RuntimeError: invalid multinomial distribution (sum of probabilities <= 0): every weight in row 0 is 0. Give each row a positive weight
+RuntimeError: invalid index (it is out of range): entry 1 of the indices is 2, in a tree of 2 weight(s). Count from 0, and never from the end
+RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -1; probability tensor contains either `inf`, `nan` or element < 0. Clamp the weights at 0, or if they are logits, use sample_logits""",
     )
 
 
@@ -200,23 +200,23 @@ def test_bad_arguments():
         error_of(tree.update, torch.tensor([0]).expand(2**31 + 1), 1),
         error_of(tree.__getitem__, -1),
         error_of(tree.__getitem__, torch.ones(4, dtype=torch.bool)),
-        error_of(tree.sample, 0),
+        error_of(tree.sample, -1),
         error_of(torch.ops.mylib.sum_tree_sample, tree.cells, 2000, 1),
     ]
     assert_expected_inline(
         "\n".join(messages),
         """\
-RuntimeError: a row needs at least one category, but got 0
-RuntimeError: weights must have one axis, but has shape [2, 2]
+RuntimeError: a row needs at least one category, but the axis to sample from has size 0
+RuntimeError: weights must be one-dimensional, but has shape [2, 2]
 RuntimeError: a row may have at most 1099511627776 categories, but got 2199023255552
-RuntimeError: weights must have no axes, or the indices' shape [2], but have shape [3]
-RuntimeError: indices must hold integers, but got Float
+RuntimeError: weights must be a scalar, or have the indices' shape [2], but have shape [3]
+RuntimeError: indices must hold integers, but got Float; convert it with .long()
 RuntimeError: on_invalid must be "assert" or "raise", but got "mask"
-RuntimeError: an update may have at most 2147483648 entries, but got 2147483649
+RuntimeError: an update may have at most 2147483648 entries, but got 2147483649; split it into several
 IndexError: index -1 is out of range, in a tree of 4 weights
-RuntimeError: indices must hold integers, but got Bool
-RuntimeError: cannot sample n_sample <= 0 samples, but got num_samples=0
-RuntimeError: a tensor of 560 cells is no tree of 2000 weights""",
+RuntimeError: indices must hold integers, but got Bool; convert it with .long()
+RuntimeError: num_samples must not be negative, but got -1
+RuntimeError: a tensor of 560 cells is not a tree of 2000 weights; pass the length that sum_tree_build was given""",
     )
 
 
@@ -344,7 +344,7 @@ def test_a_bad_state_is_refused_whole():
         "\n".join(messages),
         """\
 RuntimeError: this SumTree has format version 2, but this release reads versions up to 1; upgrade torch_multinomial
-RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -1; probability tensor contains either `inf`, `nan` or element < 0
+RuntimeError: invalid multinomial distribution (encountering probability entry < 0): row 0, index 1 holds -1; probability tensor contains either `inf`, `nan` or element < 0. Clamp the weights at 0, or if they are logits, use sample_logits
 RuntimeError: the saved SumTree's weights must be a dense tensor, but is ndarray
 RuntimeError: the saved SumTree's weights must be floats along one axis, but are torch.float32 of shape [2, 1]
 RuntimeError: the saved SumTree has 3 weights, but this one has 2; SumTree.from_state_dict takes any number

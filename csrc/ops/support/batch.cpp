@@ -46,7 +46,8 @@ at::Tensor Batch::empty_of(c10::SymIntArrayRef sizes, at::ScalarType dtype) cons
 void Batch::check_device(const char* name, const at::Tensor& tensor) const {
   TORCH_CHECK(
       tensor.device() == input_.device() || is_number(tensor), name,
-      " must be on the input's device, ", input_.device(), ", but is on ", tensor.device());
+      " must be on the input's device, ", input_.device(), ", but is on ", tensor.device(),
+      "; move it with .to()");
   TORCH_CHECK(
       !(input_.is_cuda() && is_number(tensor) && cuda_backend().is_capturing()), name,
       " is a CPU tensor, so every replay of the CUDA graph that is being captured would use its "
@@ -66,18 +67,18 @@ bool Batch::has_entry_a_row(const at::Tensor& tensor) const {
 void Batch::check_indices(const char* name, const at::Tensor& tensor) const {
   TORCH_CHECK(
       at::isIntegralType(tensor.scalar_type(), /*includeBool=*/false), name,
-      " must hold integers, but got ", tensor.scalar_type());
+      " must hold integers, but got ", tensor.scalar_type(), "; convert it with .long()");
   TORCH_CHECK(
       tensor.device() == input_.device(), name, " must be on the input's device, ", input_.device(),
-      ", but is on ", tensor.device());
+      ", but is on ", tensor.device(), "; move it with .to()");
 }
 
 void Batch::check_per_row(const char* name, const at::Tensor& tensor) const {
   check_device(name, tensor);
   TORCH_CHECK(
       tensor.dim() == 0 || has_entry_a_row(tensor), name,
-      " must have no axes, or one entry a row (shape ", c10::SymIntArrayRef(shape(std::nullopt)),
-      "), but has shape ", tensor.sym_sizes());
+      " must be a scalar, or have one entry per row (shape ",
+      c10::SymIntArrayRef(shape(std::nullopt)), "), but has shape ", tensor.sym_sizes());
 }
 
 void Batch::check_setting(const char* name, const at::Tensor& tensor) const {
@@ -96,7 +97,7 @@ void Batch::check_setting(const char* name, const at::Tensor& tensor) const {
     hint += ", None";
   }
   TORCH_CHECK(
-      fits && tensor.dim() >= rank, name, " must have no axes, or one entry a row (shape ",
+      fits && tensor.dim() >= rank, name, " must be a scalar, or have one entry per row (shape ",
       c10::SymIntArrayRef(sizes), "), but has shape ", tensor.sym_sizes(),
       fits ? c10::str("; ", name, tensor.dim() == 1 ? "[:" : "[...", hint, "] would broadcast")
            : "");

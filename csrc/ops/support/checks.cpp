@@ -10,7 +10,8 @@ OnInvalid parse_on_invalid(std::string_view name, bool can_mask) {
   if (name == "assert") {
     return OnInvalid::kAssert;
   }
-  if (name == "raise") {
+  // on_shortfall has "error" for the same, so it is easily typed here.
+  if (name == "raise" || name == "error") {
     return OnInvalid::kRaise;
   }
   const char* options = can_mask ? R"("assert", "raise" or "mask")" : R"("assert" or "raise")";
@@ -49,11 +50,12 @@ void check_weights_dtype(const at::Tensor& weights) {
   TORCH_CHECK(
       dtype_of(weights.scalar_type()),
       "multinomial only supports floating-point dtypes for input (", dtype_names("and"),
-      "), but got ", weights.scalar_type());
+      "), but got ", weights.scalar_type(), "; convert it with .float() or .double()");
 }
 
 void check_one_axis(const char* name, const at::Tensor& tensor) {
-  TORCH_CHECK(tensor.dim() == 1, name, " must have one axis, but has shape ", tensor.sym_sizes());
+  TORCH_CHECK(
+      tensor.dim() == 1, name, " must be one-dimensional, but has shape ", tensor.sym_sizes());
 }
 
 void check_rank_1_or_2(const at::Tensor& weights, const char* remedy) {
@@ -65,11 +67,13 @@ void check_rank_1_or_2(const at::Tensor& weights, const char* remedy) {
 void check_num_samples(const c10::SymInt& num_samples) {
   TORCH_SYM_CHECK(
       num_samples.sym_gt(0),
-      "cannot sample n_sample <= 0 samples, but got num_samples=", num_samples);
+      "cannot sample n_sample <= 0 samples: num_samples must be at least 1, but is ", num_samples);
 }
 
 void check_categories(const c10::SymInt& categories, int64_t limit) {
-  TORCH_SYM_CHECK(categories.sym_gt(0), "a row needs at least one category, but got 0");
+  TORCH_SYM_CHECK(
+      categories.sym_gt(0),
+      "a row needs at least one category, but the axis to sample from has size 0");
   // A symbolic size is checked when it has a value; a guard on it would narrow exported ranges.
   const int64_t known = categories.maybe_as_int().value_or(0);
   TORCH_CHECK(known <= limit, "a row may have at most ", limit, " categories, but got ", known);

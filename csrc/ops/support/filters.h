@@ -41,10 +41,11 @@ namespace mylib {
   }
 
 inline void check_logits(const at::Tensor& logits) {
-  TORCH_CHECK(logits.dim() > 0, "logits need a last axis for the vocabulary, but have no axes");
+  TORCH_CHECK(
+      logits.dim() > 0, "logits must have a last axis for the vocabulary, but are a scalar");
   TORCH_CHECK(
       dtype_of(logits.scalar_type()), "logits must be ", dtype_names("or"), ", but got ",
-      logits.scalar_type());
+      logits.scalar_type(), "; convert them with .float()");
   check_categories(logits.sym_size(-1), kMaxCategories);
 }
 
@@ -114,7 +115,9 @@ struct FilterArguments {
     const at::ScalarType dtype = setting.tensor->scalar_type();
     const bool is_integral = at::isIntegralType(dtype, /*includeBool=*/false);
     if (filter == kTopK) {
-      TORCH_CHECK(is_integral, "a tensor top_k must hold integers, but got ", dtype);
+      TORCH_CHECK(
+          is_integral, "a tensor top_k must hold integers, but got ", dtype,
+          "; convert it with .long()");
     } else {
       TORCH_CHECK(
           is_integral || dtype_of(dtype), "a tensor ", setting.name,
@@ -150,12 +153,14 @@ struct FilterArguments {
     const bool is_packed = mask->scalar_type() == at::kInt;
     TORCH_CHECK(
         is_packed || mask->scalar_type() == at::kBool,
-        "mask must be bool, or int32 with a bit a token, but got ", mask->scalar_type());
+        "mask must be bool, or int32 with one bit per token, but got ", mask->scalar_type(),
+        "; for a mask of 0 and -inf, pass mask == 0");
     TORCH_CHECK(
         mask->device() == logits.device(), "mask must be on the logits' device, ", logits.device(),
         ", but is on ", mask->device());
     TORCH_CHECK(
-        !is_packed || mask->dim() > 0, "an int32 mask needs an axis of words, but has none");
+        !is_packed || mask->dim() > 0,
+        "an int32 mask must have a last axis of words, but is a scalar");
     // A model's vocabulary may be padded past the mask's.
     c10::SymDimVector wanted(logits.sym_sizes());
     const c10::SymInt widest = is_packed ? (wanted.back() + 31) / 32 : wanted.back();
@@ -163,7 +168,7 @@ struct FilterArguments {
     TORCH_CHECK(
         wanted.back() > 0 && wanted.back() <= widest, "a mask for ", logits.sym_size(-1),
         " tokens needs 1 to ", widest, is_packed ? " int32 words" : " bools",
-        " a row, but has shape ", mask->sym_sizes());
+        " per row, but has shape ", mask->sym_sizes());
     bool fits = mask->dim() <= logits.dim();
     for (int64_t axis = 1; fits && axis <= mask->dim(); ++axis) {
       fits = mask->sym_size(-axis) == wanted[logits.dim() - axis] || mask->sym_size(-axis) == 1;

@@ -34,7 +34,7 @@ at::Tensor& write_out(at::Tensor& out, const at::Tensor& samples) {
     TORCH_CHECK(
         out.sym_size(axis) == 1 || out.sym_stride(axis) > finer_extent,
         "the elements of out must not overlap or interleave, but it has shape ", out.sym_sizes(),
-        " and strides ", out.sym_strides());
+        " and strides ", out.sym_strides(), "; pass a contiguous tensor");
   }
   return out.copy_(samples);
 }

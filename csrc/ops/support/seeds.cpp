@@ -6,18 +6,21 @@ void SeedArguments::check(const Batch& batch) const {
   const bool is_seeded = seed || seed_tensor;
   TORCH_CHECK(!(seed && seed_tensor), "pass seed or seed_tensor, not both");
   TORCH_CHECK(!(is_seeded && generator), "pass seed or generator, not both");
-  TORCH_CHECK(is_seeded || !offset_tensor, "offset needs a seed, but got a tensor and no seed");
   TORCH_CHECK(
-      is_seeded || offset == 0, "offset needs a seed, but got offset=", offset, " and no seed");
+      is_seeded || !offset_tensor,
+      "offset was given without a seed; pass seed= too, or leave offset out");
+  TORCH_CHECK(
+      is_seeded || offset == 0, "offset=", offset,
+      " was given without a seed; pass seed= too, or leave offset out");
   TORCH_CHECK(
       !generator || batch.device().is_meta() || generator->device().type() == batch.device().type(),
       "Expected a '", batch.device().type(), "' device type for generator but found '",
-      generator->device().type(), "'");
+      generator->device().type(), "'; pass a torch.Generator on the input's device");
   const auto check_integers = [&](const char* name, const OptionalTensor& tensor) {
     if (tensor) {
       TORCH_CHECK(
           at::isIntegralType(tensor->scalar_type(), /*includeBool=*/false), "a tensor ", name,
-          " must hold integers, but got ", tensor->scalar_type());
+          " must hold integers, but got ", tensor->scalar_type(), "; convert it with .long()");
       batch.check_per_row(name, *tensor);
     }
   };
