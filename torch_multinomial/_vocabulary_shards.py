@@ -1,8 +1,13 @@
-"""The race over logits that are sharded over the vocabulary. See Note [Gumbel race].
+"""Gumbel-max sampling from logits that are sharded over the vocabulary. See Note [Gumbel race].
 
-Each rank lays its shard in a row of the vocabulary's length, beside the other ranks' best tokens,
-which is all that a threshold depends on. The usual operator then finds the usual threshold, random
-bits and errors there. The ranks' few winners meet in a second such row.
+Each rank lays its shard in rows of the whole vocabulary's length, with -inf elsewhere, so the usual
+operators see the usual token numbers and random bits. The ranks never exchange rows:
+
+1. `_share_best_tokens`. Afterwards every rank's rows also hold the other ranks' best tokens, and
+   any bad logit. So the filters find the threshold, and the errors, of a single process.
+2. `_share_winners`. Each rank races the tokens that it has. Afterwards every rank's rows hold only
+   the winners of those races, among which the overall winners must be.
+3. `_race_winners`. Every rank runs the same race over them, with no filter but the temperature.
 """
 
 from typing import Any
@@ -15,25 +20,50 @@ from ._library import ops
 
 Options = dict[str, Any]
 
-_SEED_OPTIONS = ("seed", "offset", "seed_tensor", "offset_tensor", "row_ids")
-_DRAW_OPTIONS = ("method", "replacement", "on_shortfall", "num_samples", "return_logprobs")
+# What both races share, and what only the last one takes.
+_RACE_OPTIONS = ("seed", "offset", "seed_tensor", "offset_tensor", "row_ids", "on_invalid")
+_RESULT_OPTIONS = ("method", "replacement", "on_shortfall", "num_samples", "return_logprobs")
 
 
-def _gathered(group: Any, *parts: torch.Tensor) -> list[torch.Tensor]:
-    """Each part as [rows, ranks, width], in one exchange. float64 holds any logit or index."""
-    own = torch.cat([part.double() for part in parts], -1)
-    everyone = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
-    dist.all_gather(everyone, own, group)
-    return list(torch.stack(everyone, 1).split([part.size(-1) for part in parts], -1))
+class _WholeRows:
+    """Rows of the vocabulary's length, which start with this rank's shard and -inf elsewhere."""
+
+    def __init__(self, shard: torch.Tensor, group: Any, start: int, vocabulary: int) -> None:
+        # The spare last column takes the tokens of -1.
+        self._padded = shard.new_full((shard.shape[:-1].numel(), vocabulary + 1), -torch.inf)
+        self._group = group
+        self.logits = self._padded[:, :-1]
+        self.own_tokens = slice(start, start + shard.size(-1))
+        self.own = self.logits[:, self.own_tokens]
+        self.own.copy_(shard.detach().reshape(self.own.shape))
+
+    def logits_of(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self.logits.gather(1, tokens.clamp(min=0)).masked_fill(tokens < 0, -torch.inf)
+
+    def exchange(
+        self, tokens: torch.Tensor, summary: torch.Tensor, *, keep_others: bool
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Lays every rank's `tokens` in the rows, in one exchange.
+
+        Returns their logits and the ranks' `summary`, each as [rows, ranks, width].
+        """
+        parts = [tokens, self.logits_of(tokens), summary]
+        sent = torch.cat([part.double() for part in parts], -1)  # It holds any logit or index.
+        received = [torch.empty_like(sent) for _ in range(dist.get_world_size(self._group))]
+        dist.all_gather(received, sent, self._group)
+        widths = [part.size(-1) for part in parts]
+        tokens, logits, summaries = torch.stack(received, 1).split(widths, -1)
+        logits = logits.to(self.logits.dtype)
+        if not keep_others:
+            self._padded.fill_(-torch.inf)
+        self._padded.scatter_(1, tokens.flatten(1).long() % self._padded.size(1), logits.flatten(1))
+        return logits, summaries
 
 
-def _logits_of(rows: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
-    return rows.gather(1, tokens.clamp(min=0)).masked_fill(tokens < 0, -torch.inf)
-
-
-def _lay_out(rows: torch.Tensor, tokens: torch.Tensor, logits: torch.Tensor) -> None:
-    """`rows` has a spare last column, which takes the tokens of -1."""
-    rows.scatter_(1, tokens.flatten(1).long() % rows.size(1), logits.flatten(1).to(rows.dtype))
+def _best_tokens(logits: torch.Tensor, count: int, **filters: Any) -> torch.Tensor:
+    """The `count` best that the filters keep, padded with -1."""
+    none_to_score = logits.new_empty((len(logits), 0), dtype=torch.int64)
+    return ops.token_logprobs(logits, none_to_score, top_n=count, on_invalid="mask", **filters)[3]
 
 
 def _allowed(mask: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
@@ -63,17 +93,20 @@ def _candidate_count(filters: Options, vocabulary: int) -> tuple[int, bool]:
 def _top_p_as_top_k(
     filters: Options, best: torch.Tensor, reaching: torch.Tensor, vocabulary: int
 ) -> Options:
-    """`reaching` counts each shard's logits at or above the last of its `best`."""
+    """Filters that keep the same tokens without top-p, which would need every tie in the rows.
+
+    `best` is each shard's best logits, as [rows, ranks, top_k], and `reaching` counts each shard's
+    logits at or above the last of those.
+    """
     count = best.size(-1)
     merged = best.flatten(1).topk(count).values
     last = merged[:, -1:]
     is_cut_short = best[..., -1] == last
     ties_end = reaching[..., 0].where(is_cut_short, (best >= last[..., None]).sum(-1)).sum(-1, True)
-    # A row with the same masses, since its length is the same.
+    # The logits that pass top-k, in a row of the true length, so that they get the same masses.
     stand_in = last.where(torch.arange(vocabulary, device=best.device) < ties_end, -torch.inf)
     stand_in[:, :count] = merged
-    nobody = best.new_empty((len(best), 0), dtype=torch.int64)
-    kept = ops.token_logprobs(stand_in, nobody, top_n=count, on_invalid="mask", **filters)[3]
+    kept = _best_tokens(stand_in, count, **filters)
     converted = filters | {"top_p": 1.0, "top_k_tensor": (kept >= 0).sum(-1)}
     if "top_p_tensor" in filters:
         # An entry that is out of range stays, to be reported.
@@ -82,64 +115,74 @@ def _top_p_as_top_k(
     return converted
 
 
+def _share_best_tokens(rows: _WholeRows, filters: Options, mask: torch.Tensor | None) -> Options:
+    """Stage 1. It applies the mask, and returns the filters for stage 2."""
+    vocabulary = rows.logits.size(1)
+    count, has_top_p = _candidate_count(filters, vocabulary)
+    best = _best_tokens(rows.logits, count, mask=mask)
+    if mask is not None:
+        tokens = torch.arange(rows.own_tokens.start, rows.own_tokens.stop, device=best.device)
+        rows.own.masked_fill_(~_allowed(mask, tokens), -torch.inf)
+    first_bad = (~(rows.logits < torch.inf)).byte().argmax(1, True)
+    first_bad = first_bad.masked_fill(rows.logits.gather(1, first_bad) < torch.inf, -1)
+    reaching = (rows.own >= rows.logits_of(best[:, -1:])).sum(1, True)
+    logits, reaching = rows.exchange(torch.cat([best, first_bad], 1), reaching, keep_others=True)
+    if not has_top_p:
+        return filters
+    return _top_p_as_top_k(filters, logits[..., :-1], reaching, vocabulary)
+
+
+def _share_winners(
+    rows: _WholeRows, filters: Options, race: Options, draws: Options
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Stage 2. It returns each row's best token, and the kept mass as a multiple of that token's.
+
+    The mass is 0 unless log-probabilities are wanted.
+    """
+    count = draws.get("num_samples", 1)
+    winners = ops.sample_logits(
+        rows.logits, replacement=False, on_shortfall="pad", num_samples=count, **filters, **race
+    )[0]
+    mass = winners.new_zeros((len(winners), 1))
+    if draws.get("return_logprobs"):
+        logprobs = ops.filtered_log_softmax(rows.logits, on_invalid="mask", **filters).double()
+        mass = (logprobs[:, rows.own_tokens] - logprobs.amax(1, True)).exp().sum(1, True)
+    best = rows.logits.argmax(1, True).masked_fill(winners[:, :1] < 0, -1)
+    _, masses = rows.exchange(torch.cat([winners, best], 1), mass, keep_others=False)
+    return best, masses.sum(1)
+
+
+def _race_winners(
+    rows: _WholeRows, temperature: Options, options: Options, best: torch.Tensor, mass: torch.Tensor
+) -> list[torch.Tensor]:
+    """Stage 3. It returns the tokens, and their log-probabilities if those are wanted."""
+    tokens, among_winners = ops.sample_logits(rows.logits, **temperature, **options)
+    if not options.get("return_logprobs"):
+        return [tokens]
+    # The ratio to the best token's probability is the same among the winners as in the whole row.
+    of_best = ops.token_logprobs(rows.logits, best, on_invalid="mask", **temperature)[0]
+    among_winners = among_winners.view(len(tokens), options.get("num_samples", 1))
+    return [tokens, (among_winners.double() - of_best - mass.log()).float().view(tokens.shape)]
+
+
 def race_over_shards(
     shard: torch.Tensor, options: Options, group: Any, start: int, vocabulary: int
 ) -> list[torch.Tensor]:
     """`shard` holds the tokens from `start` on. Per-row options have its other axes."""
     batch = shard.shape[:-1]
-    options = {
+    filters = {
         name: value.reshape(batch.numel(), *value.shape[len(batch) :])
         if isinstance(value, torch.Tensor) and value.ndim > 0
         else value
         for name, value in options.items()
     }
-    seeds = {name: options.pop(name) for name in _SEED_OPTIONS if name in options}
-    draws = {name: options.pop(name) for name in _DRAW_OPTIONS if name in options}
-    on_invalid, mask = options.pop("on_invalid", "assert"), options.pop("mask", None)
-    filters = options
-    count, has_top_p = _candidate_count(filters, vocabulary)
+    race = {name: filters.pop(name) for name in _RACE_OPTIONS if name in filters}
+    draws = {name: filters.pop(name) for name in _RESULT_OPTIONS if name in filters}
+    mask = filters.pop("mask", None)
+    temperature = {name: value for name, value in filters.items() if name.startswith("temperature")}
 
-    padded = shard.new_full((batch.numel(), vocabulary + 1), -torch.inf)
-    rows = padded[:, :-1]
-    own = rows[:, start : start + shard.size(-1)]
-    own.copy_(shard.detach().reshape(own.shape))
-    nobody = rows.new_empty((len(rows), 0), dtype=torch.int64)
-    best = ops.token_logprobs(rows, nobody, top_n=count, mask=mask, on_invalid="mask")[3]
-    if mask is not None:
-        tokens = torch.arange(start, start + own.size(1), device=own.device)
-        own.masked_fill_(~_allowed(mask, tokens), -torch.inf)
-    # A bad logit goes to every rank, so that all report it.
-    first_bad = (~(rows < torch.inf)).byte().argmax(1, True)
-    first_bad = first_bad.masked_fill(rows.gather(1, first_bad) < torch.inf, -1)
-    shared = torch.cat([best, first_bad], 1)
-    logits = _logits_of(rows, shared)
-    reaching = (own >= logits[:, -2:-1]).sum(1, True)
-    tokens, logits, reaching = _gathered(group, shared, logits, reaching)
-    _lay_out(padded, tokens, logits)
-    if has_top_p:
-        filters = _top_p_as_top_k(filters, logits[..., :-1].to(rows.dtype), reaching, vocabulary)
-
-    heat = {"replacement": False, "on_shortfall": "pad", "num_samples": draws.get("num_samples", 1)}
-    winners = ops.sample_logits(rows, on_invalid=on_invalid, **heat, **filters, **seeds)[0]
-    mass = winners.new_zeros((len(rows), 1))
-    wants_logprobs = draws.pop("return_logprobs", False)
-    if wants_logprobs:
-        logprobs = ops.filtered_log_softmax(rows, on_invalid="mask", **filters).double()
-        relative = logprobs[:, start : start + own.size(1)] - logprobs.amax(1, True)
-        mass = relative.exp().sum(1, True)
-    # The best token is always kept, and log-probabilities are measured from it.
-    top = rows.argmax(1, True).masked_fill(winners[:, :1] < 0, -1)
-    winners = torch.cat([winners, top], 1)
-    tokens, logits, masses = _gathered(group, winners, _logits_of(rows, winners), mass)
-    _lay_out(padded.fill_(-torch.inf), tokens, logits)
-
-    tempered = {name: value for name, value in filters.items() if name.startswith("temperature")}
-    drawn, logprobs = ops.sample_logits(
-        rows, on_invalid=on_invalid, return_logprobs=wants_logprobs, **draws, **tempered, **seeds
-    )
-    shape = (*batch, *drawn.shape[1:])
-    if not wants_logprobs:
-        return [drawn.view(shape)]
-    of_top = ops.token_logprobs(rows, top, on_invalid="mask", **tempered)[0]
-    logprobs = logprobs.view(len(rows), heat["num_samples"]).double() - of_top - masses.sum(1).log()
-    return [drawn.view(shape), logprobs.float().view(shape)]
+    rows = _WholeRows(shard, group, start, vocabulary)
+    filters = _share_best_tokens(rows, filters, mask)
+    best, mass = _share_winners(rows, filters, race, draws)
+    results = _race_winners(rows, temperature, race | draws, best, mass)
+    return [result.view((*batch, *result.shape[1:])) for result in results]
