@@ -1,10 +1,25 @@
-"""Exact, checked and fast weighted sampling for PyTorch, on CPU and CUDA."""
+"""Exact, checked and fast weighted sampling for PyTorch, on CPU and CUDA.
+
+multinomial            draws from rows of weights, as `torch.multinomial` does
+sample_logits          draws tokens from logits, with a temperature, top-k, top-p or min-p
+token_logprobs         gives log-probabilities, ranks and the best tokens
+filtered_log_softmax   gives every token's log-probability
+verify_draft           accepts drafted tokens in speculative decoding
+AliasTable             draws often from weights that stay the same
+SumTree                draws often from weights that change
+segment_multinomial    draws from rows of different lengths
+WeightedRandomSampler  weights a dataset
+override               puts our kernels under `torch.multinomial`
+
+`torch_multinomial.transformers.SamplingLogitsProcessor` samples inside `generate`.
+"""
 
 from . import _transforms  # noqa: F401 (registers the vmap rules)
 from ._alias import AliasTable, alias_draw, alias_setup
 from ._library import build_config
 from ._logits import (
     TokenLogprobs,
+    VerifiedDraft,
     filtered_log_softmax,
     sample_logits,
     token_logprobs,
@@ -23,6 +38,7 @@ __all__ = [
     "Override",
     "SumTree",
     "TokenLogprobs",
+    "VerifiedDraft",
     "WeightedRandomSampler",
     "alias_draw",
     "alias_setup",

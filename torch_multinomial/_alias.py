@@ -1,28 +1,46 @@
 """Alias tables: build once, then draw in constant time."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ._arguments import Integer, IntegerOrTensor, as_size, as_weights, check_tensor, seed_options
+from ._arguments import as_shape, as_size, as_weights, check_tensor, seed_options
 from ._formats import check_module_format, has_values, saved_tensor
 from ._library import ops, plain_call
+from ._options import CountOrShape, Integer, IntegerOrTensor, OnInvalidWithoutMask
+from ._torch_private import is_known
 
 FORMAT_VERSION = 1
-
-OnInvalid = Literal["assert", "raise"]
 
 _alias_draw = ops.alias_draw.default
 
 
 def alias_setup(
-    weights: Any, *, on_invalid: OnInvalid = "assert"
+    weights: Any, *, on_invalid: OnInvalidWithoutMask = "assert"
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Builds the table `(J, q)` for one row of weights or counts, or for each row of a batch.
+    """Builds the table of the Walker-Vose alias method, from which `alias_draw` draws.
 
-    Column c keeps its own index with probability `q[c]` (float64), or else gives `J[c]` (int64).
+    `AliasTable` wraps both functions in a module that can be moved and saved.
+
+    Args:
+        weights: Non-negative weights or counts, as a tensor, array or list of shape `[n]` or
+            `[rows, n]`. n is at most 2**30.
+        on_invalid: "assert" raises on the CPU, and fires a device-side assert on CUDA. "raise", or
+            "error", raises on both, which waits for the GPU.
+
+    Returns:
+        `(J, q)`, int64 and float64 in the shape of `weights`. A draw picks a column c uniformly,
+        and gives c with probability `q[c]`, or else `J[c]`.
+
+    Raises:
+        RuntimeError: For a negative, infinite or NaN weight, or a row with no positive one.
+
+    Example:
+        >>> J, q = alias_setup([1, 3])
+        >>> J.tolist(), q.tolist()
+        ([1, 1], [0.5, 1.0])
     """
     return ops.alias_setup.default(as_weights(weights), on_invalid=on_invalid)
 
@@ -35,9 +53,33 @@ def alias_draw(
     generator: torch.Generator | None = None,
     seed: IntegerOrTensor | None = None,
     offset: IntegerOrTensor = 0,
-    on_invalid: OnInvalid = "assert",
+    on_invalid: OnInvalidWithoutMask = "assert",
 ) -> torch.Tensor:
-    """Draws `num_samples` indices with replacement from each row of a table."""
+    """Draws indices with replacement from each row of an alias table, each in constant time.
+
+    Args:
+        q: The probabilities from `alias_setup`, of shape `[n]` or `[rows, n]`.
+        J: The aliases from `alias_setup`. Note that it returns the two in the other order.
+        num_samples: How many indices to draw from each row.
+        generator: The source of randomness when there is no `seed`. The default is torch's own.
+        seed: An int that makes the result a pure function of the arguments, the same on every
+            device. With a tensor of one seed per row, a row's result does not depend on its batch.
+        offset: With `seed`, the step, such as a token's position or an epoch: an int, or a tensor
+            with one per row. Calls with the same seed and offset use the same random bits.
+        on_invalid: "assert" raises on the CPU, and fires a device-side assert on CUDA. "raise", or
+            "error", raises on both, which waits for the GPU.
+
+    Returns:
+        int64 indices, of shape `[num_samples]` or `[rows, num_samples]`.
+
+    Raises:
+        RuntimeError: If `q` and `J` differ in shape, or a column that is read is out of range.
+
+    Example:
+        >>> J, q = alias_setup([1, 0, 3])
+        >>> alias_draw(q, J, 5, seed=7)
+        tensor([2, 2, 2, 0, 2])
+    """
     check_tensor("q", q)
     check_tensor("J", J)
     options = seed_options(generator, seed, offset, on_invalid)
@@ -45,13 +87,30 @@ def alias_draw(
 
 
 class AliasTable(torch.nn.Module):
-    """The alias table of one row of weights or counts, or of a batch of rows."""
+    """Draws from weights that stay the same, in constant time, by the Walker-Vose alias method.
+
+    It is a module: it follows `.to(device)`, is saved with its owner, and ignores `.half()`.
+
+    Args:
+        weights: Non-negative weights or counts, as a tensor, array or list of shape `[n]` or
+            `[rows, n]`. n is at most 2**30.
+        on_invalid: "assert" raises on the CPU, and fires a device-side assert on CUDA. "raise", or
+            "error", raises on both, which waits for the GPU.
+
+    Raises:
+        RuntimeError: For a negative, infinite or NaN weight, or a row with no positive one.
+
+    Example:
+        >>> table = AliasTable([120, 0, 45, 70])
+        >>> table.sample((2, 3), seed=7).tolist()
+        [[0, 0, 0], [3, 2, 0]]
+    """
 
     J: torch.Tensor
     q_bits: torch.Tensor
     format_version: torch.Tensor
 
-    def __init__(self, weights: Any, *, on_invalid: OnInvalid = "assert") -> None:
+    def __init__(self, weights: Any, *, on_invalid: OnInvalidWithoutMask = "assert") -> None:
         super().__init__()
         J, q = alias_setup(weights, on_invalid=on_invalid)
         self._register(J, q.view(torch.int64))
@@ -64,7 +123,7 @@ class AliasTable(torch.nn.Module):
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, torch.Tensor]) -> "AliasTable":
-        """A saved table, without its weights or its size at hand."""
+        """Opens a saved `state_dict()` of any size. A damaged one raises a RuntimeError."""
         _check_state(state, "")
         table = cls.__new__(cls)
         torch.nn.Module.__init__(table)
@@ -73,36 +132,56 @@ class AliasTable(torch.nn.Module):
 
     @property
     def q(self) -> torch.Tensor:
+        """Each column's float64 probability of giving its own index, and not its alias in `J`."""
         return self.q_bits.view(torch.float64)
 
     def sample(
         self,
-        shape: Integer | Sequence[Integer],
+        shape: CountOrShape,
         *,
         generator: torch.Generator | None = None,
         seed: IntegerOrTensor | None = None,
         offset: IntegerOrTensor = 0,
+        on_invalid: OnInvalidWithoutMask = "assert",
     ) -> torch.Tensor:
-        """Draws with replacement. The result has the table's rows first, and then `shape`."""
-        if generator is None and type(shape) is int and not is_dynamo_compiling() and shape > 0:
+        """Draws indices with replacement. Calling the table does the same.
+
+        Args:
+            shape: How many indices to draw from each row, as a count or a shape. It may be empty.
+            generator: The source of randomness when there is no `seed`. The default is torch's own.
+            seed: An int that makes the result a pure function of the arguments, on every device.
+                With a tensor of one seed per row, a row's result does not depend on its batch.
+            offset: With `seed`, the step: an int, or a tensor with one per row. Calls with the
+                same seed and offset use the same random bits.
+            on_invalid: "assert" raises on the CPU, and fires a device-side assert on CUDA. "raise",
+                or "error", raises on both, which waits for the GPU.
+
+        Returns:
+            int64 indices of that shape, after the axis of the table's rows if it has one.
+
+        Raises:
+            RuntimeError: For a negative size, or a table whose buffers were damaged.
+        """
+        if (
+            generator is None
+            and on_invalid == "assert"
+            and type(shape) is int
+            and not is_dynamo_compiling()
+            and shape > 0
+        ):
             own = self._buffers
             samples = plain_call.alias_draw(own["q_bits"], own["J"], shape, seed, offset)
             if samples is not None:
                 return samples
-        given: Any = shape if isinstance(shape, (tuple, list)) else [shape]
-        sizes = [as_size("shape", size) for size in given]
-        count = 1
-        for size in sizes:
-            if size < 0:
-                raise RuntimeError(f"shape must not be negative, but got {shape}")
-            count *= size
+        sizes, count = as_shape("shape", shape)
         rows = self.J.shape[:-1]
-        if count == 0:
+        if is_known(count == 0):
             return self.J.new_empty((*rows, *sizes))
-        samples = alias_draw(self.q, self.J, count, generator=generator, seed=seed, offset=offset)
+        options = seed_options(generator, seed, offset, on_invalid)
+        samples = _alias_draw(self.q, self.J, as_size("shape", count), **options)
         return samples if len(sizes) == 1 else samples.view((*rows, *sizes))
 
-    def forward(self, shape: Integer | Sequence[Integer], **options: Any) -> torch.Tensor:
+    def forward(self, shape: CountOrShape, **options: Any) -> torch.Tensor:
         return self.sample(shape, **options)
 
     def extra_repr(self) -> str:

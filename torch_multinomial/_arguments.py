@@ -1,14 +1,12 @@
 """Turns arguments as users have them into those of the operators' schemas."""
 
 import operator
-from typing import Any, SupportsIndex
+from typing import Any
 
 import torch
 
-from ._torch_private import has_storage
-
-Integer = SupportsIndex | torch.SymInt
-IntegerOrTensor = Integer | torch.Tensor
+from ._options import CountOrShape, Integer, IntegerOrTensor
+from ._torch_private import has_storage, is_known
 
 
 def check_tensor(name: str, value: object) -> None:
@@ -49,6 +47,18 @@ def as_size(name: str, value: Integer) -> Any:
     return size
 
 
+def as_shape(name: str, value: CountOrShape) -> tuple[list[Any], Any]:
+    """The sizes of a count or a shape, and their product."""
+    given: Any = value if isinstance(value, (tuple, list)) else [value]
+    sizes = [as_size(name, size) for size in given]
+    count = 1
+    for size in sizes:
+        if is_known(size < 0):
+            raise RuntimeError(f"{name} must not be negative, but got {value}")
+        count *= size
+    return sizes, count
+
+
 def as_int64(name: str, value: Integer) -> Any:
     """The signed 64-bit integer that equals `value` modulo 2**64."""
     integer = as_integer(name, value)
@@ -63,7 +73,7 @@ def seed_options(
     offset: IntegerOrTensor,
     on_invalid: str,
 ) -> dict[str, Any]:
-    """The keyword arguments that all drawing operators share. Each costs time, so none is idle."""
+    """The keywords that all drawing operators share. Each costs time, so defaults are left out."""
     options: dict[str, Any] = {}
     if generator is not None:
         options["generator"] = generator

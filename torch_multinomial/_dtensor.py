@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ._filters import SETTING_TENSORS, per_row_mask, per_row_setting
+from ._filters import per_row_mask
 from ._torch_private import is_strided_shard
 
 
@@ -28,6 +28,11 @@ def _without_axis(placement: Any, axis: int) -> Any:
         return placement
     strides = {"split_factor": placement.split_factor} if is_strided_shard(placement) else {}
     return type(placement)(placement.dim - 1, **strides)
+
+
+def _without_data(value: Any) -> Any:
+    is_tensor = isinstance(value, torch.Tensor)
+    return torch.empty(value.shape, dtype=value.dtype, device="meta") if is_tensor else value
 
 
 def _splitting_axis(input: Any, axis: int, is_seeded: bool, may_split: bool) -> int | None:
@@ -57,20 +62,19 @@ def sample_shards(
     sample: Callable[[torch.Tensor, dict[str, Any]], Sequence[torch.Tensor]],
     input: Any,
     axis: int,
-    num_samples: Any,
     options: dict[str, Any],
     sample_split: Callable[..., Sequence[torch.Tensor]] | None = None,
 ) -> list[torch.Tensor]:
-    """Calls `sample` on the local rows, or `sample_split` where ranks share them.
-
-    Their results have `num_samples` for `axis`, or lack it.
-    """
+    """Calls `sample` on the local rows, or `sample_split` where ranks share them."""
     from torch.distributed.tensor import DTensor, Replicate, distribute_tensor
 
     categories = input.size(axis)  # Raises if the axis is out of range.
     axis %= input.ndim
     is_seeded = "seed" in options or "seed_tensor" in options
     splitting = _splitting_axis(input, axis, is_seeded, sample_split is not None)
+    # A call without data checks the arguments against the whole input, and gives the whole shape.
+    checked = {name: _without_data(value) for name, value in options.items() if name != "generator"}
+    whole = sample(_without_data(input), checked)[0]
     placements = [
         Replicate() if number == splitting else placement
         for number, placement in enumerate(input.placements)
@@ -81,23 +85,17 @@ def sample_shards(
     row_placements = [_without_axis(placement, axis) for placement in placements]
 
     def own_rows(name: str, tensor: Any) -> torch.Tensor:
-        shape = batch
         if name == "mask":
             tensor = per_row_mask(tensor, input.shape)
-            shape = list(tensor.shape)
         elif tensor.ndim == 0:
             return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-        elif name in SETTING_TENSORS:
-            tensor = per_row_setting(tensor, batch)
-        if list(tensor.shape) not in (shape, [math.prod(batch)]):
-            raise RuntimeError(
-                f"{name.removesuffix('_tensor')} must have no axes, or one entry a row of the "
-                f"whole DTensor (shape {batch}), but has shape {list(tensor.shape)}"
-            )
+        elif tensor.numel() == math.prod(batch):
+            tensor = tensor.reshape(batch)
+        else:
+            tensor = tensor.reshape(tensor.shape[: len(batch)]).expand(batch)
         if isinstance(tensor, DTensor):
-            shaped: Any = tensor.reshape(shape)
-            return shaped.redistribute(mesh, row_placements).to_local()
-        whole = tensor.detach().reshape(shape)
+            return tensor.redistribute(mesh, row_placements).to_local()
+        whole = tensor.detach()
         return distribute_tensor(whole, mesh, row_placements, src_data_rank=None).to_local()
 
     local_options = {
@@ -114,8 +112,6 @@ def sample_shards(
         start = -(-categories // mesh.size(splitting)) * mesh.get_local_rank(splitting)
         group = mesh.get_group(splitting)
         results = sample_split(local, local_options, group, min(start, categories), categories)
-    shape = batch if num_samples is None else [*batch[:axis], num_samples, *batch[axis:]]
-    whole = torch.empty(shape, device="meta")
     return [
         DTensor.from_local(result, mesh, placements, shape=whole.shape, stride=whole.stride())
         for result in results

@@ -2,19 +2,15 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any, Literal, SupportsFloat
+from typing import Any
 
 import torch
 
-from ._arguments import IntegerOrTensor, as_size, check_tensor
+from ._arguments import as_size, check_tensor
+from ._options import Ties
 from ._torch_private import is_changing_number
 
-Real = SupportsFloat | torch.Tensor | None
-Count = IntegerOrTensor | None
-Ties = Literal["keep", "first"]
-
 DEFAULT_ORDER = ("temperature", "top_k", "top_p", "min_p")
-SETTING_TENSORS = tuple(f"{name}_tensor" for name in DEFAULT_ORDER)
 
 
 def _add_real(options: dict[str, Any], name: str, value: Any, logits: torch.Tensor) -> None:
@@ -55,18 +51,6 @@ def filter_options(
     if ties != "keep":
         options["ties"] = ties
     return options
-
-
-def per_row_setting(setting: torch.Tensor, batch: Sequence[int]) -> torch.Tensor:
-    """Expanded to the batch's shape if it broadcasts, as the operators do it, or else as it is."""
-    own = setting.shape[: len(batch)]
-    if (
-        setting.ndim < max(1, len(batch))
-        or any(size != 1 for size in setting.shape[len(batch) :])
-        or any(size not in (1, wanted) for size, wanted in zip(own, batch, strict=True))
-    ):
-        return setting
-    return setting.reshape(own).expand(batch)
 
 
 def per_row_mask(mask: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:

@@ -60,7 +60,16 @@ ops = torch.ops.mylib
 
 
 def build_config() -> dict[str, str]:
-    """What the library was built with, and the CPU kernels that it chose on this machine."""
+    """Says how the library was built, for a bug report or for linking from C++.
+
+    Returns:
+        A dict of text: the versions of torch and the compilers, the CPU kernels that this machine
+        uses, and the paths of the shared libraries. `python -m torch_multinomial` prints it.
+
+    Example:
+        >>> build_config()["torch"] == torch.__version__
+        True
+    """
     return {
         "torch": str(torch.__version__),
         **json.loads((NATIVE / "build.json").read_text(encoding="utf-8")),

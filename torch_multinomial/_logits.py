@@ -2,19 +2,29 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, overload
+from typing import Literal, NamedTuple, overload
 
 import torch
 from torch.compiler import is_dynamo_compiling
+from typing_extensions import Unpack
 
-from ._arguments import Integer, IntegerOrTensor, as_size, check_tensor, seed_options
+from ._arguments import as_size, check_tensor, seed_options
 from ._dtensor import is_dtensor, sample_shards
-from ._filters import Count, Real, Ties, filter_options
+from ._filters import filter_options
 from ._library import ops, plain_call
+from ._options import (
+    CountSetting,
+    Integer,
+    IntegerOrTensor,
+    Method,
+    OnInvalid,
+    OnShortfall,
+    RealSetting,
+    SamplingKeywords,
+    Ties,
+)
 from ._torch_private import register_named_tuple
 from ._vocabulary_shards import race_over_shards
-
-OnInvalid = Literal["assert", "raise", "mask"]
 
 _sample_logits = ops.sample_logits.default
 _plain_sample_logits = plain_call.sample_logits
@@ -33,25 +43,32 @@ def _warn_of_lost_gradient(what: str, logits: torch.Tensor) -> None:
 
 @overload
 def sample_logits(
-    logits: torch.Tensor, *, return_logprobs: Literal[False] = False, **settings: Any
+    logits: torch.Tensor,
+    *,
+    return_logprobs: Literal[False] = False,
+    **settings: Unpack[SamplingKeywords],
 ) -> torch.Tensor: ...
 @overload
 def sample_logits(
-    logits: torch.Tensor, *, return_logprobs: Literal[True], **settings: Any
+    logits: torch.Tensor, *, return_logprobs: Literal[True], **settings: Unpack[SamplingKeywords]
 ) -> tuple[torch.Tensor, torch.Tensor]: ...
-def sample_logits(  # type: ignore[misc]
+@overload
+def sample_logits(
+    logits: torch.Tensor, *, return_logprobs: bool, **settings: Unpack[SamplingKeywords]
+) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]: ...
+def sample_logits(
     logits: torch.Tensor,
     *,
-    temperature: Real = 1.0,
-    top_k: Count = 0,
-    top_p: Real = 1.0,
-    min_p: Real = 0.0,
+    temperature: RealSetting = 1.0,
+    top_k: CountSetting = 0,
+    top_p: RealSetting = 1.0,
+    min_p: RealSetting = 0.0,
     mask: torch.Tensor | None = None,
     order: Sequence[str] | None = None,
     ties: Ties = "keep",
-    method: Literal["cdf", "race"] = "cdf",
+    method: Method = "cdf",
     replacement: bool = True,
-    on_shortfall: Literal["error", "pad", "fill"] = "error",
+    on_shortfall: OnShortfall = "error",
     num_samples: Integer | None = None,
     return_logprobs: bool = False,
     generator: torch.Generator | None = None,
@@ -59,25 +76,51 @@ def sample_logits(  # type: ignore[misc]
     offset: IntegerOrTensor = 0,
     on_invalid: OnInvalid = "assert",
 ) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
-    """Draws a token from each row of `logits`, whose last axis is the vocabulary.
+    """Draws a token from the softmax of each row of `logits`, after the usual decoding filters.
 
-    Each of the four settings is a number, a per-row tensor, or None. The best token is always kept,
-    and a logit of -inf is never drawn.
+    Each of `temperature`, `top_k`, `top_p` and `min_p` is a number, a tensor with one entry per
+    row, or None for off. The best token is always kept.
 
     Args:
-        temperature: Divides the logits. 0 is argmax, with the first index on ties.
-        top_k: Keeps the k largest. 0 and -1 keep everything.
-        top_p: Keeps a token when the renormalised mass strictly above it is less than this.
-        min_p: Keeps a token whose probability is at least this share of the best one's.
-        mask: The allowed tokens: bool, or int32 words with token i at bit i % 32 of word i // 32.
-            Tokens past its end are not allowed.
-        order: The four settings' names, in the order in which they apply. The default is as above.
-        ties: "keep" keeps all ties at a threshold. With "first", a lower index counts as larger.
-        method: "race" draws the same distribution, and its tokens seldom change when the logits do a little.
-        replacement: False draws distinct tokens by the race, and `on_shortfall` then applies.
-        num_samples: Adds a trailing axis of draws.
-        return_logprobs: Also returns each token's float32 log-probability after all the filters.
-        generator, seed, offset, on_invalid, on_shortfall: As in `multinomial`.
+        logits: Floats of shape `[..., vocabulary]`. A logit of -inf is never drawn.
+        temperature: Divides the logits. 0 always picks the largest, and the first of equal ones.
+        top_k: Keeps the k largest logits. 0 and -1 keep all.
+        top_p: Keeps a token if the tokens that are more likely hold less than this probability.
+        min_p: Keeps a token that is at least this many times as likely as the best one.
+        mask: The allowed tokens, broadcast to the logits: bool, or int32 with token i at bit
+            i % 32 of word i // 32. Tokens past its end are not allowed.
+        order: The four names above, in the order in which to apply them. That is the default.
+        ties: "keep" keeps all the tokens that tie at a cut. "first" prefers the lower index, so
+            that `top_k` keeps exactly k.
+        method: "cdf" draws by the inverse CDF. "race" draws from the same distribution by
+            Gumbel-max, whose token for a seed seldom changes when the logits change a little.
+        replacement: Whether a token may be drawn more than once. The default is True, unlike that
+            of `multinomial`. False implies the race.
+        on_shortfall: What happens without replacement to a row that keeps fewer tokens than it
+            draws. "error" makes it invalid, "pad" ends it with -1, and "fill" with removed tokens.
+        num_samples: How many tokens to draw from each row, along a new last axis.
+        return_logprobs: Whether to also return each token's log-probability after the filters.
+        generator: The source of randomness when there is no `seed`. The default is torch's own.
+        seed: An int that makes the result a pure function of the arguments, the same on every
+            device. With a tensor of one seed per row, a row's result does not depend on its batch.
+        offset: With `seed`, the step, such as a token's position or an epoch: an int, or a tensor
+            with one per row. Calls with the same seed and offset use the same random bits.
+        on_invalid: What an invalid row does. "assert" raises on the CPU, and fires a device-side
+            assert on CUDA. "raise", or "error", raises on both, which waits for the GPU. "mask"
+            gives that row -1 for every token.
+
+    Returns:
+        The int64 tokens, of shape `[...]` or `[..., num_samples]`. With `return_logprobs`, a pair
+        of those and float32 log-probabilities of the same shape, which have no gradient.
+
+    Raises:
+        RuntimeError: For an argument that is out of range, or an invalid row: one with NaN, with
+            +inf, or with no finite logit that is allowed.
+
+    Example:
+        >>> logits = torch.tensor([[2.0, 1.9, -1.0, 0.0], [0.0, 0.5, 3.0, 2.8]])
+        >>> sample_logits(logits, temperature=0.7, top_p=0.9, seed=7)
+        tensor([0, 2])
     """
     is_usual_draw = method == "cdf" and replacement is True and on_shortfall == "error"
     if (
@@ -109,7 +152,6 @@ def sample_logits(  # type: ignore[misc]
             lambda local, options: _sample_logits(local, **options)[: 1 + bool(return_logprobs)],
             logits,
             -1,
-            options.get("num_samples"),
             options,
             race_over_shards if method == "race" or not replacement else None,
         )
@@ -121,22 +163,67 @@ def sample_logits(  # type: ignore[misc]
 def filtered_log_softmax(
     logits: torch.Tensor,
     *,
-    temperature: Real = 1.0,
-    top_k: Count = 0,
-    top_p: Real = 1.0,
-    min_p: Real = 0.0,
+    temperature: RealSetting = 1.0,
+    top_k: CountSetting = 0,
+    top_p: RealSetting = 1.0,
+    min_p: RealSetting = 0.0,
     mask: torch.Tensor | None = None,
     order: Sequence[str] | None = None,
     ties: Ties = "keep",
     on_invalid: OnInvalid = "assert",
 ) -> torch.Tensor:
-    """The float32 log-probabilities that `sample_logits` draws by; -inf for what it removes."""
+    """The log-probability of every token, in the distribution that `sample_logits` draws from.
+
+    Each of `temperature`, `top_k`, `top_p` and `min_p` is a number, a tensor with one entry per
+    row, or None for off. The best token is always kept.
+
+    Args:
+        logits: Floats of shape `[..., vocabulary]`.
+        temperature: Divides the logits. 0 always picks the largest, and the first of equal ones.
+        top_k: Keeps the k largest logits. 0 and -1 keep all.
+        top_p: Keeps a token if the tokens that are more likely hold less than this probability.
+        min_p: Keeps a token that is at least this many times as likely as the best one.
+        mask: The allowed tokens, broadcast to the logits: bool, or int32 with token i at bit
+            i % 32 of word i // 32. Tokens past its end are not allowed.
+        order: The four names above, in the order in which to apply them. That is the default.
+        ties: "keep" keeps all the tokens that tie at a cut. "first" prefers the lower index, so
+            that `top_k` keeps exactly k.
+        on_invalid: What an invalid row does. "assert" raises on the CPU, and fires a device-side
+            assert on CUDA. "raise", or "error", raises on both, which waits for the GPU. "mask"
+            gives that row NaN.
+
+    Returns:
+        float32 in the shape of `logits`, with -inf for each removed token. It has no gradient.
+
+    Raises:
+        RuntimeError: For an argument that is out of range, or an invalid row: one with NaN, with
+            +inf, or with no finite logit that is allowed.
+
+    Example:
+        >>> filtered_log_softmax(torch.tensor([1.0, 0.0, 1.0]), top_k=2).exp()
+        tensor([0.5000, 0.0000, 0.5000])
+    """
     options = filter_options(logits, (temperature, top_k, top_p, min_p), mask, order, ties)
     _warn_of_lost_gradient("filtered_log_softmax", logits)
     return ops.filtered_log_softmax.default(logits, on_invalid=on_invalid, **options)
 
 
 class TokenLogprobs(NamedTuple):
+    """What `token_logprobs` returns. None of it has a gradient.
+
+    Attributes:
+        logprobs: The given tokens' log-probabilities, as float32 in their shape.
+        ranks: For each given token, 1 plus the number of kept logits above its own, as int64.
+        entropy: Each row's entropy in nats, as float32.
+        top_tokens: Each row's most likely tokens, best first, as int64 of shape `[..., top_n]`.
+            -1 follows the last one that the filters keep.
+        top_logprobs: Their log-probabilities, as float32, with -inf beside each -1.
+
+    Example:
+        >>> token_logprobs(torch.tensor([0.0, 3.0, 1.0]), torch.tensor(2)).ranks
+        tensor(2)
+    """
+
     logprobs: torch.Tensor
     ranks: torch.Tensor
     entropy: torch.Tensor
@@ -152,24 +239,52 @@ def token_logprobs(
     tokens: torch.Tensor,
     *,
     top_n: Integer = 0,
-    temperature: Real = 1.0,
-    top_k: Count = 0,
-    top_p: Real = 1.0,
-    min_p: Real = 0.0,
+    temperature: RealSetting = 1.0,
+    top_k: CountSetting = 0,
+    top_p: RealSetting = 1.0,
+    min_p: RealSetting = 0.0,
     mask: torch.Tensor | None = None,
     order: Sequence[str] | None = None,
     ties: Ties = "keep",
     on_invalid: OnInvalid = "assert",
 ) -> TokenLogprobs:
-    """Scores `tokens` under the filtered logits, without a tensor of the vocabulary's size.
+    """Gives the log-probabilities and ranks of some tokens, and each row's entropy and best tokens.
+
+    It makes no tensor of the vocabulary's size. With no filter set, it scores the raw logits.
+    Each of `temperature`, `top_k`, `top_p` and `min_p` is a number, a tensor with one entry per
+    row, or None for off. The best token is always kept.
 
     Args:
-        tokens: One a row, or several along one more axis. -1 gives NaN, and a rank of -1.
-        top_n: How many of each row's best tokens to return, padded with -1 and -inf.
+        logits: Floats of shape `[..., vocabulary]`.
+        tokens: The integer tokens to score, of shape `[...]` or `[..., count]`. A token of -1 is
+            padding, and gets NaN and a rank of -1.
+        top_n: How many of each row's most likely tokens to return.
+        temperature: Divides the logits. 0 always picks the largest, and the first of equal ones.
+        top_k: Keeps the k largest logits. 0 and -1 keep all.
+        top_p: Keeps a token if the tokens that are more likely hold less than this probability.
+        min_p: Keeps a token that is at least this many times as likely as the best one.
+        mask: The allowed tokens, broadcast to the logits: bool, or int32 with token i at bit
+            i % 32 of word i // 32. Tokens past its end are not allowed.
+        order: The four names above, in the order in which to apply them. That is the default.
+        ties: "keep" keeps all the tokens that tie at a cut. "first" prefers the lower index, so
+            that `top_k` keeps exactly k.
+        on_invalid: What an invalid row does. "assert" raises on the CPU, and fires a device-side
+            assert on CUDA. "raise", or "error", raises on both, which waits for the GPU. "mask"
+            gives that row NaN and -1.
 
     Returns:
-        The tokens' log-probabilities; their ranks, which are 1 plus the number of kept logits
-        strictly above; each row's entropy in nats; and the best tokens, with theirs.
+        A `TokenLogprobs`: float32 `logprobs` and int64 `ranks` in the shape of `tokens`, float32
+        `entropy` of shape `[...]`, and `top_tokens` and `top_logprobs` of shape `[..., top_n]`.
+
+    Raises:
+        RuntimeError: For an argument that is out of range, or an invalid row: one with NaN, with
+            +inf, or with no finite logit that is allowed, or with a token outside the vocabulary.
+
+    Example:
+        >>> logits = torch.tensor([[0.1, 0.6, 0.3]]).log()
+        >>> scores = token_logprobs(logits, torch.tensor([2]), top_n=2)
+        >>> scores.logprobs.exp(), scores.ranks, scores.top_tokens
+        (tensor([0.3000]), tensor([2]), tensor([[1, 2]]))
     """
     options = filter_options(logits, (temperature, top_k, top_p, min_p), mask, order, ties)
     check_tensor("tokens", tokens)
@@ -178,15 +293,34 @@ def token_logprobs(
     return TokenLogprobs(*ops.token_logprobs.default(logits, tokens, **options))
 
 
+class VerifiedDraft(NamedTuple):
+    """What `verify_draft` returns.
+
+    Attributes:
+        tokens: The accepted tokens, then one that was drawn, and then -1s: int64 `[B, K + 1]`.
+        num_accepted: How many drafted tokens each sequence accepted, as int64 of shape `[B]`.
+
+    Example:
+        >>> verify_draft(torch.eye(2)[None], torch.tensor([[0]]), temperature=0).num_accepted
+        tensor([1])
+    """
+
+    tokens: torch.Tensor
+    num_accepted: torch.Tensor
+
+
+register_named_tuple(VerifiedDraft)
+
+
 def verify_draft(
     logits: torch.Tensor,
     draft_tokens: torch.Tensor,
     draft_probs: torch.Tensor | None = None,
     *,
-    temperature: Real = 1.0,
-    top_k: Count = 0,
-    top_p: Real = 1.0,
-    min_p: Real = 0.0,
+    temperature: RealSetting = 1.0,
+    top_k: CountSetting = 0,
+    top_p: RealSetting = 1.0,
+    min_p: RealSetting = 0.0,
     mask: torch.Tensor | None = None,
     order: Sequence[str] | None = None,
     ties: Ties = "keep",
@@ -194,21 +328,55 @@ def verify_draft(
     seed: IntegerOrTensor | None = None,
     offset: IntegerOrTensor = 0,
     on_invalid: OnInvalid = "assert",
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Accepts a prefix of each draft and draws one more token, so that all follow the target's distribution.
+) -> VerifiedDraft:
+    """Accepts a prefix of each draft and draws one more token, as in speculative decoding.
+
+    Every token that it returns follows the target model's distribution, after the filters.
+    Each of `temperature`, `top_k`, `top_p` and `min_p` is a number, a tensor with one entry per
+    row, or None for off. The best token is always kept.
 
     Args:
-        logits: The target's, `[B, K + 1, V]`. Settings are `(B,)` or `(B, K + 1)`.
-        draft_tokens: `[B, K]`, where -1 ends a shorter draft.
-        draft_probs: What they were drawn from, `[B, K, V]`, or None for a deterministic draft.
-            Tokens past a shorter last axis have probability 0.
+        logits: The target model's logits for B sequences of K drafted tokens, `[B, K + 1, V]`. A
+            tensor setting has shape `[B]` or `[B, K + 1]`, and a tensor seed or offset `[B]`.
+        draft_tokens: The drafted tokens, `[B, K]`. -1 ends a shorter draft.
+        draft_probs: The probabilities that they were drawn from, `[B, K, V]`, or None if the draft
+            is deterministic. Tokens past the end of a shorter last axis have probability 0.
+        temperature: Divides the logits. 0 always picks the largest, and the first of equal ones.
+        top_k: Keeps the k largest logits. 0 and -1 keep all.
+        top_p: Keeps a token if the tokens that are more likely hold less than this probability.
+        min_p: Keeps a token that is at least this many times as likely as the best one.
+        mask: The allowed tokens, broadcast to the logits: bool, or int32 with token i at bit
+            i % 32 of word i // 32. Tokens past its end are not allowed.
+        order: The four names above, in the order in which to apply them. That is the default.
+        ties: "keep" keeps all the tokens that tie at a cut. "first" prefers the lower index, so
+            that `top_k` keeps exactly k.
+        generator: The source of randomness when there is no `seed`. The default is torch's own.
+        seed: An int that makes the result a pure function of the arguments, the same on every
+            device. With a tensor of one seed per row, a row's result does not depend on its batch.
+        offset: With `seed`, the step, such as a token's position or an epoch: an int, or a tensor
+            with one per row. Calls with the same seed and offset use the same random bits.
+        on_invalid: What an invalid row does. "assert" raises on the CPU, and fires a device-side
+            assert on CUDA. "raise", or "error", raises on both, which waits for the GPU. "mask"
+            gives that row -1 for every token, and for its count.
 
     Returns:
-        The tokens `[B, K + 1]`, with -1 after the last one, and how many drafts were accepted.
+        A `VerifiedDraft` of int64 tensors: `tokens` of shape `[B, K + 1]`, with -1 after the last
+        one, and `num_accepted` of shape `[B]`.
+
+    Raises:
+        RuntimeError: For an argument that is out of range, or an invalid row: one with NaN, with
+            +inf, or with no finite logit that is allowed, or with a drafted token that the
+            draft could not have drawn.
+
+    Example:
+        >>> logits = torch.eye(3)[None]  # The target's best tokens are 0, 1 and 2.
+        >>> tokens, num_accepted = verify_draft(logits, torch.tensor([[0, 2]]), temperature=0)
+        >>> tokens, num_accepted
+        (tensor([[ 0,  1, -1]]), tensor([1]))
     """
     options = filter_options(logits, (temperature, top_k, top_p, min_p), mask, order, ties)
     options |= seed_options(generator, seed, offset, on_invalid)
     check_tensor("draft_tokens", draft_tokens)
     if draft_probs is not None:
         check_tensor("draft_probs", draft_probs)
-    return ops.verify_draft.default(logits, draft_tokens, draft_probs, **options)
+    return VerifiedDraft(*ops.verify_draft.default(logits, draft_tokens, draft_probs, **options))

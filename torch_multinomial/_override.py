@@ -1,18 +1,26 @@
 """Reroutes torch's own multinomial to our kernels."""
 
 import threading
-from typing import Literal
 
 from ._library import ops
-
-OnShortfall = Literal["error", "pad", "fill"]
+from ._options import OnShortfall
 
 _lock = threading.Lock()
 _active: list["Override"] = []
 
 
 class Override:
-    """What `override` returns. It stays in force until it is restored, whoever holds it."""
+    """A running `override`. It lasts until `restore()` or the end of its `with` block.
+
+    Args:
+        on_shortfall: As for `override`, which is the usual way to make one.
+
+    Example:
+        >>> running = override()
+        >>> torch.multinomial(torch.tensor([0.0, 1.0]), 1)
+        tensor([1])
+        >>> running.restore()
+    """
 
     def __init__(self, on_shortfall: OnShortfall) -> None:
         if not isinstance(on_shortfall, str):
@@ -37,9 +45,24 @@ class Override:
 
 
 def override(on_shortfall: OnShortfall = "fill") -> Override:
-    """Makes `torch.multinomial`, and all that calls it, use our kernels in this process.
+    """Makes `torch.multinomial` use our kernels, for code that you cannot edit.
 
-    It takes effect at once, and ends with `.restore()` or a `with` block. The default "fill" suits
-    callers such as beam sampling, which rely on torch's returning zero-weight indices.
+    It takes effect at once in the whole process, and so reaches `Categorical` and `generate`.
+
+    Args:
+        on_shortfall: What happens without replacement to a row that has fewer positive weights
+            than draws. "fill" ends it with indices of zero weight, as torch does and beam
+            sampling needs. "pad" ends it with -1, and "error" raises.
+
+    Returns:
+        An `Override`. End it with a `with` block, or with its `restore()`.
+
+    Raises:
+        RuntimeError: For an unknown `on_shortfall`.
+
+    Example:
+        >>> with override():
+        ...     torch.distributions.Categorical(torch.tensor([0.0, 0.0, 1.0])).sample()
+        tensor(2)
     """
     return Override(on_shortfall)

@@ -9,11 +9,13 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import DistributedSampler
 
-from ._arguments import Integer, as_int64, as_integer, as_weights
+from ._arguments import as_int64, as_integer, as_weights
 from ._formats import check_format, check_mapping
 from ._library import ops
 from ._multinomial import multinomial
-from ._sampler_pass import Pass, Place, RevivedPass, saved_seed
+from ._options import Integer
+from ._sampler_pass import Pass, RevivedPass
+from ._sampler_state import Place, saved_seed
 
 FORMAT_VERSION = 1
 
@@ -48,17 +50,33 @@ def _warn_of_sharding(world_size: int) -> None:
 
 
 class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
-    """Yields indices in proportion to `weights`, like torch's sampler of the same name.
+    """Yields a dataset's indices in proportion to `weights`, for a `DataLoader`.
+
+    It replaces torch's sampler of the same name. It also takes more than 2**24 weights, shards
+    each pass over the ranks of a distributed job, and resumes in the middle of a pass.
 
     Args:
-        weights: A list, NumPy array or tensor of non-negative weights or counts.
-        num_samples: Draws a pass, over all ranks together.
-        replacement: Whether an index may be drawn again within a pass.
-        generator: Gives each pass a seed, if there is no `seed`.
-        seed: Makes pass e `multinomial(weights, num_samples, replacement, seed=seed, offset=e)`.
-        rank, num_replicas: This process takes every `num_replicas`-th draw from `rank` on. Left
-            out, they come from `torch.distributed`, and all ranks must then build the sampler
-            together. `num_replicas=1` turns sharding off, for a trainer that shards by itself.
+        weights: Non-negative weights or counts, as a list, array or tensor on one axis.
+        num_samples: How many indices to draw in each pass, over all the ranks together.
+        replacement: Whether an index may be drawn more than once in a pass.
+        generator: Gives each pass a seed, if there is no `seed`. The default is torch's own.
+        seed: Makes pass e equal `multinomial` with this seed and `offset=e`.
+        rank: This process takes every `num_replicas`-th draw, from this one on. Without it, the
+            rank comes from `torch.distributed`, and every rank must build the sampler.
+        num_replicas: How many ranks share each pass. The default is the world size. Pass 1 for a
+            trainer that shards by itself, as `accelerate` does.
+
+    Yields:
+        `num_samples // num_replicas` Python ints in each pass.
+
+    Raises:
+        ValueError: For an argument that is out of range, or that differs between the ranks.
+        RuntimeError: For a negative, infinite or NaN weight, or too few positive ones.
+
+    Example:
+        >>> sampler = WeightedRandomSampler([1, 0, 3], num_samples=6, seed=7)
+        >>> list(sampler)
+        [2, 2, 2, 2, 0, 2]
     """
 
     # What `_next` was before `set_epoch`, until a pass begins.
@@ -106,7 +124,7 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        """One that shards is a DistributedSampler to isinstance, so Lightning leaves it alone."""
+        """See Note [The sampler's two changes of class]."""
         own: Any = type(self)
         return _as_distributed(own) if vars(self).get("num_replicas", 1) > 1 else own
 
@@ -204,7 +222,11 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
         self._current = None
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the sampler is. A DataLoader's workers run ahead of it: see docs/datasets.md."""
+        """The sampler's position, as a dict of plain numbers for `load_state_dict`.
+
+        A `DataLoader`'s workers run ahead of the batches that you have seen. With workers, save
+        the state of torchdata's `StatefulDataLoader` instead.
+        """
         is_under_way = self._current is not None and not self._current.has_ended
         return self._state_at(self._current if self._current and is_under_way else self._next)
 

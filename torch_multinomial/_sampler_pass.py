@@ -1,71 +1,48 @@
-"""Where a WeightedRandomSampler stands, and the iterator over one of its passes."""
+"""The iterator over one pass of a WeightedRandomSampler.
+
+Note [The sampler's two changes of class]
+Both are there because a plain object cannot do the job.
+
+A pass is an itertools.chain over lists, so that no Python code runs for each index. But a chain
+that has ended stays ended, and StatefulDataLoader may load a state into an iterator that has. Such
+a pass becomes a RevivedPass, which reads the same lists in Python.
+
+Lightning shards every sampler again unless isinstance says that it is a DistributedSampler, and
+leaves every one alone that is. Ours must be one only while it shards by itself, which its arguments
+decide. So its `__class__` property names a subclass of both while `num_replicas` is above 1.
+"""
 
 import copy
-import dataclasses
 import itertools
-import operator
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from ._sampler import WeightedRandomSampler
-
-
-def saved_integer(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise RuntimeError(f"the state's {name} must be an integer, but is {value!r}")
-    return operator.index(value)
+# Pickles from earlier releases look for Place in this module.
+from ._sampler_state import Place
 
 
-def saved_seed(name: str, value: Any) -> int | None:
-    seed = None if value is None else saved_integer(name, value)
-    if seed is not None and not -(2**63) <= seed < 2**63:
-        raise RuntimeError(f"the state's {name} must fit in int64, but is {seed}")
-    return seed
+class _Sampler(Protocol):
+    """What a pass needs of its sampler."""
 
+    # Where the next pass starts.
+    _next: Place
 
-@dataclasses.dataclass
-class Place:
-    """A point in a pass. `seed` is None until an unseeded pass has taken one."""
-
-    epoch: int
-    seed: int | None
-    # Indices are handed over a list at a time. This counts them all, and `unread` holds the last.
-    position: int = 0
-    has_ended: bool = False
-    unread: Iterator[int] = iter(())  # noqa: RUF009 (it stays empty)
-
-    @classmethod
-    def from_saved(cls, epoch: Any, seed: Any, position: Any) -> "Place":
-        place = cls(
-            saved_integer("epoch", epoch),
-            saved_seed("pass_seed", seed),
-            saved_integer("position", position),
-        )
-        if place.seed is None and place.position > 0:
-            raise RuntimeError(f"the state's pass_seed is None, but its position is {position}")
-        return place
-
-    def reached(self) -> int:
-        return self.position - operator.length_hint(self.unread)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            "epoch": self.epoch,
-            "seed": self.seed,
-            "position": self.reached(),
-            "has_ended": self.has_ended,
-        }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        checked = self.from_saved(state["epoch"], state["seed"], state["position"])
-        vars(self).update(vars(checked), has_ended=state["has_ended"])
+    def _begin(self, place: Place) -> Iterator[list[int]]: ...
+    def _state_at(self, place: Place) -> dict[str, Any]: ...
+    def _place_in(self, state: Mapping[str, Any]) -> Place: ...
 
 
 class _Lists(Iterator[Iterator[int]]):
-    """Feeds a pass. It begins at the first index, since loaders make iterators they never use."""
+    """Gives a pass its indices, a list at a time. It goes through these stages:
 
-    def __init__(self, sampler: "WeightedRandomSampler") -> None:
+    1. Unplaced: `place` is None. Loaders make iterators that they never use, so the sampler is not
+       touched before the first index.
+    2. Placed: `place` says where to start, and nothing has been drawn. A loaded state leads here.
+    3. Drawing: `_lists` yields the rest of the pass, and `place` follows the reader.
+    4. Ended: `place.has_ended` is set.
+    """
+
+    def __init__(self, sampler: _Sampler) -> None:
         self.sampler = sampler
         self.place: Place | None = None
         self._lists: Iterator[list[int]] | None = None
@@ -85,24 +62,26 @@ class _Lists(Iterator[Iterator[int]]):
         return self.place.unread
 
     def move_to(self, place: Place | None) -> None:
+        """Returns to stage 2, or to stage 1 for None."""
         if self.place is not None:
             self.place.position = self.place.reached()
+        # The chain still holds an iterator over this list, which now has nothing more to give.
         self._latest.clear()
         self.place = place
         self._lists = None
 
 
 class Pass(itertools.chain[int]):
-    """One pass. As a chain of lists, it runs no Python code for an index.
+    """One pass over the sampler.
 
-    It has a state of its own for StatefulDataLoader, whose last, short batch ends the pass before
-    that batch is handed over: the sampler has then moved on, and this has not.
+    It has a state of its own for StatefulDataLoader. A last, short batch reads the pass to its end
+    before the loader hands that batch over, and by then the sampler's state is the next epoch's.
     """
 
     _lists: _Lists
 
     @classmethod
-    def of(cls, sampler: "WeightedRandomSampler", place: Place | None = None) -> "Pass":
+    def of(cls, sampler: _Sampler, place: Place | None = None) -> "Pass":
         lists = _Lists(sampler)
         lists.move_to(place)
         own: Any = cls.from_iterable(lists)
@@ -125,7 +104,7 @@ class Pass(itertools.chain[int]):
 
 
 class RevivedPass(Pass):
-    """A pass that was loaded after its end, from which a chain never comes back."""
+    """A pass that was loaded after its end. See Note [The sampler's two changes of class]."""
 
     def __next__(self) -> int:
         place = self._lists.place

@@ -1,11 +1,10 @@
 """multinomial on ragged rows."""
 
-from typing import Literal
-
 import torch
 
-from ._arguments import Integer, IntegerOrTensor, as_size, check_tensor, seed_options
+from ._arguments import as_size, check_tensor, seed_options
 from ._library import ops
+from ._options import Integer, IntegerOrTensor, OnInvalid, OnShortfall
 
 _segment_multinomial = ops.segment_multinomial.default
 
@@ -20,17 +19,39 @@ def segment_multinomial(
     generator: torch.Generator | None = None,
     seed: IntegerOrTensor | None = None,
     offset: IntegerOrTensor = 0,
-    on_invalid: Literal["assert", "raise", "mask"] = "assert",
-    on_shortfall: Literal["error", "pad", "fill"] = "pad",
+    on_invalid: OnInvalid = "assert",
+    on_shortfall: OnShortfall = "pad",
 ) -> torch.Tensor:
-    """Draws `num_samples` positions in `weights` from each segment, such as a node's edges.
+    """Draws from rows of different lengths, such as the edges of each node in a graph.
 
     Args:
-        weights: One axis. Segment s is `weights[ptr[s]:ptr[s + 1]]`, as in CSR.
-        segments: The one to draw from for each row of the result. The default is all, in order.
-        on_shortfall: As in `multinomial`, but "pad" also takes an empty or all-zero segment with
-            replacement.
-        generator, seed, offset, on_invalid: As in `multinomial`, for the rows of the result.
+        weights: All the rows, or segments, end to end: finite, non-negative floats on one axis.
+        ptr: Integer offsets, as in CSR. Segment s is `weights[ptr[s]:ptr[s + 1]]`.
+        num_samples: How many positions to draw from each segment.
+        replacement: Whether a position may be drawn more than once.
+        segments: Which segment each row of the result draws from. The default is all, in order.
+        generator: The source of randomness when there is no `seed`. The default is torch's own.
+        seed: An int that makes the result a pure function of the arguments, the same on every
+            device. With a tensor of one seed per row, a row's result does not depend on its batch.
+        offset: With `seed`, the step, such as a token's position or an epoch: an int, or a tensor
+            with one per row. Calls with the same seed and offset use the same random bits.
+        on_invalid: What an invalid row does. "assert" raises on the CPU, and fires a device-side
+            assert on CUDA. "raise", or "error", raises on both, which waits for the GPU. "mask"
+            gives that row -1 for every position.
+        on_shortfall: What happens to a segment with too few positive weights, or none. "pad" ends
+            its row with -1, "error" makes it invalid, and "fill" adds positions of zero weight.
+
+    Returns:
+        Positions in `weights`, as int64 of shape `[rows, num_samples]`.
+
+    Raises:
+        RuntimeError: For an argument that is out of range, or an invalid row: one with a
+            negative, infinite or NaN weight, or whose segment lies outside `ptr` or `weights`.
+
+    Example:
+        >>> ptr, weights = torch.tensor([0, 3, 3, 4]), torch.tensor([1.0, 2.0, 0.0, 5.0])
+        >>> segment_multinomial(weights, ptr, 2, seed=7).tolist()
+        [[1, 0], [-1, -1], [3, -1]]
     """
     check_tensor("weights", weights)
     check_tensor("ptr", ptr)

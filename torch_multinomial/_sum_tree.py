@@ -5,17 +5,17 @@ import numbers
 import weakref
 from collections.abc import Mapping
 from multiprocessing.context import get_spawning_popen
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
-from ._arguments import Integer, IntegerOrTensor, as_size, as_weights, check_memory, seed_options
+from ._arguments import as_shape, as_size, as_weights, check_memory, seed_options
 from ._formats import check_module_format, has_values, saved_tensor
 from ._library import ops
+from ._options import CountOrShape, IntegerOrTensor, OnInvalid, OnInvalidWithoutMask
+from ._torch_private import is_known
 
 FORMAT_VERSION = 1
-
-OnInvalid = Literal["assert", "raise"]
 
 _update = ops.sum_tree_update.default
 _read = ops.sum_tree_read.default
@@ -24,15 +24,33 @@ _sample = ops.sum_tree_sample.default
 
 
 class SumTree(torch.nn.Module):
-    """One row of weights, which may be all zeros. An update or a draw takes logarithmic time.
+    """Draws from weights that change, as in a prioritised replay buffer.
 
-    It holds float32 for a tensor of that or a narrower float type, and float64 for anything else.
+    An update or a draw takes logarithmic time. It is a module: it follows `.to(device)`, is saved
+    with its owner, and ignores `.half()`. `tree[indices]` reads weights, and `len(tree)` is their
+    number.
+
+    Args:
+        weights: The first weights, as a tensor, array or list on one axis. They may be all zero.
+            A tensor of float32 or a narrower float is held as float32, and all else as float64.
+        on_invalid: "assert" raises on the CPU, and fires a device-side assert on CUDA. "raise", or
+            "error", raises on both, which waits for the GPU.
+
+    Raises:
+        RuntimeError: For a negative, infinite or NaN weight.
+
+    Example:
+        >>> tree = SumTree(torch.zeros(1000))
+        >>> tree.update([5, 9], [1.0, 3.0])
+        >>> slots = tree.sample(4, seed=1)
+        >>> slots.tolist(), (tree[slots] / tree.total).tolist()
+        ([9, 5, 5, 9], [0.75, 0.25, 0.25, 0.75])
     """
 
     # Held as integers, which .half() and .to(dtype) leave alone. What is saved is the weights.
     cells: torch.Tensor
 
-    def __init__(self, weights: Any, *, on_invalid: OnInvalid = "assert") -> None:
+    def __init__(self, weights: Any, *, on_invalid: OnInvalidWithoutMask = "assert") -> None:
         super().__init__()
         if isinstance(weights, numbers.Integral):
             raise RuntimeError(
@@ -46,7 +64,7 @@ class SumTree(torch.nn.Module):
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, torch.Tensor]) -> "SumTree":
-        """A saved tree, without its size at hand."""
+        """Opens a saved `state_dict()` of any size. A damaged one raises a RuntimeError."""
         return cls(_saved_weights(state, ""), on_invalid="raise")
 
     def __len__(self) -> int:
@@ -66,18 +84,28 @@ class SumTree(torch.nn.Module):
 
     @property
     def weights(self) -> torch.Tensor:
-        """A copy."""
+        """A copy of all the weights."""
         return _read(self.cells, self._length)
 
     @property
     def total(self) -> torch.Tensor:
-        """The weights' sum, as a float64 tensor without axes."""
+        """The sum of the weights, as a float64 scalar tensor."""
         return _total(self.cells, self._length)
 
-    def update(self, indices: Any, weights: Any, *, on_invalid: OnInvalid = "assert") -> None:
-        """Sets each index's weight, or one weight for all. The last of repeated indices wins.
+    def update(
+        self, indices: Any, weights: Any, *, on_invalid: OnInvalidWithoutMask = "assert"
+    ) -> None:
+        """Sets the weights at some indices.
 
-        A bad index or weight is an error, and changes nothing.
+        Args:
+            indices: An int, or a tensor, array or list of them. Of repeated ones, the last wins.
+            weights: The new weight for each index, or one weight for all of them.
+            on_invalid: "assert" raises on the CPU, and fires a device-side assert on CUDA. "raise",
+                or "error", raises on both, which waits for the GPU.
+
+        Raises:
+            RuntimeError: For an index outside `[0, len(tree))`, or a negative, infinite or NaN
+                weight. The tree is then unchanged.
         """
         cells = self.cells
         if isinstance(weights, (int, float)):
@@ -89,18 +117,38 @@ class SumTree(torch.nn.Module):
 
     def sample(
         self,
-        num_samples: Integer,
+        num_samples: CountOrShape,
         *,
         generator: torch.Generator | None = None,
         seed: IntegerOrTensor | None = None,
         offset: IntegerOrTensor = 0,
-        on_invalid: Literal["assert", "raise", "mask"] = "assert",
+        on_invalid: OnInvalid = "assert",
     ) -> torch.Tensor:
-        """What `multinomial(self.weights, num_samples, True)` draws."""
-        options = seed_options(generator, seed, offset, on_invalid)
-        return _sample(self.cells, self._length, as_size("num_samples", num_samples), **options)
+        """Draws what `multinomial` would, with replacement. Calling the tree does the same.
 
-    def forward(self, num_samples: Integer, **options: Any) -> torch.Tensor:
+        Args:
+            num_samples: How many indices to draw, as a count or a shape. It may be empty.
+            generator: The source of randomness when there is no `seed`. The default is torch's own.
+            seed: An int that makes the result a pure function of the arguments, on every device.
+            offset: With `seed`, the step. Equal seeds and offsets give the same random bits.
+            on_invalid: What happens if all the weights are zero. "assert" raises on the CPU, and
+                fires a device-side assert on CUDA. "raise", or "error", raises on both. "mask"
+                gives -1 for every index.
+
+        Returns:
+            int64 indices of that shape.
+
+        Raises:
+            RuntimeError: For a negative size, or if all the weights are zero.
+        """
+        options = seed_options(generator, seed, offset, on_invalid)
+        sizes, count = as_shape("num_samples", num_samples)
+        if is_known(count == 0):
+            return self.cells.new_empty(sizes, dtype=torch.int64)
+        samples = _sample(self.cells, self._length, as_size("num_samples", count), **options)
+        return samples if len(sizes) == 1 else samples.view(sizes)
+
+    def forward(self, num_samples: CountOrShape, **options: Any) -> torch.Tensor:
         return self.sample(num_samples, **options)
 
     def extra_repr(self) -> str:

@@ -113,6 +113,15 @@ def is_changing_number(value: Any) -> bool:
     return not has_static_value(value)
 
 
+def is_known(condition: Any) -> bool:
+    """The condition's value, or False where a traced program learns it only as it runs."""
+    if not torch.compiler.is_compiling():
+        return bool(condition)
+    from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+    return guard_or_false(condition)
+
+
 def is_strided_shard(placement: Any) -> bool:
     """What a view over a sharded axis leaves. It does not count as a Shard."""
     return hasattr(placement, "split_factor")

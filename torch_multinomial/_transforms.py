@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ._filters import SETTING_TENSORS, per_row_mask, per_row_setting
+from ._filters import per_row_mask
 from ._library import ops
 from ._torch_private import (
     VMAP_MODE_KEY,
@@ -39,19 +39,20 @@ def _is_seeded(options: Options) -> bool:
 
 
 def _per_row(level: VmapLevel, tensor: torch.Tensor, batch: Sequence[int]) -> torch.Tensor:
-    """One entry for each row of every mapped call."""
+    """A per-row argument for all the mapped calls' rows. The operator checks and broadcasts it."""
     if tensor.ndim == 0 and not level.is_batched(tensor):
         return tensor
-    whole = level.unwrap(tensor.expand(batch) if tensor.ndim == 0 else tensor)
-    return whole.flatten() if tensor.ndim <= 1 else whole
+    if tensor.ndim == 0:
+        return level.unwrap(tensor.expand(batch)).flatten()
+    is_flat = tensor.shape == (math.prod(batch),)
+    return level.unwrap(tensor).flatten() if is_flat else level.unwrap(tensor)
 
 
 def _mapped_tensors(level: VmapLevel, options: Options, batch: Sequence[int]) -> Options:
     def mapped(name: str, tensor: torch.Tensor) -> torch.Tensor:
         if name == "mask":
             return level.unwrap(per_row_mask(tensor, (*batch, -1)))
-        own = per_row_setting(tensor, batch) if name in SETTING_TENSORS else tensor
-        return _per_row(level, own, batch)
+        return _per_row(level, tensor, batch)
 
     return {
         name: mapped(name, value) if isinstance(value, torch.Tensor) else value

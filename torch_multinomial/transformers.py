@@ -2,13 +2,23 @@
 
 import collections
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import torch
 import transformers
 
 from ._arguments import as_int64, as_size
 from ._logits import sample_logits
+from ._options import (
+    CountSetting,
+    Integer,
+    IntegerOrTensor,
+    Method,
+    OnInvalid,
+    OnShortfall,
+    RealSetting,
+    Ties,
+)
 
 # Far enough apart that no two sequences of a prompt ever share an offset.
 OFFSET_PER_SEQUENCE = 2**32
@@ -42,20 +52,48 @@ class _Generation:
 
 
 class SamplingLogitsProcessor(transformers.LogitsProcessor):
-    """Draws each row's token, and leaves it as the only one with a finite score.
+    """Makes an unmodified `generate` of `transformers` draw its tokens with `sample_logits`.
 
-    Pass it last in `logits_processor`, and `generate` picks what was drawn. The score is the
-    token's log-probability after the filters. Beam search needs all the scores, so it does not
-    suit that.
+    Pass it last in `logits_processor`, and without beam search. It draws each row's token, and
+    leaves that as the only one with a finite score: its log-probability after the filters.
+
+    Each of `temperature`, `top_k`, `top_p`, `min_p`, `seed` and `offset` may be a list with one
+    value for each prompt, which all of that prompt's `num_return_sequences` rows share.
 
     Args:
-        seed: An int for the whole batch, or a list with one for each prompt. With a list, a
-            request's tokens do not depend on its batch.
+        temperature: Divides the logits. 0 always picks the largest, and the first of equal ones.
+        top_k: Keeps the k largest logits. 0 and -1 keep all.
+        top_p: Keeps a token if the tokens that are more likely hold less than this probability.
+        min_p: Keeps a token that is at least this many times as likely as the best one.
+        mask: The allowed tokens, broadcast to the logits: bool, or int32 with token i at bit
+            i % 32 of word i // 32. Tokens past its end are not allowed.
+        order: The four names above, in the order in which to apply them. That is the default.
+        ties: "keep" keeps all the tokens that tie at a cut. "first" prefers the lower index, so
+            that `top_k` keeps exactly k.
+        method: "cdf" draws by the inverse CDF, and "race" by Gumbel-max.
+        replacement: False implies the race.
+        on_shortfall: Passed on to `sample_logits`.
+        generator: The source of randomness when there is no `seed`. The default is torch's own.
+        seed: Makes the text reproducible. With a list, a prompt's text does not depend on its
+            batch.
         offset: Added to the number of tokens generated so far, to give each step's offset.
-        eos_token_id: One token or several. A row that has generated one is finished, and its scores
-            are not checked. Under `on_invalid="mask"` an invalid row gets the first, or else 0.
-        settings: Those of `sample_logits`. A list gives one value for each prompt, which all of
-            that prompt's `num_return_sequences` rows share.
+        on_invalid: What a row with NaN, +inf or no allowed token does. "assert" raises on the
+            CPU, and fires a device-side assert on CUDA. "raise", or "error", raises on both.
+            "mask" gives it the first `eos_token_id`, or else token 0.
+        eos_token_id: One token or several. A row that has generated one is finished, and its
+            scores are not checked.
+
+    Returns:
+        From a call, scores in the shape and dtype of those that it was given.
+
+    Raises:
+        RuntimeError: From a call, for a setting that is out of range or an invalid row.
+
+    Example:
+        >>> processor = SamplingLogitsProcessor(temperature=[0.0, 0.7], top_k=1, seed=[1, 2])
+        >>> # model.generate(**prompts, do_sample=False, logits_processor=[processor]) calls:
+        >>> processor(torch.zeros(2, 1, dtype=torch.int64), torch.eye(2)).tolist()
+        [[0.0, -inf], [-inf, 0.0]]
     """
 
     # For a processor that was pickled without them.
@@ -65,17 +103,42 @@ class SamplingLogitsProcessor(transformers.LogitsProcessor):
     def __init__(
         self,
         *,
-        seed: Any = None,
-        offset: Any = 0,
+        temperature: RealSetting | Sequence[SupportsFloat | None] = 1.0,
+        top_k: CountSetting | Sequence[Integer | None] = 0,
+        top_p: RealSetting | Sequence[SupportsFloat | None] = 1.0,
+        min_p: RealSetting | Sequence[SupportsFloat | None] = 0.0,
+        mask: torch.Tensor | None = None,
+        order: Sequence[str] | None = None,
+        ties: Ties = "keep",
+        method: Method = "cdf",
+        replacement: bool = True,
+        on_shortfall: OnShortfall = "error",
+        generator: torch.Generator | None = None,
+        seed: IntegerOrTensor | Sequence[Integer] | None = None,
+        offset: IntegerOrTensor | Sequence[Integer] = 0,
+        on_invalid: OnInvalid = "assert",
         eos_token_id: int | Sequence[int] | torch.Tensor | None = None,
-        **settings: Any,
     ) -> None:
-        for name in ("num_samples", "return_logprobs"):
-            if name in settings:
-                raise TypeError(f"generate takes one token a row, so {name} cannot be set")
+        may_be_lists = {
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "min_p": min_p,
+            "seed": seed,
+            "offset": offset,
+        }
         self._options: dict[str, Any] = {
-            name: _per_prompt(name, value) if _is_list(value) and name != "order" else value
-            for name, value in (settings | {"seed": seed, "offset": offset}).items()
+            name: _per_prompt(name, value) if _is_list(value) else value
+            for name, value in may_be_lists.items()
+        } | {
+            "mask": mask,
+            "order": order,
+            "ties": ties,
+            "method": method,
+            "replacement": replacement,
+            "on_shortfall": on_shortfall,
+            "generator": generator,
+            "on_invalid": on_invalid,
         }
         if eos_token_id is not None:
             given = torch.as_tensor(eos_token_id).flatten().tolist()

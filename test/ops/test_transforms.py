@@ -36,7 +36,7 @@ def from_segments(weights, **options):
 
 def from_drafts(weights, **options):
     """A draft that is its target is always accepted, so its last token is what varies."""
-    rows = weights.reshape(-1, weights.size(-1))
+    rows = torch.atleast_2d(weights)
     drafts = torch.ones(rows.size(0), 11, dtype=torch.int64, device=rows.device)
     logits = rows[:, None].expand(-1, 12, -1)
     tokens, _ = tm.verify_draft(logits, drafts, logits[:, 1:].softmax(-1), **options)
@@ -352,16 +352,23 @@ def test_export_of_decoding_and_trees(tmp_path):
         assert_same(loaded(*given), eager(*given))
 
 
-def test_export_of_a_named_tuple(tmp_path):
-    class Scoring(torch.nn.Module):
+@pytest.mark.parametrize(
+    ("function", "kind"),
+    [
+        (lambda logits, tokens: tm.token_logprobs(logits, tokens, top_n=2), tm.TokenLogprobs),
+        (lambda logits, tokens: tm.verify_draft(logits, tokens[:, 1:], seed=0), tm.VerifiedDraft),
+    ],
+)
+def test_export_of_a_named_tuple(tmp_path, function, kind):
+    class Returning(torch.nn.Module):
         def forward(self, logits, tokens):
-            return tm.token_logprobs(logits, tokens, top_n=2)
+            return function(logits, tokens)
 
-    given = torch.randn(3, 9), torch.arange(3)
-    torch.export.save(torch.export.export(Scoring(), given), tmp_path / "program.pt2")
-    scores = torch.export.load(tmp_path / "program.pt2").module()(*given)
-    assert isinstance(scores, tm.TokenLogprobs)
-    assert_same(scores, Scoring()(*given))
+    given = torch.randn(2, 3, 9), torch.arange(6).view(2, 3)
+    torch.export.save(torch.export.export(Returning(), given), tmp_path / "program.pt2")
+    result = torch.export.load(tmp_path / "program.pt2").module()(*given)
+    assert isinstance(result, kind)
+    assert_same(result, function(*given))
 
 
 def test_vmap_of_grad_compiled():
