@@ -42,7 +42,7 @@ class Case:
     contenders: dict[str, Contender]
     # How many times faster than a peer ours should be.
     targets: Mapping[str, float] = dataclasses.field(default_factory=dict)
-    # How many times a yardstick's time ours may take. Such a case is reported that way round.
+    # How many times a yardstick's time ours may take.
     limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
     # For the contenders that take another input than ours.
     other_inputs: Mapping[str, Callable[[], Any]] = dataclasses.field(default_factory=dict)

@@ -44,13 +44,10 @@ def _figure(value: float) -> str:
 
 def _cell(result: Result, peer: str) -> str:
     ratios = _ratios(result, peer)
-    if ratios and peer in result["limits"]:
-        limit = result["limits"][peer]
-        verdict = "**over** " if 1 / min(ratios) > limit else ""
-        return " / ".join(f"{_figure(1 / ratio)}x" for ratio in ratios) + f" ({verdict}{limit:g})"
     text = " / ".join(map(_figure, ratios))
-    if ratios and peer in result["targets"]:
-        target = result["targets"][peer]
+    limit = result["limits"].get(peer)
+    target = result["targets"].get(peer) if limit is None else 1 / limit
+    if ratios and target is not None:
         text += f" (**missed** {target:.2g})" if min(ratios) < target else f" ({target:.2g})"
     return text
 
@@ -60,7 +57,14 @@ def table(results: list[Result]) -> str:
     names = dict.fromkeys(name for result in measured for name in result["microseconds"]["eager"])
     peers = sorted((name for name in names if name != OURS), key=lambda name: name == FLOOR)
     has_memory = any("peak_bytes" in result for result in measured)
-    lines = [["case", "ours, µs", *peers, *["peak MB"] * has_memory]]
+    lines = [
+        [
+            "case",
+            "ours, µs",
+            *(f"times faster than {peer}" for peer in peers),
+            *["peak MB"] * has_memory,
+        ]
+    ]
     lines.append(["---"] * len(lines[0]))
     for result in measured:
         label = result["label"] + ("" if result["outgrows_cache"] else " †")
@@ -82,9 +86,9 @@ def table(results: list[Result]) -> str:
 def document(machine: dict[str, Any], suites: dict[str, list[Result]]) -> str:
     parts = [
         "; ".join(f"{name}: {value}" for name, value in machine.items()),
-        "A peer's column is its time over ours, with any target in brackets. Two figures are "
+        "Each ratio is the peer's time over ours, with any target in brackets. Two figures are "
         "eager / replayed from a CUDA graph. † marks one input used again and again, so it may "
-        "stay in cache. A figure with an x is the other way round: our time over a yardstick's.",
+        "stay in cache.",
     ]
     parts += [f"## {name}\n\n{table(results)}" for name, results in suites.items() if results]
     return "\n\n".join(parts) + "\n"
