@@ -6,7 +6,7 @@
 
 namespace mylib {
 
-// A number, or a tensor with one entry a row.
+// A number, or a tensor with one entry per row.
 struct PerRowNumber {
   enum class Kind : int { kConstant, kFloats, kInt32, kInt64 };
 

@@ -99,23 +99,21 @@ struct VerifyJob : SamplingJob {
   }
 
   // `root` is that of the draft's row, if it has one.
-  static MYLIB_INLINE bool is_valid(const DraftDistribution& distribution, Node root) {
-    return distribution.token >= -1 &&
-        (!distribution.row.data ||
-         (is_valid_total(root.sum) && distribution.weight_at(distribution.token) > 0));
+  static MYLIB_INLINE bool is_valid(const DraftDistribution& drafted, Node root) {
+    return drafted.token >= -1 &&
+        (!drafted.row.data || (is_valid_total(root.sum) && drafted.weight_at(drafted.token) > 0));
   }
 
   template <class Value>
   MYLIB_INLINE bool accepts(
       int64_t row,
       int64_t position,
-      const TargetDistribution<Value>& distribution,
+      const TargetDistribution<Value>& wanted,
       const DraftDistribution& drafted) const {
     const double uniform =
         unit_interval(seeding.stream(row).block(Purpose::kVerify, 1 + position).low);
     return drafted.token >= 0 &&
-        uniform * drafted.at(drafted.token) <
-        distribution.of_logit(distribution.row.filtered(drafted.token));
+        uniform * drafted.at(drafted.token) < wanted.of_logit(wanted.row.filtered(drafted.token));
   }
 
   // The tokens before `position` are written already.
@@ -140,24 +138,24 @@ struct VerifyJob : SamplingJob {
       Inspection logits;
       inspect_entries(target, target_row(row, position), 0, length(), 1, logits);
       const Fault of_target = target.explain(target_row(row, position), logits);
-      const DraftDistribution distribution = draft(row, position);
+      const DraftDistribution drafted = draft(row, position);
       if (of_target.cause != Cause::kChanged) {
         return of_target;
       }
-      if (distribution.token == -1) {
+      if (drafted.token == -1) {
         return {Cause::kChanged, row};
       }
       const int64_t place = row * draft_length + position;
-      if (distribution.token < -1) {
+      if (drafted.token < -1) {
         return {Cause::kBadToken, row, position, 0, draft_tokens[place], length()};
       }
-      for (int64_t index = 0; distribution.row.data && index < distribution.row.length; ++index) {
-        if (!is_valid_weight(distribution.row.widened(index))) {
-          return explain_weights(distribution.row, place, {index});
+      for (int64_t index = 0; drafted.row.data && index < drafted.row.length; ++index) {
+        if (!is_valid_weight(drafted.row.widened(index))) {
+          return explain_weights(drafted.row, place, {index});
         }
       }
-      if (distribution.row.data && distribution.weight_at(distribution.token) == 0) {
-        return {Cause::kImpossibleDraft, row, position, 0, distribution.token, length()};
+      if (drafted.row.data && drafted.weight_at(drafted.token) == 0) {
+        return {Cause::kImpossibleDraft, row, position, 0, drafted.token, length()};
       }
     }
   }

@@ -1,4 +1,4 @@
-// Many draws a row: the buckets are written out once, and a thread serves a draw.
+// Many draws per row: the buckets are written out once, and a thread serves a draw.
 #pragma once
 
 #include "cuda/support/each_draw.cuh"

@@ -55,7 +55,7 @@ void Batch::check_device(const char* name, const at::Tensor& tensor) const {
       input_.device());
 }
 
-bool Batch::has_entry_a_row(const at::Tensor& tensor) const {
+bool Batch::has_entry_per_row(const at::Tensor& tensor) const {
   const c10::SymDimVector sizes = shape(std::nullopt);
   c10::SymInt rows = 1;
   for (const c10::SymInt& size : sizes) {
@@ -76,14 +76,14 @@ void Batch::check_indices(const char* name, const at::Tensor& tensor) const {
 void Batch::check_per_row(const char* name, const at::Tensor& tensor) const {
   check_device(name, tensor);
   TORCH_CHECK(
-      tensor.dim() == 0 || has_entry_a_row(tensor), name,
+      tensor.dim() == 0 || has_entry_per_row(tensor), name,
       " must be a scalar, or have one entry per row (shape ",
       c10::SymIntArrayRef(shape(std::nullopt)), "), but has shape ", tensor.sym_sizes());
 }
 
 void Batch::check_setting(const char* name, const at::Tensor& tensor) const {
   check_device(name, tensor);
-  if (tensor.dim() == 0 || has_entry_a_row(tensor)) {
+  if (tensor.dim() == 0 || has_entry_per_row(tensor)) {
     return;
   }
   const c10::SymDimVector sizes = shape(std::nullopt);
@@ -142,7 +142,7 @@ Rows Batch::rows_of(const at::Tensor& given) {
 
 at::Tensor Batch::flattened(const at::Tensor& tensor, int64_t& stride) {
   at::Tensor flat = tensor;
-  if (tensor.dim() > 0 && !has_entry_a_row(tensor)) {
+  if (tensor.dim() > 0 && !has_entry_per_row(tensor)) {
     const c10::SymDimVector sizes = shape(std::nullopt);
     flat = tensor.reshape(tensor.sizes().slice(0, sizes.size())).expand_symint(sizes);
   }

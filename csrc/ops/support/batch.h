@@ -57,7 +57,7 @@ class Batch {
 
  private:
   void check_device(const char* name, const at::Tensor& tensor) const;
-  bool has_entry_a_row(const at::Tensor& tensor) const;
+  bool has_entry_per_row(const at::Tensor& tensor) const;
   at::Tensor keep(const at::Tensor& tensor);
   // A tensor's entries along one axis, with stride 0 if it has no axes.
   at::Tensor flattened(const at::Tensor& tensor, int64_t& stride);
