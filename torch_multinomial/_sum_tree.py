@@ -8,6 +8,7 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from ._arguments import as_shape, as_size, as_weights, check_memory, seed_options
 from ._formats import check_module_format, has_values, saved_tensor
@@ -142,6 +143,8 @@ class SumTree(torch.nn.Module):
             RuntimeError: For a negative size, or if all the weights are zero.
         """
         options = seed_options(generator, seed, offset, on_invalid)
+        if not is_dynamo_compiling() and type(num_samples) is int and 0 < num_samples < 2**63:
+            return _sample(self.cells, self._length, num_samples, **options)
         sizes, count = as_shape("num_samples", num_samples)
         if is_known(count == 0):
             return self.cells.new_empty(sizes, dtype=torch.int64)
