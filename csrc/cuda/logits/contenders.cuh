@@ -87,7 +87,7 @@ class Contenders {
   // `wanted` is at least 1.
   Contenders(const LogitSampler<Value>& sampler, int64_t wanted, Launcher& launcher)
       : sampler_(sampler),
-        share_(round_up(8 * lesser(wanted, length()), kThreads * kEntrantsPerThread)),
+        share_(round_up(kEntrantsPerWinner * lesser(wanted, length()), kScreenedAtOnce)),
         parts_(divide_up(length(), share_)),
         room_(
             launcher,

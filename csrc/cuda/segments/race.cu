@@ -13,9 +13,6 @@ namespace {
 
 // A warp's list for such a row fits shared memory.
 constexpr int64_t kLongestForWarp = 512;
-constexpr int64_t kChunk = kThreads * kEntrantsPerThread;
-// A part has at least this many weights for each that is wanted, so that merging costs little.
-constexpr int64_t kWeightsPerWinner = 8;
 
 struct RaceTask {
   Checked<SegmentJob> job;
@@ -44,7 +41,7 @@ struct LongTask : RaceTask {
 
   __device__ int64_t share() const {
     const int64_t even = divide_up(queue.totals->weights, shares);
-    return round_up(greater(even, kWeightsPerWinner * room.wanted), kChunk);
+    return round_up(greater(even, kEntrantsPerWinner * room.wanted), kScreenedAtOnce);
   }
 };
 
@@ -140,7 +137,7 @@ void race_in_segments(const Checked<SegmentJob>& job, Launcher& launcher) {
     }
     const int64_t shares = lesser(
         launcher.plan.crew_blocks,
-        divide_up(job.length(), greater(kChunk, kWeightsPerWinner * wanted)));
+        divide_up(job.length(), greater(kScreenedAtOnce, kEntrantsPerWinner * wanted)));
     const int64_t lists = shares > 1 ? 2 * shares : 0;
     const int64_t blocks = lesser(job.rows.count + shares, 2 * launcher.plan.crew_blocks);
     const LongTask task = {

@@ -1,6 +1,6 @@
 // A block finds the first arrivals in a part of a row. Cheap bounds screen out nearly all of it.
 //
-// Entrants say what races. They have the types Value and Item, and
+// Entrants say what races. They have a type Value, and
 //   load(first, octet)         eight values, padded with ones that cannot enter
 //   coarse_bits(first)         that octet's block of them
 //   lateness(value, coarse)    any guess at the order as a float, or +inf if it cannot enter
@@ -16,6 +16,11 @@ namespace mylib::cuda {
 
 constexpr int kOctetsPerThread = 4;
 constexpr int kEntrantsPerThread = kOctetsPerThread * kCoarsePerBlock;
+// Where blocks share a row, each part is a multiple of what a block takes at a time. It has at
+// least kEntrantsPerWinner entrants for each that is wanted, so that merging the parts costs
+// little.
+constexpr int64_t kScreenedAtOnce = kThreads * kEntrantsPerThread;
+constexpr int64_t kEntrantsPerWinner = 8;
 
 // Eight neighbours, from a multiple of eight. They share one block of coarse bits.
 template <class Value>
