@@ -177,8 +177,15 @@ class AliasTable(torch.nn.Module):
         rows = self.J.shape[:-1]
         if is_known(count == 0):
             return self.J.new_empty((*rows, *sizes))
-        options = seed_options(generator, seed, offset, on_invalid)
-        samples = _alias_draw(self.q, self.J, as_size("shape", count), **options)
+        samples = alias_draw(
+            self.q,
+            self.J,
+            count,
+            generator=generator,
+            seed=seed,
+            offset=offset,
+            on_invalid=on_invalid,
+        )
         return samples if len(sizes) == 1 else samples.view((*rows, *sizes))
 
     def forward(self, shape: CountOrShape, **options: Any) -> torch.Tensor:

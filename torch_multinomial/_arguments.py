@@ -30,6 +30,12 @@ def check_memory(name: str, tensor: torch.Tensor) -> None:
         )
 
 
+def without_data(value: Any) -> Any:
+    """A tensor as a meta tensor, on which an operator only checks its arguments."""
+    is_tensor = isinstance(value, torch.Tensor)
+    return torch.empty(value.shape, dtype=value.dtype, device="meta") if is_tensor else value
+
+
 def as_integer(name: str, value: Integer) -> Any:
     """An int, or a symbolic one while tracing."""
     if isinstance(value, (int, torch.SymInt)):

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ._arguments import without_data
 from ._filters import per_row_mask
 from ._torch_private import is_strided_shard
 
@@ -28,11 +29,6 @@ def _without_axis(placement: Any, axis: int) -> Any:
         return placement
     strides = {"split_factor": placement.split_factor} if is_strided_shard(placement) else {}
     return type(placement)(placement.dim - 1, **strides)
-
-
-def _without_data(value: Any) -> Any:
-    is_tensor = isinstance(value, torch.Tensor)
-    return torch.empty(value.shape, dtype=value.dtype, device="meta") if is_tensor else value
 
 
 def _splitting_axis(input: Any, axis: int, is_seeded: bool, may_split: bool) -> int | None:
@@ -73,8 +69,8 @@ def sample_shards(
     is_seeded = "seed" in options or "seed_tensor" in options
     splitting = _splitting_axis(input, axis, is_seeded, sample_split is not None)
     # A call without data checks the arguments against the whole input, and gives the whole shape.
-    checked = {name: _without_data(value) for name, value in options.items() if name != "generator"}
-    whole = sample(_without_data(input), checked)[0]
+    checked = {name: without_data(value) for name, value in options.items() if name != "generator"}
+    whole = sample(without_data(input), checked)[0]
     placements = [
         Replicate() if number == splitting else placement
         for number, placement in enumerate(input.placements)

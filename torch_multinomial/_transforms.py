@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from ._arguments import without_data
 from ._filters import per_row_mask
 from ._library import ops
 from ._torch_private import (
@@ -198,7 +199,7 @@ def _in_a_loop(name: str) -> None:
             join: Any = torch.stack
         else:
             # A call without data gives the results' shapes.
-            results = [call(lambda one: torch.empty(one.shape, dtype=one.dtype, device="meta"))]
+            results = [call(without_data)]
             join = functools.partial(_none_of, device=arguments[0].device)
         if isinstance(results[0], torch.Tensor):
             return level.wrap(join(results))
