@@ -332,10 +332,12 @@ def test_bad_rows(target, settings, length, count):
     logprobs[1:4] = torch.nan
     assert_same(sample(logits, on_invalid="mask", **options), (tokens, logprobs))
     messages = [error_of(sample, logits[row:], on_invalid="raise", **options) for row in (0, 2, 3)]
-    assert [message.partition(". ")[0] for message in messages] == [
-        f"RuntimeError: invalid logits (a logit is NaN or +inf): row 1, index {length - 1} holds nan",
-        "RuntimeError: invalid logits (a logit is NaN or +inf): row 0, index 2 holds inf",
-        "RuntimeError: invalid logits (every logit is -inf): row 0 has no token to draw",
+    remedy = "Only -inf removes a token, so look for an overflow where the logits are made"
+    assert messages == [
+        f"RuntimeError: invalid logits (a logit is NaN or +inf): row 1, index {length - 1} holds nan. {remedy}",
+        f"RuntimeError: invalid logits (a logit is NaN or +inf): row 0, index 2 holds inf. {remedy}",
+        "RuntimeError: invalid logits (every logit is -inf): row 0 has no token to draw. "
+        "Leave each row a finite logit that its mask allows",
     ]
 
 
