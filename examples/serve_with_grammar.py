@@ -65,16 +65,12 @@ def plain_step(
     tempered = (logits / temperature[:, None, None]).masked_fill_(is_removed, -torch.inf)
     ordered, order = tempered.softmax(-1).sort(descending=True)
     ordered.masked_fill_(ordered.cumsum(-1) - ordered >= TOP_P, 0)
-    distribution = torch.empty_like(ordered).scatter_(-1, order, ordered / ordered.sum(-1, True))
+    probs = torch.empty_like(ordered).scatter_(-1, order, ordered / ordered.sum(-1, True))
     tokens = torch.nn.functional.pad(drafts, (0, 1), value=-1)
-    chances = distribution.gather(-1, tokens.clamp(min=0)[..., None])[..., 0] * (tokens >= 0)
-    rows, accepted = (
-        torch.arange(len(distribution)),
-        (torch.rand_like(chances) < chances).cumprod(1).sum(1),
-    )
-    rest = distribution[rows, accepted] * (
-        torch.arange(distribution.size(-1)) != tokens[rows, accepted, None]
-    )
+    chances = probs.gather(-1, tokens.clamp(min=0)[..., None])[..., 0] * (tokens >= 0)
+    rows = torch.arange(len(probs))
+    accepted = (torch.rand_like(chances) < chances).cumprod(1).sum(1)
+    rest = probs[rows, accepted] * (torch.arange(probs.size(-1)) != tokens[rows, accepted, None])
     tokens[rows, accepted] = torch.multinomial(rest, 1)[:, 0]
     tokens[torch.arange(tokens.size(1)) > accepted[:, None]] = -1
     logprobs = logits.log_softmax(-1)

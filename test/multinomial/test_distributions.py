@@ -1,4 +1,4 @@
-"""The distribution itself, on the inputs that other samplers get wrong. distributions.py has the method."""
+"""The distribution itself, on the inputs that other samplers get wrong. goodness_of_fit.py has the method."""
 
 import itertools
 
