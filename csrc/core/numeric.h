@@ -145,26 +145,33 @@ MYLIB_INLINE double shared_log(double x) {
   return fma(small_to_double(biased_exponent) - 1023, kLn2, series * ratio);
 }
 
-// 2^x for x <= 0, to a relative 2^-22. Exactly 1 at 0, exactly 0 below -126.5, and NaN for NaN.
-MYLIB_INLINE float shared_exp2(float x) {
+// 2^x for x in [-127, 0]. Float may be a vector, with Bits to match; `fused` is its fma.
+template <class Bits, class Float, class Fused>
+MYLIB_INLINE Float exp2_in_range(Float x, Fused fused) {
   // Adding it rounds to an integer, and leaves that integer's biased exponent in the low bits.
   constexpr float kRounder = 0x1.8p23f + 127;
+  const Float rounded = x + kRounder;
+  const Float fraction = x - (rounded - kRounder);
+  // The minimax polynomial on [-1/2, 1/2] whose constant term is 1.
+  Float power = Float{} + 0.0013264727f;
+  power = fused(power, fraction, Float{} + 0.009671513f);
+  power = fused(power, fraction, Float{} + 0.055507336f);
+  power = fused(power, fraction, Float{} + 0.24022242f);
+  power = fused(power, fraction, Float{} + 0.693147f);
+  power = fused(power, fraction, Float{} + 1.0f);
+  return power * bit_cast<Float>(bit_cast<Bits>(rounded) << 23);
+}
+
+// 2^x for x <= 0, to a relative 2^-22. Exactly 1 at 0, exactly 0 below -126.5, and NaN for NaN.
+MYLIB_INLINE float shared_exp2(float x) {
 #if __CUDA_ARCH__ >= 800
   float clamped;
   asm("max.NaN.f32 %0, %1, -127.0;" : "=f"(clamped) : "f"(x));
 #else
   const float clamped = greater(x, -127.0f);
 #endif
-  const float rounded = clamped + kRounder;
-  const float fraction = clamped - (rounded - kRounder);
-  // The minimax polynomial on [-1/2, 1/2] whose constant term is 1.
-  float power = 0.0013264727f;
-  power = fmaf(power, fraction, 0.009671513f);
-  power = fmaf(power, fraction, 0.055507336f);
-  power = fmaf(power, fraction, 0.24022242f);
-  power = fmaf(power, fraction, 0.693147f);
-  power = fmaf(power, fraction, 1.0f);
-  return power * bit_cast<float>(bit_cast<uint32_t>(rounded) << 23);
+  return exp2_in_range<uint32_t>(
+      clamped, [](float left, float right, float more) { return fmaf(left, right, more); });
 }
 
 } // namespace mylib

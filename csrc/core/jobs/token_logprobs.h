@@ -32,14 +32,20 @@ struct TokenLogprobsJob : LogitsJob {
       int64_t column,
       int64_t token,
       int64_t above) const {
+    const float logprob = token < 0 ? 0 : tempering.log_probability(logits.filtered(token), root);
+    write_score(row, column, token, logprob, above);
+  }
+
+  MYLIB_INLINE void write_score(
+      int64_t row, int64_t column, int64_t token, float logprob, int64_t above) const {
     const int64_t place = row * tokens_per_row + column;
-    logprobs[place] = token < 0 ? kNan : tempering.log_probability(logits.filtered(token), root);
+    logprobs[place] = token < 0 ? kNan : logprob;
     ranks[place] = token < 0 ? -1 : above + 1;
   }
 
   // See Note [Entropy].
   MYLIB_INLINE void write_entropy(int64_t row, Node root, uint64_t depths) const {
-    entropies[row] = shared_log(root.sum) + depths * kLn2 / (Masses(length()).unit * root.sum);
+    entropies[row] = entropy_of(root.sum, shared_log(root.sum), depths, Masses(length()));
   }
 
   MYLIB_INLINE void write_top(int64_t row, int64_t column, int64_t token, float logprob) const {

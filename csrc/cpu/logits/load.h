@@ -14,33 +14,38 @@ void apply_mask(TokenMask mask, int64_t first, const Value* logits, int size, Va
   const Vector<Value> removed = broadcast(-kInfinity<Value>);
   const int covered = mask.covered(first, size);
   int start = 0;
+  const auto keep = [&](int first_lane, auto is_allowed) {
+    store(masked + first_lane, is_allowed ? load(logits + first_lane) : removed);
+  };
   if (mask.is_packed) {
-    Vector<Lane> lane_bit = {};
-    for (int lane = 0; lane < kLanes<Value>; ++lane) {
-      lane_bit[lane] = 1 << lane;
-    }
+    const Vector<Lane> lane_bit = broadcast<Lane>(1) << lane_numbers<Lane>();
     for (; start + 32 <= covered; start += 32) {
       prefetch_ahead(logits + start, 32 * sizeof(Value));
       const Vector<Lane> word = broadcast<Lane>(mask.word((first + start) / 32));
       for (int lane = 0; lane < 32; lane += kLanes<Value>) {
-        const Vector<Value> own = load(logits + start + lane);
-        store(masked + start + lane, (word & lane_bit << lane) != 0 ? own : removed);
+        keep(start + lane, (word & lane_bit << lane) != 0);
       }
+    }
+    for (; start + kLanes<Value> <= covered; start += kLanes<Value>) {
+      keep(start, ((mask.word((first + start) / 32) >> start % 32) & lane_bit) != 0);
     }
   } else if (mask.stride == 1) {
     const uint8_t* flags = static_cast<const uint8_t*>(mask.data) + first;
     for (; start + 64 <= covered; start += 64) {
       prefetch_ahead(logits + start, 64 * sizeof(Value));
-      Value own[64];
-      for (int lane = 0; lane < 64; ++lane) {
-        const Value logit = logits[start + lane];
-        own[lane] = flags[start + lane] != 0 ? logit : -kInfinity<Value>;
+      prefetch_ahead(flags + start, 64, 1024);
+      for (int lane = 0; lane < 64; lane += kLanes<Value>) {
+        keep(start + lane, load_bytes<Lane>(flags + start + lane) != 0);
       }
-      memcpy(masked + start, own, sizeof own);
+    }
+    for (; start + kLanes<Value> <= covered; start += kLanes<Value>) {
+      keep(start, load_bytes<Lane>(flags + start) != 0);
     }
   }
   for (; start < size; ++start) {
-    masked[start] = mask.allows(first + start) ? logits[start] : -kInfinity<Value>;
+    // A choice by index, since a branch on the mask is hard to predict.
+    const Value choices[] = {-kInfinity<Value>, logits[start]};
+    masked[start] = choices[mask.allows(first + start)];
   }
 }
 
@@ -71,6 +76,11 @@ const Value* load_tile(const LogitRow<Value>& row, int64_t tile, Value* buffer) 
   keep_from(threshold.value, 0, past_ties);
   keep_from(next_above(threshold.value), past_ties, size);
   return buffer;
+}
+
+// add_weighted_depth for each lane.
+MYLIB_INLINE Floats add_weighted_depths(Floats sums, Floats weights, Floats exponents) {
+  return fused(weights, -at_least(exponents, -127), sums);
 }
 
 // Calls use(a function from a logit to its exponent), with a plain one where that will do.

@@ -1,8 +1,8 @@
 // filtered_log_softmax.
 #include "core/jobs/log_softmax.h"
 
+#include "cpu/logits/filtered_batch.h"
 #include "cpu/logits/filtered_row.h"
-#include "cpu/support/driver.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 namespace {
@@ -43,11 +43,50 @@ class LogSoftmaxWorker {
   FilteredRow<Value> row_;
 };
 
+class LogSoftmaxBatch {
+ public:
+  explicit LogSoftmaxBatch(const LogSoftmaxJob& job) : job_(job), batch_(job) {}
+
+  uint64_t serve(int64_t first, int count) {
+    batch_.open(first, count);
+    const uint64_t served = batch_.weigh([](int, Floats, Floats) {});
+    batch_.take_logarithms();
+    const LaneLogprobs logprobs_of = batch_.log_probabilities();
+    const Floats* logits = batch_.columns().data();
+    const int length = job_.length();
+    float* logprobs = job_.logprobs + first * length;
+    if (count < kBatchRows || length < kQuad) {
+      for (int index = 0; index < length; ++index) {
+        const Floats own = logprobs_of(logits[index]);
+        for (int lane = 0; lane < count; ++lane) {
+          logprobs[lane * length + index] = own[lane];
+        }
+      }
+      return served;
+    }
+    for (int start = 0; start < length; start += kQuad) {
+      const int index = std::min(start, length - kQuad);
+      Floats own[kQuad];
+      for (int next = 0; next < kQuad; ++next) {
+        own[next] = logprobs_of(logits[index + next]);
+      }
+      store_columns(logprobs + index, length, own);
+    }
+    return served;
+  }
+
+ private:
+  const LogSoftmaxJob& job_;
+  FilteredBatch batch_;
+};
+
 } // namespace
 
 template <>
 Fault run(const LogSoftmaxJob& job) {
-  return serve_by_dtype<LogSoftmaxWorker>(job, 6.0 * job.length());
+  const double work = 6.0 * job.length();
+  return suits_batches(job) ? serve_in_batches<LogSoftmaxBatch, LogSoftmaxWorker<float>>(job, work)
+                            : serve_by_dtype<LogSoftmaxWorker>(job, work);
 }
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -1,11 +1,23 @@
 // sample_logits. See Note [One threshold].
 #include "core/jobs/sample_logits.h"
 
+#include "cpu/logits/filtered_batch.h"
 #include "cpu/logits/filtered_row.h"
-#include "cpu/support/driver.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 namespace {
+
+// Past this many draws, a row gains more from a stored tile than from sharing vectors.
+constexpr int kMostDrawsInBatches = 48;
+
+void write_only_token(const LogitsJob& job, int64_t row, int64_t token) {
+  for (int64_t column = 0; column < job.draws.count; ++column) {
+    job.draws.of_row(row)[column] = token;
+    if (job.logprobs) {
+      job.logprobs[row * job.draws.count + column] = 0;
+    }
+  }
+}
 
 template <class Value>
 class LogitsWorker {
@@ -19,7 +31,7 @@ class LogitsWorker {
     const LogitSource<Value>& source = row_.source();
     if (row_.filters().is_greedy) {
       // The best token is only missing if the row was written to.
-      write_only_token(row, source.row.threshold.last_tie);
+      write_only_token(job_, row, source.row.threshold.last_tie);
       return source.row.threshold.last_tie != kNowhere;
     }
     const Node root = row_.draw(job_.locate(row).stream, job_.draws, row);
@@ -33,15 +45,70 @@ class LogitsWorker {
   }
 
  private:
-  void write_only_token(int64_t row, int64_t token) const {
-    std::fill_n(job_.draws.of_row(row), job_.draws.count, token);
-    if (job_.logprobs) {
-      std::fill_n(job_.logprobs + row * job_.draws.count, job_.draws.count, 0);
-    }
-  }
-
   const LogitsJob& job_;
   FilteredRow<Value> row_;
+};
+
+class DrawBatch {
+ public:
+  explicit DrawBatch(const LogitsJob& job) : job_(job), batch_(job) {}
+
+  uint64_t serve(int64_t first, int count) {
+    batch_.open(first, count);
+    const uint64_t served = batch_.weigh_for_draws();
+    if (job_.logprobs) {
+      batch_.take_logarithms();
+    }
+    const Draws draws = job_.draws;
+    for (int64_t column = 0; column < draws.count; ++column) {
+      fill_across_rows(job_, Purpose::kLowLevels, draws.number(column), first, count, blocks_);
+      double uniforms[kBatchRows];
+      for (int lane = 0; lane < kBatchRows; ++lane) {
+        uniforms[lane] = uniform_of_level(blocks_[lane], 0);
+      }
+      int tokens[kBatchRows];
+      batch_.pick(uniforms, tokens);
+      for_each_bit(served, [&](int lane) {
+        const int64_t place = (first + lane) * draws.count + column;
+        draws.indices[place] = tokens[lane];
+        if (job_.logprobs) {
+          job_.logprobs[place] = batch_.log_probability(lane, tokens[lane]);
+        }
+      });
+    }
+    return served;
+  }
+
+ private:
+  const LogitsJob& job_;
+  FilteredBatch batch_;
+  PhiloxBlock blocks_[kBatchRows + kBlocksAtOnce] = {};
+};
+
+// For a call whose rows all have a temperature of 0.
+class GreedyBatch {
+ public:
+  explicit GreedyBatch(const LogitsJob& job) : job_(job), columns_(job) {}
+
+  uint64_t serve(int64_t first, int count) {
+    columns_.load(first, count);
+    const Floats tops = columns_.tops();
+    Ints best = {};
+    Ints has_nan = {};
+    for (int index = columns_.length() - 1; index >= 0; --index) {
+      const Floats logit = columns_.data()[index];
+      best = logit == tops ? broadcast(index) : best;
+      has_nan |= logit != logit;
+    }
+    const uint64_t served = low_bits(count) & ~lane_bits(has_nan) &
+        lanes_within(tops, -kLargest<float>, kLargest<float>);
+    for_each_bit(served, [&](int lane) { write_only_token(job_, first + lane, best[lane]); });
+    return served;
+  }
+
+ private:
+  const LogitsJob& job_;
+  LogitColumns columns_;
 };
 
 } // namespace
@@ -50,6 +117,12 @@ template <>
 Fault run(const LogitsJob& job) {
   using Source = LogitSource<float>;
   const double work = job.length() * Source::kWork + job.draws.count * Tree<Source>::kWorkPerSearch;
+  if (suits_batches(job) && job.has_shared_filters && job.shared_filters.is_greedy) {
+    return serve_in_batches<GreedyBatch, LogitsWorker<float>>(job, work);
+  }
+  if (suits_batches(job) && job.draws.count <= kMostDrawsInBatches) {
+    return serve_in_batches<DrawBatch, LogitsWorker<float>>(job, work);
+  }
   return serve_by_dtype<LogitsWorker>(job, work);
 }
 

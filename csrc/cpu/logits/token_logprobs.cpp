@@ -1,9 +1,9 @@
 // token_logprobs.
 #include "core/jobs/token_logprobs.h"
 
+#include "cpu/logits/filtered_batch.h"
 #include "cpu/logits/filtered_row.h"
 #include "cpu/logits/shortlist.h"
-#include "cpu/support/driver.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 namespace {
@@ -90,11 +90,50 @@ class ScoreWorker {
   Shortlist best_;
 };
 
+class ScoreBatch {
+ public:
+  explicit ScoreBatch(const TokenLogprobsJob& job) : job_(job), batch_(job) {}
+
+  uint64_t serve(int64_t first, int count) {
+    batch_.open(first, count);
+    uint64_t served = batch_.weigh_for_entropies(job_.entropies + first);
+    for (int64_t column = 0; column < job_.tokens_per_row; ++column) {
+      int64_t tokens[kBatchRows];
+      Floats unfiltered = {};
+      for_each_bit(served, [&](int lane) {
+        const int64_t token = tokens[lane] = job_.token(first + lane, column);
+        served ^= uint64_t{token < -1} << lane;
+        if (token >= 0) {
+          unfiltered[lane] = batch_.is_filtered(lane) ? job_.logit_at(first + lane, token)
+                                                      : batch_.logit(lane, token);
+        }
+      });
+      Ints above = {};
+      for (int index = 0; index < batch_.columns().length(); ++index) {
+        above -= batch_.columns().data()[index] > unfiltered;
+      }
+      for_each_bit(served, [&](int lane) {
+        const int64_t token = tokens[lane];
+        const float logprob = batch_.log_probability(lane, greater<int64_t>(token, 0));
+        job_.write_score(first + lane, column, token, logprob, above[lane]);
+      });
+    }
+    return served;
+  }
+
+ private:
+  const TokenLogprobsJob& job_;
+  FilteredBatch batch_;
+};
+
 } // namespace
 
 template <>
 Fault run(const TokenLogprobsJob& job) {
-  return serve_by_dtype<ScoreWorker>(job, (6.0 + job.tokens_per_row) * job.length());
+  const double work = (6.0 + job.tokens_per_row) * job.length();
+  return suits_batches(job) && job.top_n == 0
+      ? serve_in_batches<ScoreBatch, ScoreWorker<float>>(job, work)
+      : serve_by_dtype<ScoreWorker>(job, work);
 }
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -36,6 +36,9 @@ using Vector = typename VectorOf<T>::type;
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
 
+using Floats = Vector<float>;
+using Ints = Vector<int32_t>;
+
 template <class T>
 MYLIB_INLINE Vector<T> load(const T* from) {
   Vector<T> vector;
@@ -76,6 +79,105 @@ MYLIB_INLINE Vector<double> load_as_double(const float* from) {
 #endif
 }
 
+// A byte in each lane.
+template <class Lane>
+MYLIB_INLINE Vector<Lane> load_bytes(const uint8_t* from) {
+#if defined(__AVX512F__)
+  __m128i bytes = {};
+  memcpy(&bytes, from, kLanes<Lane>);
+  return Vector<Lane>(
+      sizeof(Lane) == 4 ? _mm512_maskz_cvtepu8_epi32(0xffff, bytes)
+                        : _mm512_maskz_cvtepu8_epi64(0xff, bytes));
+#elif defined(__AVX2__)
+  int64_t word = 0;
+  memcpy(&word, from, kLanes<Lane>);
+  const __m128i bytes = _mm_cvtsi64_si128(word);
+  return Vector<Lane>(
+      sizeof(Lane) == 4 ? _mm256_cvtepu8_epi32(bytes) : _mm256_cvtepu8_epi64(bytes));
+#else
+  Vector<Lane> lanes = {};
+  for (int lane = 0; lane < kLanes<Lane>; ++lane) {
+    lanes[lane] = from[lane];
+  }
+  return lanes;
+#endif
+}
+
+// As many doubles as a vector has floats.
+struct Doubles {
+  Vector<double> low;
+  Vector<double> high;
+
+  static MYLIB_INLINE Doubles of(Floats floats) {
+#if defined(__AVX512F__)
+    return {
+        _mm512_maskz_cvtps_pd(0xff, _mm512_maskz_extractf32x8_ps(0xff, floats, 0)),
+        _mm512_maskz_cvtps_pd(0xff, _mm512_maskz_extractf32x8_ps(0xff, floats, 1))};
+#elif defined(__AVX2__)
+    return {
+        _mm256_cvtps_pd(_mm256_castps256_ps128(floats)),
+        _mm256_cvtps_pd(_mm256_extractf128_ps(floats, 1))};
+#else
+    return {{floats[0], floats[1]}, {floats[2], floats[3]}};
+#endif
+  }
+
+  static MYLIB_INLINE Doubles at(const double* from) {
+    return {load(from), load(from + kLanes<double>)};
+  }
+
+  MYLIB_INLINE Floats narrowed() const {
+#if defined(__AVX512F__)
+    return _mm512_insertf32x8(
+        _mm512_castps256_ps512(_mm512_maskz_cvtpd_ps(0xff, low)), _mm512_maskz_cvtpd_ps(0xff, high),
+        1);
+#elif defined(__AVX2__)
+    return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low));
+#else
+    return Floats{float(low[0]), float(low[1]), float(high[0]), float(high[1])};
+#endif
+  }
+
+  MYLIB_INLINE Doubles operator+(Doubles other) const {
+    return {low + other.low, high + other.high};
+  }
+
+  MYLIB_INLINE void write(double* to) const {
+    store(to, low);
+    store(to + kLanes<double>, high);
+  }
+};
+
+MYLIB_INLINE Floats fused(Floats left, Floats right, Floats more) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(left, right, more);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(left, right, more);
+#else
+  for (int lane = 0; lane < kLanes<float>; ++lane) {
+    more[lane] = fmaf(left[lane], right[lane], more[lane]);
+  }
+  return more;
+#endif
+}
+
+// greater(values, bound). Against a constant, GCC makes two instructions of that.
+MYLIB_INLINE Floats at_least(Floats values, float bound) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_max_ps(0xffff, broadcast(bound), values);
+#elif defined(__AVX2__)
+  return _mm256_max_ps(broadcast(bound), values);
+#else
+  return greater(values, broadcast(bound));
+#endif
+}
+
+// shared_exp2 of each lane.
+MYLIB_INLINE Floats exp2_of_lanes(Floats exponents) {
+  return exp2_in_range<Vector<uint32_t>>(
+      at_least(exponents, -127), [](auto... terms) { return fused(terms...); });
+}
+
 // The 64-bit products of each lane's low 32 bits.
 MYLIB_INLINE Vector<uint64_t> multiply_low_halves(Vector<uint64_t> left, Vector<uint64_t> right) {
 #if defined(__AVX512F__)
@@ -106,6 +208,19 @@ MYLIB_INLINE uint64_t lane_bits(Mask mask) {
   }
   return bits;
 #endif
+}
+
+// For a count below 64.
+MYLIB_INLINE uint64_t low_bits(int count) {
+  return (uint64_t{1} << count) - 1;
+}
+
+// Calls use(position) for each bit that is set, from the lowest up.
+template <class Use>
+MYLIB_INLINE void for_each_bit(uint64_t bits, Use use) {
+  for (; bits != 0; bits &= bits - 1) {
+    use(__builtin_ctzll(bits));
+  }
 }
 
 // How many of 32 values are at most `bound`.
@@ -149,10 +264,9 @@ MYLIB_INLINE uint64_t match_bits(const T* values, int count, Test test) {
 template <class T, class Test, class Use>
 MYLIB_INLINE void for_each_match(const T* values, int count, Test test, Use use) {
   for (int start = 0; start < count; start += 64) {
-    uint64_t matches = match_bits(values + start, lesser(64, count - start), test);
-    for (; matches != 0; matches &= matches - 1) {
-      use(start + __builtin_ctzll(matches));
-    }
+    for_each_bit(match_bits(values + start, lesser(64, count - start), test), [&](int lane) {
+      use(start + lane);
+    });
   }
 }
 

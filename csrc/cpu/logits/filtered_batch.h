@@ -1,0 +1,235 @@
+// Short rows of logits under their masks and filters. See Note [Rows in lanes].
+#pragma once
+
+#include <optional>
+
+#include "cpu/logits/lane_filters.h"
+#include "cpu/support/driver.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+
+// Tempering::log_probability for each lane, at ordinary temperatures.
+struct LaneLogprobs {
+  Doubles tops;
+  Doubles factors;
+  Doubles log_totals;
+
+  MYLIB_INLINE Floats operator()(Floats logits) const {
+    const Doubles wide = Doubles::of(logits);
+    return Doubles{
+        (wide.low - tops.low) * factors.low * kLn2 - log_totals.low,
+        (wide.high - tops.high) * factors.high * kLn2 - log_totals.high}
+        .narrowed();
+  }
+};
+
+class FilteredBatch {
+ public:
+  explicit FilteredBatch(const LogitsJob& job) : job_(job), columns_(job), filtering_(columns_) {
+    if (job.has_shared_filters) {
+      take_filters(0, kBatchRows);
+    }
+  }
+
+  // Loads the rows, and applies their filters.
+  void open(int64_t first, int count) {
+    columns_.load(first, count);
+    if (!job_.has_shared_filters) {
+      take_filters(first, count);
+    }
+    const Floats tops = columns_.tops();
+    lanes_ = ordinary_ & low_bits(count) & lanes_within(tops, -kLargest<float>, kLargest<float>);
+    if (lanes_ & needing_totals_) {
+      sum(first_scales_, WeightKeeper{columns_.scratch()});
+    }
+    if (lanes_ & filtered_) {
+      filtering_.apply(filters_, lanes_ & filtered_, totals_);
+    }
+  }
+
+  // Sums the kept weights, and calls use(index, weight, exponent) on the way. Returns a bit for
+  // each lane that it can serve: a valid row, at an ordinary temperature.
+  template <class Use>
+  MYLIB_INLINE uint64_t weigh(Use use) {
+    sum(scales_, use);
+    return lanes_;
+  }
+
+  // The same, for `pick`.
+  uint64_t weigh_for_draws() {
+    return weigh(WeightKeeper{columns_.scratch()});
+  }
+
+  // The same, with `take_logarithms`. It writes the served lanes' entropies. See Note [Entropy].
+  uint64_t weigh_for_entropies(float* entropies) {
+    Floats depths[kStrands] = {};
+    const uint64_t served = weigh([&](int index, Floats weight, Floats exponent) {
+      Floats& own = depths[index & (kStrands - 1)];
+      own = add_weighted_depths(own, weight, exponent);
+    });
+    take_logarithms();
+    const Floats folded = fold_by_halves(depths);
+    const Masses masses(columns_.length());
+    for_each_bit(served, [&](int lane) {
+      // What `depths_in_row` comes to for a row's only tile.
+      const uint64_t own = int64_t(double(masses.unit) * folded[lane]);
+      entropies[lane] = entropy_of(totals_[lane], log_totals_[lane], own, masses);
+    });
+    return served;
+  }
+
+  // After `weigh`, for log-probabilities.
+  void take_logarithms() {
+#pragma GCC unroll 1
+    for (int lane = 0; lane < kBatchRows; ++lane) {
+      log_totals_[lane] = shared_log(totals_[lane]);
+    }
+  }
+
+  float log_probability(int lane, int token) const {
+    return filters_[lane].tempering.log_probability(
+        logit(lane, token), columns_.tops()[lane], log_totals_[lane]);
+  }
+
+  LaneLogprobs log_probabilities() const {
+    const Floats tops = columns_.tops();
+    return {
+        Doubles::of(tops == 0 ? broadcast(-0.0f) : tops), Doubles::at(factors_),
+        Doubles::at(log_totals_)};
+  }
+
+  // The tokens that one uniform a lane draws. See Note [Tiles].
+  void pick(const double* uniforms, int* tokens) const {
+    alignas(64) double points[kBatchRows];
+    for (int lane = 0; lane < kBatchRows; ++lane) {
+      // A total is at least 1, so Note [Last bucket set to 1] needs nothing more.
+      points[lane] = uniforms[lane] * totals_[lane];
+    }
+    const int length = columns_.length();
+    for (int first = 0; first < kBatchRows; first += kLanes<double>) {
+      const Vector<double> point = load(points + first);
+      Vector<int64_t> passed = {};
+      for (int strand = 1; strand < std::min(length, kStrands); ++strand) {
+        passed -= load(&bases_[strand][first]) <= point;
+      }
+      for (int lane = 0; lane < kLanes<double>; ++lane) {
+        tokens[first + lane] = passed[lane];
+      }
+    }
+    const Floats* weights = columns_.scratch();
+    for (int lane = 0; length > kStrands && lane < kBatchRows; ++lane) {
+      const int strand = tokens[lane];
+      const double base = bases_[strand][lane];
+      double prefix = 0;
+      int passed = 0;
+      // The strand's last bucket is never passed, so all lanes can go equally far.
+      for (int depth = 0; depth < (length - 1) / kStrands; ++depth) {
+        prefix += weights[strand + depth * kStrands][lane];
+        passed += base + prefix <= points[lane];
+      }
+      tokens[lane] += passed * kStrands;
+    }
+  }
+
+  const LogitColumns& columns() const {
+    return columns_;
+  }
+
+  // -inf for a removed token.
+  float logit(int lane, int token) const {
+    return columns_.data()[token][lane];
+  }
+
+  bool is_filtered(int lane) const {
+    return filtered_ >> lane & 1;
+  }
+
+ private:
+  struct WeightKeeper {
+    Floats* weights;
+
+    MYLIB_INLINE void operator()(int index, Floats weight, Floats) const {
+      weights[index] = weight;
+    }
+  };
+
+  void take_filters(int64_t first, int count) {
+    ordinary_ = filtered_ = needing_totals_ = 0;
+    for (int lane = 0; lane < kBatchRows; ++lane) {
+      const Filters& own = filters_[lane] = job_.filters(first + std::min(lane, count - 1));
+      ordinary_ |= uint64_t{own.is_valid && own.tempering.is_ordinary()} << lane;
+      filtered_ |= uint64_t{own.has_threshold()} << lane;
+      needing_totals_ |= uint64_t{own.needs_total()} << lane;
+      factors_[lane] = own.tempering.factor;
+      scales_[lane] = own.tempering.scale;
+      first_scales_[lane] = own.first_tempering().scale;
+    }
+  }
+
+  // Finds the totals and where each strand's buckets start, and drops the lanes of invalid rows.
+  template <class Use>
+  MYLIB_INLINE void sum(Floats scales, Use use) {
+    const int strands = std::min(columns_.length(), kStrands);
+    Doubles sums[kStrands];
+    columns_.weigh(scales, [&](int index, Floats weight, Floats exponent) {
+      Doubles& own = sums[index & (kStrands - 1)];
+      own = index < kStrands ? Doubles::of(weight) : own + Doubles::of(weight);
+      use(index, weight, exponent);
+    });
+    Doubles total = {};
+    for (int strand = 0; strand < strands; ++strand) {
+      total.write(bases_[strand]);
+      total = total + sums[strand];
+    }
+    total.write(totals_);
+    lanes_ &= lane_bits(total.narrowed() > 0);
+  }
+
+  const LogitsJob& job_;
+  LogitColumns columns_;
+  LaneFilters filtering_;
+  Filters filters_[kBatchRows];
+  double factors_[kBatchRows];
+  Floats scales_ = {};
+  Floats first_scales_ = {};
+  // A bit for each lane.
+  uint64_t ordinary_;
+  uint64_t filtered_;
+  uint64_t needing_totals_;
+  uint64_t lanes_;
+  alignas(64) double bases_[kStrands][kBatchRows];
+  alignas(64) double totals_[kBatchRows];
+  alignas(64) double log_totals_[kBatchRows];
+};
+
+inline bool suits_batches(const LogitsJob& job) {
+  // With few rows the other lanes idle, which costs more the longer the rows are.
+  const int64_t longest = job.rows.count >= kBatchRows ? kTile : 32 * job.rows.count;
+  const bool is_extreme = job.has_shared_filters && !job.shared_filters.tempering.is_ordinary();
+  // Panels read strided rows faster, once those are long enough to pay for going alone.
+  return job.length() <= (job.rows.first.stride > 1 ? std::min<int64_t>(longest, 128) : longest) &&
+      job.rows.first.dtype != kDtypeOf<double> && !is_extreme;
+}
+
+// A Batch owns one thread's workspace, and its `serve(first row, count)` returns a bit for each
+// row that it served. A Worker, as in `serve_rows`, takes the others one by one.
+template <class Batch, class Worker, class Job>
+Fault serve_in_batches(const Job& job, double work_per_row) {
+  const ExactArithmetic exact;
+  BadRows bad_rows(job);
+  parallel_for(job.rows.count, work_per_row, [&](int64_t begin, int64_t end) {
+    Batch batch(job);
+    std::optional<Worker> worker;
+    for (int64_t first = begin; first < end && !bad_rows.is_moot(first); first += kBatchRows) {
+      const int count = std::min<int64_t>(kBatchRows, end - first);
+      for_each_bit(low_bits(count) & ~batch.serve(first, count), [&](int lane) {
+        if (!(worker ? *worker : worker.emplace(job)).serve(first + lane, job.rows[first + lane])) {
+          bad_rows.reject(first + lane);
+        }
+      });
+    }
+  });
+  return bad_rows.fault();
+}
+
+} // namespace mylib::cpu::MYLIB_ISA

@@ -1,0 +1,67 @@
+// Turns four floats from each of a vector's worth of rows into four vectors, and back.
+#pragma once
+
+#include "cpu/support/simd.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+
+constexpr int kQuad = 4;
+using Quad = float __attribute__((vector_size(16)));
+
+// Transposes each square of four lanes by four vectors.
+MYLIB_INLINE void turn_quads(Floats (&vectors)[kQuad]) {
+  const auto pick = []<int... kPicked>(
+                        std::integer_sequence<int, kPicked...>, Floats left, Floats right) {
+    constexpr int kFrom[] = {(kPicked % kQuad + kPicked / kQuad * kLanes<float>)...};
+    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+      return __builtin_shufflevector(left, right, kLane / kQuad * kQuad + kFrom[kLane % kQuad]...);
+    }(std::make_integer_sequence<int, kLanes<float>>{});
+  };
+  Floats pairs[kQuad];
+  for (int half = 0; half < kQuad; half += 2) {
+    pairs[half] = pick(std::integer_sequence<int, 0, 4, 1, 5>{}, vectors[half], vectors[half + 1]);
+    pairs[half + 1] =
+        pick(std::integer_sequence<int, 2, 6, 3, 7>{}, vectors[half], vectors[half + 1]);
+  }
+  for (int half = 0; half < 2; ++half) {
+    vectors[2 * half] =
+        pick(std::integer_sequence<int, 0, 1, 4, 5>{}, pairs[half], pairs[half + 2]);
+    vectors[2 * half + 1] =
+        pick(std::integer_sequence<int, 2, 3, 6, 7>{}, pairs[half], pairs[half + 2]);
+  }
+}
+
+// Lane r of column c becomes from[r * pitch + c].
+MYLIB_INLINE void load_columns(const float* from, int64_t pitch, Floats (&columns)[kQuad]) {
+  for (int row = 0; row < kQuad; ++row) {
+    const auto quad = [&](int number) {
+      Quad own;
+      memcpy(&own, from + (number * kQuad + row) * pitch, sizeof own);
+      return own;
+    };
+#if defined(__AVX512F__)
+    const __m512 low = _mm512_insertf32x4(_mm512_zextps128_ps512(quad(0)), quad(1), 1);
+    columns[row] = _mm512_insertf32x4(_mm512_insertf32x4(low, quad(2), 2), quad(3), 3);
+#elif defined(__AVX2__)
+    columns[row] = _mm256_set_m128(quad(1), quad(0));
+#else
+    columns[row] = quad(0);
+#endif
+  }
+  turn_quads(columns);
+}
+
+// The reverse. It spoils `columns`.
+MYLIB_INLINE void store_columns(float* to, int64_t pitch, Floats (&columns)[kQuad]) {
+  turn_quads(columns);
+  for (int row = 0; row < kQuad; ++row) {
+    const Floats own = columns[row];
+    [&]<int... kNumber>(std::integer_sequence<int, kNumber...>) {
+      const Quad quads[] = {__builtin_shufflevector(
+          own, own, 4 * kNumber, 4 * kNumber + 1, 4 * kNumber + 2, 4 * kNumber + 3)...};
+      (memcpy(to + (kNumber * kQuad + row) * pitch, &quads[kNumber], sizeof(Quad)), ...);
+    }(std::make_integer_sequence<int, kLanes<float> / kQuad>{});
+  }
+}
+
+} // namespace mylib::cpu::MYLIB_ISA
