@@ -125,19 +125,28 @@ def sample_logits(
     is_usual_draw = method == "cdf" and replacement is True and on_shortfall == "error"
     if (
         is_usual_draw
-        and mask is None
         and order is None
         and generator is None
-        and not return_logprobs
         and ties == "keep"
         and on_invalid == "assert"
         and not is_dynamo_compiling()
     ):
-        tokens = _plain_sample_logits(
-            logits, temperature, top_k, top_p, min_p, num_samples, seed, offset
+        result = _plain_sample_logits(
+            logits,
+            temperature,
+            top_k,
+            top_p,
+            min_p,
+            mask,
+            num_samples,
+            return_logprobs,
+            seed,
+            offset,
         )
-        if tokens is not None:
-            return tokens
+        if result is not None:
+            if return_logprobs:
+                _warn_of_lost_gradient("sample_logits(return_logprobs=True)", logits)
+            return result
     options = filter_options(logits, (temperature, top_k, top_p, min_p), mask, order, ties)
     options |= seed_options(generator, seed, offset, on_invalid)
     if not is_usual_draw:

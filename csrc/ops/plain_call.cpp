@@ -47,11 +47,12 @@ class PlainArguments {
   }
 
   std::optional<c10::SymInt> optional_integer() {
-    if (next_ != end_ && *next_ == Py_None) {
-      ++next_;
-      return std::nullopt;
-    }
-    return integer();
+    return take_none() ? std::nullopt : std::optional<c10::SymInt>(integer());
+  }
+
+  OptionalTensor optional_tensor() {
+    const at::Tensor* given = take_none() ? nullptr : tensor();
+    return given ? OptionalTensor(*given) : std::nullopt;
   }
 
   double real() {
@@ -60,6 +61,12 @@ class PlainArguments {
   }
 
  private:
+  bool take_none() {
+    const bool is_none = next_ != end_ && *next_ == Py_None;
+    next_ += is_none;
+    return is_none;
+  }
+
   PyObject* take() {
     return expect(next_ != end_) ? *next_++ : Py_None;
   }
@@ -79,18 +86,30 @@ auto handle_of(const char* name) {
   return c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<Signature>();
 }
 
+PyObject* to_python(at::Tensor tensor) {
+  return THPVariable_Wrap(std::move(tensor));
+}
+
+// Without a second tensor, it is the first alone.
+PyObject* to_python(std::tuple<at::Tensor, at::Tensor> pair) {
+  auto& [first, second] = pair;
+  return second.defined()
+      ? Py_BuildValue("NN", to_python(std::move(first)), to_python(std::move(second)))
+      : to_python(std::move(first));
+}
+
 template <class Call>
 PyObject* call_if_plain(const PlainArguments& arguments, Call call) {
   if (!arguments.are_plain()) {
     Py_RETURN_NONE;
   }
   HANDLE_TH_ERRORS
-  at::Tensor result;
+  decltype(call()) result;
   {
     const pybind11::gil_scoped_release unlocked;
     result = call();
   }
-  return THPVariable_Wrap(std::move(result));
+  return to_python(std::move(result));
   END_HANDLE_TH_ERRORS
 }
 
@@ -115,14 +134,17 @@ PyObject* plain_sample_logits(PyObject*, PyObject* const* given, Py_ssize_t coun
   const int64_t top_k = arguments.integer();
   const double top_p = arguments.real();
   const double min_p = arguments.real();
+  const OptionalTensor mask = arguments.optional_tensor();
   const auto num_samples = arguments.optional_integer();
+  const bool return_logprobs = arguments.flag();
   const auto seed = arguments.optional_integer();
   const int64_t offset = arguments.integer();
   return call_if_plain(arguments, [&] {
     static const auto handle = handle_of<decltype(sample_logits)>("mylib::sample_logits");
-    return std::get<0>(handle.call(
-        *logits, temperature, top_k, top_p, min_p, num_samples, false, {}, seed, offset, "assert",
-        {}, {}, {}, {}, {}, {}, {}, "cdf", true, "error", MYLIB_FILTER_RULE_DEFAULTS));
+    auto [tokens, logprobs] = handle.call(
+        *logits, temperature, top_k, top_p, min_p, num_samples, return_logprobs, {}, seed, offset,
+        "assert", {}, {}, {}, {}, {}, {}, {}, "cdf", true, "error", mask, {}, "keep");
+    return std::tuple(std::move(tokens), return_logprobs ? std::move(logprobs) : at::Tensor());
   });
 }
 

@@ -24,7 +24,6 @@ namespace mylib {
 #define MYLIB_FILTER_RULES "Tensor? mask=None, str? order=None, str ties='keep'"
 #define MYLIB_FILTER_RULE_PARAMETERS \
   const OptionalTensor &mask, std::optional<std::string_view> order, std::string_view ties
-#define MYLIB_FILTER_RULE_DEFAULTS {}, {}, "keep"
 
 #define MYLIB_FILTERS MYLIB_FILTER_NUMBERS ", " MYLIB_FILTER_TENSORS ", " MYLIB_FILTER_RULES
 #define MYLIB_FILTER_PARAMETERS \
@@ -97,7 +96,10 @@ struct FilterArguments {
       job.are_masks_packed = mask->scalar_type() == at::kInt;
       const bool broadcasts = !job.are_masks_packed && (mask->dim() == 0 || mask->size(-1) == 1);
       const int64_t length = broadcasts ? job.length() : mask->size(-1);
-      job.masks = batch.rows_of(mask->expand_symint(batch.shape(length)));
+      const c10::SymDimVector shape = batch.shape(length);
+      // Expanding would be a good part of a small call's time.
+      job.masks =
+          batch.rows_of(mask->sym_sizes().equals(shape) ? *mask : mask->expand_symint(shape));
     }
   }
 
