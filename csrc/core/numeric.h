@@ -145,13 +145,14 @@ MYLIB_INLINE double shared_log(double x) {
   return fma(small_to_double(biased_exponent) - 1023, kLn2, series * ratio);
 }
 
+// Adding it rounds to an integer, and leaves that integer's biased exponent in the low bits.
+constexpr float kExponentRounder = 0x1.8p23f + 127;
+
 // 2^x for x in [-127, 0]. Float may be a vector, with Bits to match; `fused` is its fma.
 template <class Bits, class Float, class Fused>
 MYLIB_INLINE Float exp2_in_range(Float x, Fused fused) {
-  // Adding it rounds to an integer, and leaves that integer's biased exponent in the low bits.
-  constexpr float kRounder = 0x1.8p23f + 127;
-  const Float rounded = x + kRounder;
-  const Float fraction = x - (rounded - kRounder);
+  const Float rounded = x + kExponentRounder;
+  const Float fraction = x - (rounded - kExponentRounder);
   // The minimax polynomial on [-1/2, 1/2] whose constant term is 1.
   Float power = Float{} + 0.0013264727f;
   power = fused(power, fraction, Float{} + 0.009671513f);

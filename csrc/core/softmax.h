@@ -41,7 +41,8 @@ struct Tempering {
   }
 
   // Shrinks before it subtracts, or enlarges after, so that a gap that matters cannot overflow.
-  MYLIB_INLINE double stretched_gap(double logit, double origin) const {
+  template <class Logit>
+  MYLIB_INLINE auto stretched_gap(Logit logit, double origin) const {
     const double before = lesser(stretch, 1.0);
     return (logit * before - origin * before) * greater(stretch, 1.0);
   }

@@ -43,7 +43,14 @@ class CandidateList {
 
   // Takes those in the band, of at most two tiles' worth.
   void add(const Value* logits, int count, Band<Value> band, Measure<Value> measure) {
-    count_ = copy_within(logits, count, band.low, band.high, data() + count_) - data();
+    if (count == kBlock) {
+      // A block that comes alone has few of them.
+      for_each_match(
+          logits, kBlock, [=](auto logit) { return (logit >= band.low) & (logit <= band.high); },
+          [&](int index) { data()[count_++] = logits[index]; });
+    } else {
+      count_ = copy_within(logits, count, band.low, band.high, data() + count_) - data();
+    }
     if (count_ > room_) {
       dropped_ = measure_from(band.low, measure);
       count_ = 0;
@@ -53,7 +60,7 @@ class CandidateList {
   // Starts again, with all of the row's logits in a band that ends at the row's top.
   void fill(const Tops<Value>& tops, Band<Value> band, Measure<Value> measure) {
     clear();
-    tops.for_each_tile(tops.row(), band.low, [&](int64_t, const Value* logits, int size) {
+    tops.for_each_part(tops.row(), band.low, [&](int64_t, const Value* logits, int size) {
       add(logits, size, band, measure);
       return true;
     });

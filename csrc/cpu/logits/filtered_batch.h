@@ -40,42 +40,36 @@ class FilteredBatch {
     const Floats tops = columns_.tops();
     lanes_ = ordinary_ & low_bits(count) & lanes_within(tops, -kLargest<float>, kLargest<float>);
     if (lanes_ & needing_totals_) {
-      sum(first_scales_, WeightKeeper{columns_.scratch()});
+      sum(first_scales_, [](int, Floats, Floats) {});
     }
     if (lanes_ & filtered_) {
       filtering_.apply(filters_, lanes_ & filtered_, totals_);
     }
   }
 
-  // Sums the kept weights, and calls use(index, weight, exponent) on the way. Returns a bit for
-  // each lane that it can serve: a valid row, at an ordinary temperature.
-  template <class Use>
-  MYLIB_INLINE uint64_t weigh(Use use) {
-    sum(scales_, use);
+  // Sums the kept weights. Returns a bit for each lane that it can serve: a valid row, at an
+  // ordinary temperature.
+  uint64_t weigh() {
+    sum(scales_, [](int, Floats, Floats) {});
     return lanes_;
-  }
-
-  // The same, for `pick`.
-  uint64_t weigh_for_draws() {
-    return weigh(WeightKeeper{columns_.scratch()});
   }
 
   // The same, with `take_logarithms`. It writes the served lanes' entropies. See Note [Entropy].
   uint64_t weigh_for_entropies(float* entropies) {
     Floats depths[kStrands] = {};
-    const uint64_t served = weigh([&](int index, Floats weight, Floats exponent) {
+    sum(scales_, [&](int index, Floats weight, Floats exponent) {
       Floats& own = depths[index & (kStrands - 1)];
       own = add_weighted_depths(own, weight, exponent);
     });
     take_logarithms();
     const Floats folded = fold_by_halves(depths);
     const Masses masses(columns_.length());
-    for_each_bit(served, [&](int lane) {
+    for_each_bit(lanes_, [&](int lane) {
       // What `depths_in_row` comes to for a row's only tile.
       const uint64_t own = int64_t(double(masses.unit) * folded[lane]);
       entropies[lane] = entropy_of(totals_[lane], log_totals_[lane], own, masses);
     });
-    return served;
+    return lanes_;
   }
 
   // After `weigh`, for log-probabilities.
@@ -145,14 +139,6 @@ class FilteredBatch {
   }
 
  private:
-  struct WeightKeeper {
-    Floats* weights;
-
-    MYLIB_INLINE void operator()(int index, Floats weight, Floats) const {
-      weights[index] = weight;
-    }
-  };
-
   void take_filters(int64_t first, int count) {
     ordinary_ = filtered_ = needing_totals_ = 0;
     for (int lane = 0; lane < kBatchRows; ++lane) {
@@ -166,20 +152,28 @@ class FilteredBatch {
     }
   }
 
-  // Finds the totals and where each strand's buckets start, and drops the lanes of invalid rows.
+  // Leaves the weights in the columns' scratch, and calls use(index, weight, exponent) for each.
+  // Then finds the totals and where each strand's buckets start, and drops the invalid rows' lanes.
   template <class Use>
   MYLIB_INLINE void sum(Floats scales, Use use) {
-    const int strands = std::min(columns_.length(), kStrands);
-    Doubles sums[kStrands];
+    Floats* weights = columns_.scratch();
     columns_.weigh(scales, [&](int index, Floats weight, Floats exponent) {
-      Doubles& own = sums[index & (kStrands - 1)];
-      own = index < kStrands ? Doubles::of(weight) : own + Doubles::of(weight);
+      weights[index] = weight;
       use(index, weight, exponent);
     });
+    const auto widened = [=](int index) {
+      const float* own = reinterpret_cast<const float*>(weights + index);
+      return Doubles{load_as_double(own), load_as_double(own + kLanes<double>)};
+    };
+    const int length = columns_.length();
     Doubles total = {};
-    for (int strand = 0; strand < strands; ++strand) {
+    for (int strand = 0; strand < std::min(length, kStrands); ++strand) {
+      Doubles own = widened(strand);
+      for (int index = strand + kStrands; index < length; index += kStrands) {
+        own = own + widened(index);
+      }
       total.write(bases_[strand]);
-      total = total + sums[strand];
+      total = total + own;
     }
     total.write(totals_);
     lanes_ &= lane_bits(total.narrowed() > 0);
@@ -202,13 +196,25 @@ class FilteredBatch {
   alignas(64) double log_totals_[kBatchRows];
 };
 
+// The longest rows that are faster in full batches than alone.
+inline int longest_in_batches(const LogitsJob& job) {
+  // Alone, a row finds its top-k from few candidates, and is read from panels if it is strided.
+  const PerRowNumber& top_k = job.settings[kTopK];
+  const bool may_count = top_k.kind != PerRowNumber::Kind::kConstant || top_k.constant > 0;
+  if (job.rows.first.stride > 1 || may_count) {
+    return job.rows.first.stride > 1 ? 48 : 256;
+  }
+  return job.has_shared_filters && job.shared_filters.needs_total() ? kTile : 640;
+}
+
 inline bool suits_batches(const LogitsJob& job) {
-  // With few rows the other lanes idle, which costs more the longer the rows are.
-  const int64_t longest = job.rows.count >= kBatchRows ? kTile : 32 * job.rows.count;
   const bool is_extreme = job.has_shared_filters && !job.shared_filters.tempering.is_ordinary();
-  // Panels read strided rows faster, once those are long enough to pay for going alone.
-  return job.length() <= (job.rows.first.stride > 1 ? std::min<int64_t>(longest, 128) : longest) &&
-      job.rows.first.dtype != kDtypeOf<double> && !is_extreme;
+  if (job.rows.count < 4 || job.rows.first.dtype == kDtypeOf<double> || is_extreme) {
+    return false;
+  }
+  // Idle lanes cost more the longer the rows are.
+  const double busy = double(job.rows.count) / round_up(job.rows.count, kBatchRows);
+  return job.length() <= longest_in_batches(job) * (busy > 0.95 ? 1 : busy * busy);
 }
 
 // A Batch owns one thread's workspace, and its `serve(first row, count)` returns a bit for each

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "core/logit_row.h"
-#include "core/softmax.h"
-#include "cpu/support/simd.h"
+#include "cpu/logits/weigh.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 
@@ -49,19 +48,18 @@ void apply_mask(TokenMask mask, int64_t first, const Value* logits, int size, Va
   }
 }
 
-// A tile's logits, with -inf for those that are removed. `buffer` has room for a tile.
+// Up to a tile of logits from the start of a block, with -inf for those that are removed.
 template <class Value>
-const Value* load_tile(const LogitRow<Value>& row, int64_t tile, Value* buffer) {
-  const int size = tile_size(row.length(), tile);
-  const Value* logits = read(row.stored, tile * kTile, size, buffer);
+const Value* load_part(const LogitRow<Value>& row, int64_t first, int size, Value* buffer) {
+  const Value* logits = read(row.stored, first, size, buffer);
   if (row.mask.data) {
-    apply_mask(row.mask, tile * kTile, logits, size, buffer);
+    apply_mask(row.mask, first, logits, size, buffer);
     logits = buffer;
   }
   if (!row.threshold.is_set()) {
     return logits;
   }
-  const auto threshold = row.threshold.from(tile * kTile);
+  const auto threshold = row.threshold.from(first);
   const auto keep_from = [&](Value least, int begin, int end) {
     int index = begin;
     for (; index + kLanes<Value> <= end; index += kLanes<Value>) {
@@ -78,18 +76,61 @@ const Value* load_tile(const LogitRow<Value>& row, int64_t tile, Value* buffer) 
   return buffer;
 }
 
-// add_weighted_depth for each lane.
-MYLIB_INLINE Floats add_weighted_depths(Floats sums, Floats weights, Floats exponents) {
-  return fused(weights, -at_least(exponents, -127), sums);
+template <class Value>
+const Value* load_tile(const LogitRow<Value>& row, int64_t tile, Value* buffer) {
+  return load_part(row, tile * kTile, tile_size(row.length(), tile), buffer);
 }
 
-// Calls use(a function from a logit to its exponent), with a plain one where that will do.
+// Calls use(a pointer to a tile in whole blocks): as it is stored if nothing is to be done but
+// widen it, and else as `load_tile` gives it, filled up with -inf.
 template <class Value, class Use>
-MYLIB_INLINE auto with_exponent(Tempering tempering, Value origin, Use use) {
-  if (tempering.is_ordinary()) {
-    return use([=](Value logit) { return tempering.ordinary_exponent(logit, origin); });
+MYLIB_INLINE auto with_whole_tile(
+    const LogitRow<Value>& row, int64_t tile, Value* buffer, Use use) {
+  const int size = tile_size(row.length(), tile);
+  Row whole = row.stored;
+  int64_t first = tile * kTile;
+  if (size < kTile || whole.stride != 1 || row.mask.data || row.threshold.is_set()) {
+    const Value* logits = load_tile(row, tile, buffer);
+    if (logits != buffer || size < kTile) {
+      copy_padded(logits, size, buffer);
+    }
+    whole = row_over(buffer, kTile);
+    first = 0;
   }
-  return use([=](Value logit) { return tempering.extreme_exponent(logit, origin); });
+  return whole.visit<Value>([&](auto* stored) { return use(stored + first); });
+}
+
+// As `load_tile`. It also finds the largest logit, and ignores NaN.
+template <class Value>
+const Value* load_tile_and_top(
+    const LogitRow<Value>& row, int64_t tile, Value* buffer, Value& top) {
+  const int size = tile_size(row.length(), tile);
+  if (size < kTile) {
+    const Value* logits = load_tile(row, tile, buffer);
+    top = largest(logits, size);
+    return logits;
+  }
+  return with_whole_tile(
+      row, tile, buffer, [&]<class Stored>(const Stored* stored) -> const Value* {
+        constexpr int kChains = 4;
+        Vector<Value> tops[kChains];
+        std::fill_n(tops, kChains, broadcast(-kInfinity<Value>));
+        for (int start = 0; start < size; start += kBlock) {
+          MYLIB_UNROLL
+          for (int vector = 0; vector < kBlock / kLanes<Value>; ++vector) {
+            const Vector<Value> own = load_widened(stored + start + vector * kLanes<Value>);
+            tops[vector % kChains] = greater(tops[vector % kChains], own);
+            if constexpr (!std::is_same_v<Stored, Value>) {
+              store(buffer + start + vector * kLanes<Value>, own);
+            }
+          }
+        }
+        top = largest_lane(greater(greater(tops[0], tops[1]), greater(tops[2], tops[3])));
+        if constexpr (std::is_same_v<Stored, Value>) {
+          return stored;
+        }
+        return buffer;
+      });
 }
 
 } // namespace mylib::cpu::MYLIB_ISA

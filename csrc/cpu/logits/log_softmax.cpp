@@ -49,7 +49,7 @@ class LogSoftmaxBatch {
 
   uint64_t serve(int64_t first, int count) {
     batch_.open(first, count);
-    const uint64_t served = batch_.weigh([](int, Floats, Floats) {});
+    const uint64_t served = batch_.weigh();
     batch_.take_logarithms();
     const LaneLogprobs logprobs_of = batch_.log_probabilities();
     const Floats* logits = batch_.columns().data();

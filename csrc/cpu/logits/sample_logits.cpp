@@ -7,8 +7,10 @@
 namespace mylib::cpu::MYLIB_ISA {
 namespace {
 
-// Past this many draws, a row gains more from a stored tile than from sharing vectors.
-constexpr int kMostDrawsInBatches = 48;
+// With more draws, a row gains more from a stored tile than from sharing vectors.
+bool has_few_draws(const LogitsJob& job) {
+  return job.draws.count <= std::min<int64_t>(48, 8192 / job.length());
+}
 
 void write_only_token(const LogitsJob& job, int64_t row, int64_t token) {
   for (int64_t column = 0; column < job.draws.count; ++column) {
@@ -34,7 +36,11 @@ class LogitsWorker {
       write_only_token(job_, row, source.row.threshold.last_tie);
       return source.row.threshold.last_tie != kNowhere;
     }
-    const Node root = row_.draw(job_.locate(row).stream, job_.draws, row);
+    const Stream stream = job_.locate(row).stream;
+    if (!job_.logprobs && row_.draw_roughly(stream, job_.draws, row)) {
+      return true;
+    }
+    const Node root = row_.draw(stream, job_.draws, row);
     if (!is_valid_total(root.sum)) {
       return false;
     }
@@ -55,7 +61,7 @@ class DrawBatch {
 
   uint64_t serve(int64_t first, int count) {
     batch_.open(first, count);
-    const uint64_t served = batch_.weigh_for_draws();
+    const uint64_t served = batch_.weigh();
     if (job_.logprobs) {
       batch_.take_logarithms();
     }
@@ -120,7 +126,7 @@ Fault run(const LogitsJob& job) {
   if (suits_batches(job) && job.has_shared_filters && job.shared_filters.is_greedy) {
     return serve_in_batches<GreedyBatch, LogitsWorker<float>>(job, work);
   }
-  if (suits_batches(job) && job.draws.count <= kMostDrawsInBatches) {
+  if (suits_batches(job) && has_few_draws(job)) {
     return serve_in_batches<DrawBatch, LogitsWorker<float>>(job, work);
   }
   return serve_by_dtype<LogitsWorker>(job, work);

@@ -9,27 +9,49 @@
 
 namespace mylib::cpu::MYLIB_ISA {
 
-// The measure of the listed logits from `least` up.
+// The measure of the listed logits in [low, high].
 template <class Value>
-uint64_t measure_from(const Value* logits, int64_t count, Value least, Measure<Value> measure) {
-  uint64_t sum = 0;
+uint64_t measure_within(
+    const Value* logits, int64_t count, Value low, Value high, Measure<Value> measure) {
   if (measure.is_count) {
+    uint64_t sum = 0;
     for (int64_t start = 0; start < count; start += 1 << 30) {
       std::conditional_t<sizeof(Value) == 4, int32_t, int64_t> part = 0;
       for (int64_t index = start, end = lesser(count, start + (1 << 30)); index < end; ++index) {
-        part += logits[index] >= least;
+        part += (logits[index] >= low) & (logits[index] <= high);
       }
       sum += part;
     }
     return sum;
   }
-  with_exponent(measure.tempering, measure.top, [&](auto exponent_of) {
-    for (int64_t index = 0; index < count; ++index) {
-      const float mass = measure.masses.unrounded(lesser(0.0f, exponent_of(logits[index])));
-      sum += truncated(logits[index] >= least ? mass : 0);
+  // A logit above the top was written since. See Note [Other writers].
+  const auto is_within = [=, most = lesser(high, measure.top)](auto logit) {
+    return (logit >= low) & (logit <= most);
+  };
+  MassSums sums;
+  // Two short loops overlap more of their steps than one long one.
+  alignas(64) float weights[kTile];
+  for (int64_t first = 0; first < count; first += kTile) {
+    const int size = lesser<int64_t>(kTile, count - first);
+    with_exponents(measure.tempering, measure.top, [&](auto exponents_of) {
+      for_each_block(logits + first, size, [&](int start, const Value* own) {
+        prefetch_ahead(own, kBlock * sizeof(Value));
+        for (int lane = 0; lane < kBlock; lane += kLanes<float>) {
+          const auto kept = kept_if(load_logits(own + lane), is_within);
+          store(weights + start + lane, exp2_of_lanes(exponents_of(kept)));
+        }
+      });
+    });
+    for (int start = 0; start < size; start += kLanes<float>) {
+      sums.add(load(weights + start) * measure.masses.unit);
     }
-  });
-  return sum;
+  }
+  return sums.total();
+}
+
+template <class Value>
+uint64_t measure_from(const Value* logits, int64_t count, Value least, Measure<Value> measure) {
+  return measure_within(logits, count, least, kInfinity<Value>, measure);
 }
 
 // A value in (low, high]. Halving the bits bounds the steps, and halving the gap mostly needs

@@ -190,8 +190,15 @@ class ThresholdFinder {
       }
       count = 0;
     };
-    tops_.for_each_tile(tops_.row(), bracket.low, [&](int64_t, const Value* logits, int size) {
-      count = copy_within(logits, size, bracket.low, high, members + count) - members;
+    tops_.for_each_part(tops_.row(), bracket.low, [&](int64_t, const Value* logits, int size) {
+      // Where most logits lie above the bracket, copying them costs more than it saves.
+      const auto is_above = [&](auto logit) { return (logit > bracket.high) & (logit <= high); };
+      const bool is_dense = size == kTile && std::popcount(match_bits(logits, 64, is_above)) > 32;
+      if (is_dense) {
+        swept.above += measure_within(logits, size, next_above(bracket.high), high, measure);
+      }
+      const Value most = is_dense ? bracket.high : high;
+      count = copy_within(logits, size, bracket.low, most, members + count) - members;
       if (count >= kTile) {
         flush();
       }
@@ -256,7 +263,7 @@ class ThresholdFinder {
   // The index of logit number `number`, from 1, among those that equal `value`, or kNowhere.
   int64_t find_tie(Value value, int64_t number) const {
     int64_t found = kNowhere;
-    tops_.for_each_tile(tops_.row(), value, [&](int64_t first, const Value* logits, int size) {
+    tops_.for_each_part(tops_.row(), value, [&](int64_t first, const Value* logits, int size) {
       for (int start = 0; start < size && found == kNowhere; start += 64) {
         uint64_t ties = match_bits(
             logits + start, lesser(64, size - start), [=](auto logit) { return logit == value; });
@@ -274,7 +281,7 @@ class ThresholdFinder {
 
   int64_t count_ties(Value value) const {
     int64_t ties = 0;
-    tops_.for_each_tile(tops_.row(), value, [&](int64_t, const Value* logits, int size) {
+    tops_.for_each_part(tops_.row(), value, [&](int64_t, const Value* logits, int size) {
       ties += count_equal(logits, size, value);
       return true;
     });

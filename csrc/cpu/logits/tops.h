@@ -7,14 +7,32 @@
 
 namespace mylib::cpu::MYLIB_ISA {
 
+constexpr int kBlocksInTile = kTile / kBlock;
+
+// A bit for each block of a whole tile whose top is at least `least`.
+template <class Value>
+MYLIB_INLINE uint64_t blocks_reaching(const Value* block_tops, int64_t tile, Value least) {
+  uint64_t blocks = 0;
+  for (int block = 0; block < kBlocksInTile; block += kLanes<Value>) {
+    blocks |= lane_bits(load(block_tops + tile * kBlocksInTile + block) >= least) << block;
+  }
+  return blocks;
+}
+
+// Whether loading them one by one costs less than loading their tile.
+inline bool are_few_blocks(uint64_t blocks) {
+  return std::popcount(blocks) <= 6;
+}
+
 template <class Value>
 class Tops {
  public:
-  // Reads the row, and also finds each strand's top. Returns whether the row is valid.
+  // Reads the row, and also finds each strand's top and each block's. Returns whether the row is
+  // valid.
   bool find(const LogitRow<Value>& row) {
     expect(row);
     has_strands_ = true;
-    of_strands_.reserve(tiles_ * kStrands);
+    of_strands_.reserve(tiles_ * (kStrands + kBlocksInTile));
     parallel_for(tiles_, kTile, [&](int64_t begin, int64_t end) {
       for (int64_t tile = begin; tile < end; ++tile) {
         find_in_tile(tile);
@@ -47,19 +65,34 @@ class Tops {
     return of_strands_.data();
   }
 
+  // Null unless `find` read the row.
+  Value* of_blocks() const {
+    return has_strands_ ? &of_strands_[strands()] : nullptr;
+  }
+
   int64_t strands() const {
     return has_strands_ ? tiles_ * kStrands : 0;
   }
 
-  // Calls use(first index, logits, size) for each tile with a logit of at least `least`, until that
-  // returns false.
+  // Calls use(first index, logits, size) for parts of the row, in order, that hold every logit of
+  // at least `least`, until that returns false. A part is at most a tile.
   template <class Use>
-  void for_each_tile(const LogitRow<Value>& row, Value least, Use use) const {
+  void for_each_part(const LogitRow<Value>& row, Value least, Use use) const {
     alignas(64) Value buffer[kTile];
     for (int64_t tile = 0; tile < tiles_; ++tile) {
-      if (of_tiles_[tile] >= least &&
-          !use(tile * kTile, load_tile(row, tile, buffer), tile_size(row.length(), tile))) {
-        return;
+      if (!(of_tiles_[tile] >= least)) {
+        continue;
+      }
+      uint64_t blocks = has_strands_ && tile_size(row.length(), tile) == kTile
+          ? blocks_reaching(of_blocks(), tile, least)
+          : ~uint64_t{0};
+      const int most = are_few_blocks(blocks) ? kBlock : kTile;
+      for (blocks = most == kTile ? 1 : blocks; blocks != 0; blocks &= blocks - 1) {
+        const int64_t first = tile * kTile + std::countr_zero(blocks) * kBlock;
+        const int size = lesser<int64_t>(most, row.length() - first);
+        if (!use(first, load_part(row, first, size, buffer), size)) {
+          return;
+        }
       }
     }
   }
@@ -69,35 +102,40 @@ class Tops {
   void find_in_tile(int64_t tile) {
     constexpr int kVectors = kStrands / kLanes<Value>;
     const int size = tile_size(row_.length(), tile);
-    alignas(64) Value buffer[kTile];
-    const Value* logits = load_tile(row_, tile, buffer);
-    Vector<Value> tops[kVectors];
-    for (Vector<Value>& top : tops) {
-      top = broadcast(-kInfinity<Value>);
-    }
-    auto is_nan = tops[0] != tops[0];
-    int start = 0;
-    for (; start + kStrands <= size; start += kStrands) {
-      prefetch_ahead(logits + start, kStrands * sizeof(Value));
-      for (int vector = 0; vector < kVectors; ++vector) {
-        const Vector<Value> logit = load(logits + start + vector * kLanes<Value>);
-        tops[vector] = greater(tops[vector], logit);
-        is_nan |= logit != logit;
-      }
-    }
     Value* strand_tops = &of_strands_[tile * kStrands];
-    memcpy(strand_tops, tops, sizeof tops);
-    bool has_nan = lane_bits(is_nan) != 0;
-    for (int strand = 0; start + strand < size; ++strand) {
-      strand_tops[strand] = greater(strand_tops[strand], logits[start + strand]);
-      has_nan |= std::isnan(logits[start + strand]);
-    }
-    of_tiles_[tile] = has_nan ? kInfinity<Value> : largest(strand_tops, kStrands);
+    Value* block_tops = of_blocks() + tile * kBlocksInTile;
+    alignas(64) Value buffer[kTile];
+    of_tiles_[tile] = with_whole_tile(row_, tile, buffer, [=](auto* stored) {
+      Vector<Value> tops[kVectors];
+      std::fill_n(tops, kVectors, broadcast(-kInfinity<Value>));
+      auto has_nan = tops[0] != tops[0];
+      for (int start = 0; start < size; start += kBlock) {
+        prefetch_ahead(stored + start, kBlock * sizeof *stored);
+        Vector<Value> top;
+        for (int vector = 0; vector < kVectors; ++vector) {
+          const Vector<Value> upper = load_widened(stored + start + vector * kLanes<Value>);
+          const Vector<Value> lower =
+              load_widened(stored + start + vector * kLanes<Value> + kStrands);
+          const Vector<Value> both = greater(upper, lower);
+          has_nan |= either_is_nan(upper, lower);
+          tops[vector] = greater(tops[vector], both);
+          top = vector == 0 ? both : greater(top, both);
+        }
+        block_tops[start / kBlock] = largest_lane(top);
+      }
+      Vector<Value> top = tops[0];
+      for (int vector = 0; vector < kVectors; ++vector) {
+        store(strand_tops + vector * kLanes<Value>, tops[vector]);
+        top = greater(top, tops[vector]);
+      }
+      return lane_bits(has_nan) != 0 ? kInfinity<Value> : largest_lane(top);
+    });
   }
 
   LogitRow<Value> row_;
   int64_t tiles_;
   bool has_strands_;
+  // The blocks' tops follow them.
   Buffer<Value> of_strands_;
   Buffer<Value> of_tiles_;
 };

@@ -56,11 +56,14 @@ struct WaitingRows {
       }
       return;
     }
-    generate(seeding.first.key, count, blocks, [&](int lane) {
-      return Counters{
-          broadcast(position_of(purpose, index)),
-          (MYLIB_ISA::load(rows + lane) & -seeding.row_step) + seeding.first.row_word};
-    });
+    generate(
+        seeding.first.key, count,
+        [&](int lane) {
+          return Counters{
+              broadcast(position_of(purpose, index)),
+              (MYLIB_ISA::load(rows + lane) & -seeding.row_step) + seeding.first.row_word};
+        },
+        BlockWriter{blocks});
   }
 
   template <class Value>

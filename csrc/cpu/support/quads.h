@@ -1,4 +1,4 @@
-// Turns four floats from each of a vector's worth of rows into four vectors, and back.
+// Turns four 32-bit values from each of a vector's worth of rows into four vectors, and back.
 #pragma once
 
 #include "cpu/support/simd.h"
@@ -6,18 +6,26 @@
 namespace mylib::cpu::MYLIB_ISA {
 
 constexpr int kQuad = 4;
-using Quad = float __attribute__((vector_size(16)));
+
+template <class T>
+struct QuadOf {
+  typedef T type __attribute__((vector_size(16)));
+};
+
+template <class T>
+using Quad = typename QuadOf<T>::type;
 
 // Transposes each square of four lanes by four vectors.
-MYLIB_INLINE void turn_quads(Floats (&vectors)[kQuad]) {
+template <class Lanes>
+MYLIB_INLINE void turn_quads(Lanes (&vectors)[kQuad]) {
   const auto pick = []<int... kPicked>(
-                        std::integer_sequence<int, kPicked...>, Floats left, Floats right) {
+                        std::integer_sequence<int, kPicked...>, Lanes left, Lanes right) {
     constexpr int kFrom[] = {(kPicked % kQuad + kPicked / kQuad * kLanes<float>)...};
     return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
       return __builtin_shufflevector(left, right, kLane / kQuad * kQuad + kFrom[kLane % kQuad]...);
     }(std::make_integer_sequence<int, kLanes<float>>{});
   };
-  Floats pairs[kQuad];
+  Lanes pairs[kQuad];
   for (int half = 0; half < kQuad; half += 2) {
     pairs[half] = pick(std::integer_sequence<int, 0, 4, 1, 5>{}, vectors[half], vectors[half + 1]);
     pairs[half + 1] =
@@ -35,7 +43,7 @@ MYLIB_INLINE void turn_quads(Floats (&vectors)[kQuad]) {
 MYLIB_INLINE void load_columns(const float* from, int64_t pitch, Floats (&columns)[kQuad]) {
   for (int row = 0; row < kQuad; ++row) {
     const auto quad = [&](int number) {
-      Quad own;
+      Quad<float> own;
       memcpy(&own, from + (number * kQuad + row) * pitch, sizeof own);
       return own;
     };
@@ -52,14 +60,15 @@ MYLIB_INLINE void load_columns(const float* from, int64_t pitch, Floats (&column
 }
 
 // The reverse. It spoils `columns`.
-MYLIB_INLINE void store_columns(float* to, int64_t pitch, Floats (&columns)[kQuad]) {
+template <class T>
+MYLIB_INLINE void store_columns(T* to, int64_t pitch, Vector<T> (&columns)[kQuad]) {
   turn_quads(columns);
   for (int row = 0; row < kQuad; ++row) {
-    const Floats own = columns[row];
+    const Vector<T> own = columns[row];
     [&]<int... kNumber>(std::integer_sequence<int, kNumber...>) {
-      const Quad quads[] = {__builtin_shufflevector(
+      const Quad<T> quads[] = {__builtin_shufflevector(
           own, own, 4 * kNumber, 4 * kNumber + 1, 4 * kNumber + 2, 4 * kNumber + 3)...};
-      (memcpy(to + (kNumber * kQuad + row) * pitch, &quads[kNumber], sizeof(Quad)), ...);
+      (memcpy(to + (kNumber * kQuad + row) * pitch, &quads[kNumber], sizeof(Quad<T>)), ...);
     }(std::make_integer_sequence<int, kLanes<float> / kQuad>{});
   }
 }

@@ -22,9 +22,10 @@ struct Counters {
   Words row_words;
 };
 
-// Writes `count` blocks; counters_at(i) gives the counters of a vector of blocks, from block i on.
-template <class CountersAt>
-MYLIB_INLINE void generate(uint64_t key, int count, PhiloxBlock* blocks, CountersAt counters_at) {
+// Makes `count` blocks. counters_at(i) gives the counters of a vector of blocks, from block i on,
+// and use(i, low halves, high halves) takes them. What it leaves unused is not computed.
+template <class CountersAt, class Use>
+MYLIB_INLINE void generate(uint64_t key, int count, CountersAt counters_at, Use use) {
   const Words multiplier0 = broadcast<uint64_t>(kPhiloxMultiplier0);
   const Words multiplier1 = broadcast<uint64_t>(kPhiloxMultiplier1);
   for (int start = 0; start < count; start += kBlocksAtOnce) {
@@ -53,11 +54,29 @@ MYLIB_INLINE void generate(uint64_t key, int count, PhiloxBlock* blocks, Counter
     for (int chain = 0; chain < kPhiloxChains; ++chain) {
       const Words low = (words[chain][0] & 0xffffffff) | words[chain][1] << 32;
       const Words high = (words[chain][2] & 0xffffffff) | words[chain][3] << 32;
-      uint64_t* to = &blocks[start + chain * kLanes<uint64_t>].low;
-      store(to, interleave<0>(low, high));
-      store(to + kLanes<uint64_t>, interleave<1>(low, high));
+      use(start + chain * kLanes<uint64_t>, low, high);
     }
   }
+}
+
+struct BlockWriter {
+  PhiloxBlock* blocks;
+
+  MYLIB_INLINE void operator()(int index, Words low, Words high) const {
+    store(&blocks[index].low, interleave<0>(low, high));
+    store(&blocks[index].low + kLanes<uint64_t>, interleave<1>(low, high));
+  }
+};
+
+// As `generate`, for blocks first, first + step, ... of one stream.
+template <class Use>
+MYLIB_INLINE void generate_in_stream(
+    Stream stream, Purpose purpose, uint64_t first, uint64_t step, int count, Use use) {
+  const Words positions = position_of(purpose, first) + lane_numbers<uint64_t>() * step;
+  const Words row_words = broadcast(stream.row_word);
+  generate(
+      stream.key, count, [&](int index) { return Counters{positions + index * step, row_words}; },
+      use);
 }
 
 // Block i has index first + i * step, in the stream whose row word is i * row_step further on.
@@ -80,9 +99,10 @@ MYLIB_INLINE void fill_blocks(
     start.positions[lane] = position_of(purpose, first) + lane * step;
     start.row_words[lane] = stream.row_word + lane * row_step;
   }
-  generate(stream.key, count, blocks, [&](int index) {
+  const auto counters_at = [&](int index) {
     return Counters{start.positions + index * step, start.row_words + index * row_step};
-  });
+  };
+  generate(stream.key, count, counters_at, BlockWriter{blocks});
 }
 
 // The race's coarse bits for one tile.
@@ -115,9 +135,10 @@ class CoarseBits {
 // The blocks at any indices. `indices` needs the same room to spare as `blocks`.
 inline void gather_blocks(
     Stream stream, Purpose purpose, const uint64_t* indices, int count, PhiloxBlock* blocks) {
-  generate(stream.key, count, blocks, [&](int index) {
+  const auto counters_at = [&](int index) {
     return Counters{load(indices + index) | position_of(purpose, 0), broadcast(stream.row_word)};
-  });
+  };
+  generate(stream.key, count, counters_at, BlockWriter{blocks});
 }
 
 // The block at one index, for each of `count` rows.

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <utility>
 
 #include "core/rows.h"
@@ -56,6 +57,15 @@ MYLIB_INLINE Vector<T> broadcast(T value) {
   return value - Vector<T>{};
 }
 
+template <class T>
+MYLIB_INLINE Vector<T> lane_numbers() {
+  Vector<T> numbers = {};
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    numbers[lane] = lane;
+  }
+  return numbers;
+}
+
 // The lanes of one half of each vector, taken in turn.
 template <int kHalf, class Lanes>
 MYLIB_INLINE Lanes interleave(Lanes even, Lanes odd) {
@@ -76,6 +86,28 @@ MYLIB_INLINE Vector<double> load_as_double(const float* from) {
   return _mm256_cvtps_pd(_mm_loadu_ps(from));
 #else
   return Vector<double>{from[0], from[1]};
+#endif
+}
+
+// Reads only the first `count` lanes, if that is fewer than all. The others get `filler`.
+template <class T>
+MYLIB_INLINE Vector<T> load_first(const T* from, int count, T filler) {
+  Vector<T> lanes = broadcast(filler);
+#if defined(__AVX2__)
+  using Lane = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+  const auto is_read = lane_numbers<Lane>() < Lane(count);
+#endif
+#if defined(__AVX512F__)
+  return Vector<T>(
+      _mm512_mask_loadu_epi32(__m512i(lanes), _mm512_movepi32_mask(__m512i(is_read)), from));
+#elif defined(__AVX2__)
+  const __m256 own = _mm256_maskload_ps(reinterpret_cast<const float*>(from), __m256i(is_read));
+  return is_read ? Vector<T>(own) : lanes;
+#else
+  for (int lane = 0; lane < lesser(count, kLanes<T>); ++lane) {
+    lanes[lane] = from[lane];
+  }
+  return lanes;
 #endif
 }
 
@@ -118,8 +150,12 @@ struct Doubles {
         _mm256_cvtps_pd(_mm256_castps256_ps128(floats)),
         _mm256_cvtps_pd(_mm256_extractf128_ps(floats, 1))};
 #else
-    return {{floats[0], floats[1]}, {floats[2], floats[3]}};
+    return {Vector<double>{floats[0], floats[1]}, Vector<double>{floats[2], floats[3]}};
 #endif
+  }
+
+  static MYLIB_INLINE Doubles of(Doubles doubles) {
+    return doubles;
   }
 
   static MYLIB_INLINE Doubles at(const double* from) {
@@ -136,6 +172,23 @@ struct Doubles {
 #else
     return Floats{float(low[0]), float(low[1]), float(high[0]), float(high[1])};
 #endif
+  }
+
+  MYLIB_INLINE Ints truncated() const {
+#if defined(__AVX512F__)
+    return Ints(_mm512_inserti32x8(
+        _mm512_castsi256_si512(_mm512_maskz_cvttpd_epi32(0xff, low)),
+        _mm512_maskz_cvttpd_epi32(0xff, high), 1));
+#elif defined(__AVX2__)
+    return Ints(_mm256_set_m128i(_mm256_cvttpd_epi32(high), _mm256_cvttpd_epi32(low)));
+#else
+    return Ints{int32_t(low[0]), int32_t(low[1]), int32_t(high[0]), int32_t(high[1])};
+#endif
+  }
+
+  template <class Function>
+  MYLIB_INLINE Doubles map(Function function) const {
+    return {function(low), function(high)};
   }
 
   MYLIB_INLINE Doubles operator+(Doubles other) const {
@@ -208,6 +261,16 @@ MYLIB_INLINE uint64_t lane_bits(Mask mask) {
   }
   return bits;
 #endif
+}
+
+template <class Lanes>
+MYLIB_INLINE auto either_is_nan(Lanes first, Lanes second) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (std::is_same_v<Lanes, Floats>) {
+    return Ints(_mm256_cmp_ps(first, second, _CMP_UNORD_Q));
+  } else
+#endif
+    return (first != first) | (second != second);
 }
 
 // For a count below 64.
@@ -323,18 +386,15 @@ MYLIB_INLINE bool any_of_64_reach(const T* values, T least) {
   return lane_bits(top >= least) != 0;
 }
 
-// Calls use(start) for each 64 of at most 2,048 values that reach `least`, while it returns true.
-// Finding them all first leaves one branch that is hard to predict, and not one for each.
-template <class T, class Use>
-MYLIB_INLINE bool for_each_64_reaching(const T* values, int count, T least, Use use) {
+// A bit for each 64 of at most 2,048 values that reach `least`. Finding them all first leaves one
+// branch that is hard to predict, and not one for each.
+template <class T>
+MYLIB_INLINE uint32_t each_64_reaching(const T* values, int count, T least) {
   uint32_t reaching = 0;
   for (int group = 0; group < count / 64; ++group) {
     reaching |= uint32_t{any_of_64_reach(values + 64 * group, least)} << group;
   }
-  while (reaching != 0 && use(64 * __builtin_ctz(reaching))) {
-    reaching &= reaching - 1;
-  }
-  return reaching == 0;
+  return reaching;
 }
 
 // Copies the values in [low, high] to `to`, which may be `from` and needs a vector to spare.
@@ -347,11 +407,10 @@ T* copy_within(const T* from, int64_t count, T low, T high, T* to) {
     to = store_chosen(to, values, lanes_within(values, low, high));
   };
   for (int size; (size = lesser<int64_t>(1024, (count - index) / 64 * 64)) > 0; index += size) {
-    for_each_64_reaching(from + index, size, low, [&](int start) {
+    for_each_bit(each_64_reaching(from + index, size, low), [&](int group) {
       for (int lane = 0; lane < 64; lane += kLanes<T>) {
-        copy_vector(index + start + lane);
+        copy_vector(index + 64 * group + lane);
       }
-      return true;
     });
   }
   for (; index + kLanes<T> <= count; index += kLanes<T>) {
@@ -365,15 +424,6 @@ T* copy_within(const T* from, int64_t count, T low, T high, T* to) {
   return to;
 }
 
-template <class T>
-MYLIB_INLINE Vector<T> lane_numbers() {
-  Vector<T> numbers = {};
-  for (int lane = 0; lane < kLanes<T>; ++lane) {
-    numbers[lane] = lane;
-  }
-  return numbers;
-}
-
 // int64_t(value) for a value in [0, 2^62), in a form that vectorises without AVX-512.
 MYLIB_INLINE uint64_t truncated(float value) {
 #if defined(__AVX512F__) || !defined(__x86_64__)
@@ -382,6 +432,26 @@ MYLIB_INLINE uint64_t truncated(float value) {
   const int32_t high = value * 0x1p-31f;
   return (uint64_t{uint32_t(high)} << 31) + uint32_t(int32_t(value - high * 0x1p31f));
 #endif
+}
+
+// For lanes without NaN.
+template <class Lanes>
+MYLIB_INLINE auto largest_lane(Lanes lanes) {
+  constexpr int kCount = sizeof lanes / sizeof lanes[0];
+  const auto swapped = [&]<int kDistance, int... kLane>(
+                           std::integral_constant<int, kDistance>,
+                           std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(lanes, lanes, (kLane ^ kDistance % kCount)...);
+  };
+  [&]<int... kStep>(std::integer_sequence<int, kStep...>) {
+    ((lanes = greater(
+          lanes,
+          swapped(
+              std::integral_constant<int, 1 << kStep>{},
+              std::make_integer_sequence<int, kCount>{}))),
+     ...);
+  }(std::make_integer_sequence<int, std::countr_zero(unsigned{kCount})>{});
+  return +lanes[0];
 }
 
 // Ignores NaN.
@@ -398,11 +468,10 @@ T largest(const T* values, int count) {
       chains[chain] = greater(chains[chain], load(values + index + chain * kLanes<T>));
     }
   }
-  const Vector<T> merged = greater(greater(chains[0], chains[1]), greater(chains[2], chains[3]));
-  T top = -kInfinity<T>;
-  for (int lane = 0; lane < kLanes<T>; ++lane) {
-    top = greater<T>(top, merged[lane]);
+  for (; index + kLanes<T> <= count; index += kLanes<T>) {
+    chains[0] = greater(chains[0], load(values + index));
   }
+  T top = largest_lane(greater(greater(chains[0], chains[1]), greater(chains[2], chains[3])));
   for (; index < count; ++index) {
     top = greater(top, values[index]);
   }
@@ -416,24 +485,48 @@ MYLIB_INLINE void prefetch_ahead(const void* current, int bytes, uintptr_t dista
   }
 }
 
+// A vector of stored values, as what they are computed in.
+template <class Stored>
+MYLIB_INLINE Vector<ValueOf<Stored>> load_widened(const Stored* from) {
+  if constexpr (!std::is_class_v<Stored>) {
+    return load(from);
+  } else {
+#if defined(__AVX512F__)
+    const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
+    return std::is_same_v<Stored, Float16>
+        ? Floats(_mm512_maskz_cvtph_ps(0xffff, halves))
+        : Floats(Vector<uint32_t>(_mm512_maskz_cvtepu16_epi32(0xffff, halves)) << 16);
+#elif defined(__AVX2__)
+    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+    // One shuffle puts each value in the high half of its lane.
+    constexpr short kZeros = -1;
+    const __m256i order = _mm256_setr_epi16(
+        kZeros, 0x100, kZeros, 0x302, kZeros, 0x504, kZeros, 0x706, kZeros, 0x908, kZeros, 0xb0a,
+        kZeros, 0xd0c, kZeros, 0xf0e);
+    return std::is_same_v<Stored, Float16>
+        ? Floats(_mm256_cvtph_ps(halves))
+        : Floats(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(halves), order));
+#else
+    return Floats{from[0], from[1], from[2], from[3]};
+#endif
+  }
+}
+
 template <class Stored, class Value>
 MYLIB_INLINE void convert(const Stored* __restrict from, int count, Value* __restrict to) {
   int index = 0;
   for (; index + 32 <= count; index += 32) {
     prefetch_ahead(from + index, 32 * sizeof(Stored));
-#ifdef __F16C__
-    if constexpr (std::is_same_v<Stored, Float16>) {
-      for (int lane = index; lane < index + 32; lane += 8) {
-        const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + lane));
-        _mm256_storeu_ps(to + lane, _mm256_cvtph_ps(halves));
-      }
-      continue;
+#ifdef __AVX2__
+    for (int lane = index; lane < index + 32; lane += kLanes<Value>) {
+      store(to + lane, load_widened(from + lane));
     }
-#endif
+#else
 #pragma GCC unroll 1
     for (int lane = 0; lane < 32; ++lane) {
       to[index + lane] = from[index + lane];
     }
+#endif
   }
   for (; index < count; ++index) {
     to[index] = from[index];

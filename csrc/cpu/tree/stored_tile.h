@@ -6,6 +6,7 @@
 // OpenTile.
 #pragma once
 
+#include "cpu/support/quads.h"
 #include "cpu/tree/tile.h"
 
 namespace mylib::cpu::MYLIB_ISA {
@@ -19,18 +20,49 @@ class alignas(64) StoredTile {
     double total;
   };
 
+  // For each cell of fractions, a bucket at or shortly before the one drawn.
+  class Guide {
+   public:
+    void fill(const StoredTile& tile) {
+      std::fill_n(passed_, kCells, 0);
+      for (int bucket = 0; bucket < kTile; ++bucket) {
+        // Ends only leave their range under Note [Other writers].
+        passed_[lesser<unsigned>(kCells, (tile.ends()[bucket] + 1u) >> kCellBits) + 1] = bucket + 1;
+      }
+      unsigned passed = 0;
+      for (int cell = 0; cell < kCells; ++cell) {
+        passed = greater<unsigned>(passed, passed_[cell]);
+        passed_[cell] = passed;
+      }
+    }
+
+    unsigned guess(int32_t fraction) const {
+      return passed_[fraction >> kCellBits];
+    }
+
+   private:
+    static constexpr int kCellBits = 20;
+    static constexpr int kCells = 1 << (30 - kCellBits);
+
+    // The number of buckets that surely end before each cell.
+    uint16_t passed_[kCells + 2];
+  };
+
   static int32_t fraction_of(uint64_t random_bits) {
     return random_bits >> 34;
   }
 
+  // `guide` may be null.
   template <class Weight>
-  Sums fill(const Weight* weights, int size, bool is_guided) {
+  Sums fill(const Weight* weights, int size, Guide* guide) {
     // Row d holds the strands' sums before depth d, so row d + 1 holds them through it.
     alignas(64) double prefixes[kStrandLength + 1][kStrands];
     StrandSums<Weight> strands;
     strands.add_tile(weights, size, [&](int depth) { strands.write(prefixes[depth]); });
-    const int depths = divide_up(size, kStrands);
-    strands.write(prefixes[depths]);
+    const int depths = round_up(divide_up(size, kStrands), kQuad);
+    for (int depth = divide_up(size, kStrands); depth <= depths; ++depth) {
+      strands.write(prefixes[depth]);
+    }
     alignas(64) double bases[kStrands];
     const double total = strands.write_bases(bases);
     if (is_valid_total(total)) {
@@ -42,27 +74,46 @@ class alignas(64) StoredTile {
         }
       }
       write_ends(prefixes + 1, depths, bases, 0x1p30 / (total * boost));
-      if (is_guided) {
-        write_guide();
+      if (guide) {
+        std::fill_n(fractions_ + kStrands + kTile, kLanes<int32_t>, -2);
+        guide->fill(*this);
       }
     }
     return {is_valid_total(total) ? strands.fold() : total, total};
   }
 
   // The index in the tile, or kUnsure: first across the strands, then down one.
-  int search(int32_t fraction) const {
-    const int strand = count_32_up_to(fractions_, fraction) - 1;
+  __attribute__((noinline)) int search(int32_t fraction) const {
+    return search_strand(strand_of(fraction), fraction);
+  }
+
+  // Its two steps. Many draws overlap better if all take the first before any takes the second.
+  MYLIB_INLINE int strand_of(int32_t fraction) const {
+    return count_32_up_to(fractions_, fraction) - 1;
+  }
+
+  Ints strands_of(Ints fractions) const {
+    Ints strands = broadcast(kStrands - 1);
+    MYLIB_UNROLL
+    for (int strand = 0; strand < kStrands - 1; ++strand) {
+      strands += fractions_[strand] > fractions;
+    }
+    return strands;
+  }
+
+  // The strands' own ends lie where strand -1 would.
+  void prefetch_strand(int strand) const {
+    prefetch_ahead(ends() + strand * kStrandLength, kStrandLength * sizeof(int32_t), 0);
+  }
+
+  MYLIB_INLINE int search_strand(int strand, int32_t fraction) const {
     const int32_t* own = ends() + strand * kStrandLength;
-    const int depth = std::min(count_32_up_to(own, fraction), kStrandLength - 1);
+    // A fraction past the strand's end wraps round, and fails the check.
+    const int64_t depth = count_32_up_to(own, fraction) & (kStrandLength - 1);
     if (own[depth - 1] < fraction - 1 && own[depth] > fraction + 1) [[likely]] {
       return depth * kStrands + strand;
     }
     return kUnsure;
-  }
-
-  // For a guided tile, a bucket at or shortly before the one drawn.
-  unsigned guess(int32_t fraction) const {
-    return guide_[fraction >> kCellBits];
   }
 
   void prefetch_from(unsigned guess) const {
@@ -71,7 +122,7 @@ class alignas(64) StoredTile {
   }
 
   // As `search`, but mostly with one vector of ends from the guess on.
-  int search_from(unsigned guess, int32_t fraction) const {
+  MYLIB_INLINE int search_from(unsigned guess, int32_t fraction) const {
     const Vector<int32_t> gaps = load(ends() + guess) - fraction;
     const uint64_t surely_above = lane_bits(gaps > 1);
     if (surely_above != 0 && surely_above == lane_bits(gaps > -2)) [[likely]] {
@@ -82,60 +133,29 @@ class alignas(64) StoredTile {
   }
 
  private:
-  using Doublex4 = double __attribute__((vector_size(32)));
-  using Int32x4 = int32_t __attribute__((vector_size(16)));
-
-  static constexpr int kCellBits = 20;
-  static constexpr int kCells = 1 << (30 - kCellBits);
-
   const int32_t* ends() const {
     return fractions_ + kStrands;
   }
 
-  // For each cell of fractions, the number of buckets that surely end before it.
-  void write_guide() {
-    std::fill_n(fractions_ + kStrands + kTile, kLanes<int32_t>, -2);
-    std::fill_n(guide_, kCells, 0);
-    for (int bucket = 0; bucket < kTile; ++bucket) {
-      // Ends only leave their range under Note [Other writers].
-      guide_[lesser<unsigned>(kCells, (ends()[bucket] + 1u) >> kCellBits) + 1] = bucket + 1;
-    }
-    unsigned passed = 0;
-    for (int cell = 0; cell < kCells; ++cell) {
-      passed = greater<unsigned>(passed, guide_[cell]);
-      guide_[cell] = passed;
-    }
-  }
-
-  // Transposes blocks of four depths by four strands.
+  // `depths` is a multiple of kQuad.
   void write_ends(
       const double (*prefixes)[kStrands], int depths, const double* bases, double scale) {
-    for (int strand = 0; strand < kStrands; strand += 4) {
-      Doublex4 base;
-      memcpy(&base, bases + strand, sizeof base);
-      for (int depth = 0; depth < depths; depth += 4) {
-        Int32x4 rows[4];
-        for (int next = 0; next < 4; ++next) {
-          Doublex4 prefix;
-          memcpy(&prefix, prefixes[std::min(depth + next, depths - 1)] + strand, sizeof prefix);
-          rows[next] = __builtin_convertvector((base + prefix) * scale, Int32x4);
+    for (int strand = 0; strand < kStrands; strand += kLanes<int32_t>) {
+      const Doubles base = Doubles::at(bases + strand);
+      for (int depth = 0; depth < depths; depth += kQuad) {
+        Ints rows[kQuad];
+        for (int next = 0; next < kQuad; ++next) {
+          const Doubles ends = base + Doubles::at(prefixes[depth + next] + strand);
+          rows[next] = ends.map([=](auto end) { return end * scale; }).truncated();
         }
-        const Int32x4 even[] = {interleave<0>(rows[0], rows[2]), interleave<1>(rows[0], rows[2])};
-        const Int32x4 odd[] = {interleave<0>(rows[1], rows[3]), interleave<1>(rows[1], rows[3])};
-        const Int32x4 columns[] = {
-            interleave<0>(even[0], odd[0]), interleave<1>(even[0], odd[0]),
-            interleave<0>(even[1], odd[1]), interleave<1>(even[1], odd[1])};
-        for (int next = 0; next < 4; ++next) {
-          const int bucket = (strand + next) * kStrandLength + depth;
-          memcpy(fractions_ + kStrands + bucket, &columns[next], sizeof(Int32x4));
-        }
+        store_columns(fractions_ + kStrands + strand * kStrandLength + depth, kStrandLength, rows);
       }
     }
     for (int strand = 0; strand < kStrands; ++strand) {
       int32_t* own = fractions_ + kStrands + strand * kStrandLength;
-      const Int32x4 end = Int32x4{} + own[depths - 1];
+      const Quad<int32_t> end = Quad<int32_t>{} + own[depths - 1];
       fractions_[strand] = end[0];
-      for (int depth = round_up(depths, 4); depth < kStrandLength; depth += 4) {
+      for (int depth = depths; depth < kStrandLength; depth += kQuad) {
         memcpy(own + depth, &end, sizeof end);
       }
     }
@@ -145,7 +165,6 @@ class alignas(64) StoredTile {
   // The ends of all strands but the last, a sentinel below every fraction, the buckets' ends, and
   // a vector of sentinels.
   int32_t fractions_[kStrands + kTile + kLanes<int32_t>];
-  uint16_t guide_[kCells + 2];
 };
 
 } // namespace mylib::cpu::MYLIB_ISA

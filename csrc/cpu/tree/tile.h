@@ -13,13 +13,25 @@ constexpr int kStrandVectors = kStrands / kLanes<double>;
 // The running sums of a tile's 32 strands.
 template <class Weight>
 struct StrandSums {
-  Vector<double> sums[kStrandVectors] = {};
+  Vector<double> sums[kStrandVectors];
   Vector<Weight> lowest = {};
 
-  MYLIB_INLINE void add(const Weight* weights) {
+  // GCC would clear `sums = {}` with a string instruction, which takes long to start.
+  MYLIB_INLINE StrandSums() {
+    MYLIB_UNROLL
+    for (Vector<double>& sum : sums) {
+      sum = Vector<double>{};
+    }
+  }
+
+  MYLIB_INLINE void add_unchecked(const Weight* weights) {
     for (int vector = 0; vector < kStrandVectors; ++vector) {
       sums[vector] += load_as_double(weights + vector * kLanes<double>);
     }
+  }
+
+  MYLIB_INLINE void add(const Weight* weights) {
+    add_unchecked(weights);
     Vector<Weight> low = load(weights);
     for (int lane = kLanes<Weight>; lane < kStrands; lane += kLanes<Weight>) {
       low = lesser(low, load(weights + lane));
@@ -37,8 +49,11 @@ struct StrandSums {
       add(weights + depth * kStrands);
     }
     if (depth * kStrands < size) {
-      Weight padded[kStrands] = {};
-      std::copy(weights + depth * kStrands, weights + size, padded);
+      Weight padded[kStrands];
+      for (int lane = 0; lane < kStrands; lane += kLanes<Weight>) {
+        const int start = lesser(depth * kStrands + lane, size);
+        store(padded + lane, load_first(weights + start, size - start, Weight{0}));
+      }
       before(depth);
       add(padded);
     }

@@ -13,7 +13,7 @@ namespace mylib::cpu::MYLIB_ISA {
 //   const Weight* leaf(int64_t tile, int size, Weight* buffer, double& top) const;
 //   double rescaled(Node node, double top) const;
 // `leaf` may return null for a tile of zeros, in a row of several tiles. An optional
-// `sum_if_sparse` gives a tile's node without its weights, where that is cheaper.
+// `leaf_node(tile, size)` gives a tile's node, which can be cheaper than its weights.
 template <class Source>
 class Tree {
  public:
@@ -35,10 +35,16 @@ class Tree {
       nodes_.reserve(levels_.all_tiles());
     }
     for (int level = 0; level < levels_.count; ++level) {
+      const int64_t tiles = levels_.tiles(level);
       // Storing a tile costs about as much as summing it twice more, or a dozen walks down it.
-      const bool is_worth_storing = draws > std::max<int64_t>(12, 2 * levels_.tiles(level));
-      stored_[level] = is_worth_storing ? memory_[level].reserve(levels_.tiles(level)) : nullptr;
-      is_guided_[level] = draws > kDrawsPerTileToGuide * levels_.tiles(level);
+      const bool is_stored = draws > std::max<int64_t>(12, 2 * tiles);
+      const bool is_guided = draws > kDrawsPerTileToGuide * tiles && tiles <= kMostTilesToGuide;
+      // The guides follow the tiles, so that both get the same huge pages.
+      const int64_t guide_bytes = is_guided ? tiles * sizeof(StoredTile::Guide) : 0;
+      const int64_t room = tiles + divide_up(guide_bytes, sizeof(StoredTile));
+      stored_[level] = is_stored ? memory_[level].reserve(room) : nullptr;
+      guides_[level] =
+          is_guided ? reinterpret_cast<StoredTile::Guide*>(stored_[level] + tiles) : nullptr;
     }
   }
 
@@ -48,16 +54,16 @@ class Tree {
       parallel_for(levels_.tiles(level), kTile * Source::kWork, [&](int64_t begin, int64_t end) {
         for (int64_t tile = begin; tile < end; ++tile) {
           Node& node = nodes_[levels_.first_tiles[level] + tile];
-          if constexpr (requires { source.sum_if_sparse(tile, node); }) {
-            if (level == 0 && !is_stored(0) && source.sum_if_sparse(tile, node)) {
+          if constexpr (requires { source.leaf_node(0, 0); }) {
+            if (level == 0 && !is_stored(0)) {
+              node = source.leaf_node(tile, tile_size(levels_.lengths[0], tile));
               continue;
             }
           }
           node.sum = 0;
           with_weights(source, level, tile, node.top, [&](auto* weights, int size) {
-            node.sum = is_stored(level)
-                ? stored_[level][tile].fill(weights, size, is_guided_[level]).folded
-                : sum_tile(weights, size);
+            node.sum = is_stored(level) ? store_tile(level, tile, weights, size).folded
+                                        : sum_tile(weights, size);
           });
         }
       });
@@ -78,14 +84,21 @@ class Tree {
     return root;
   }
 
-  // Returns the root, after `build`. Nothing is drawn unless its total is valid.
-  Node draw(const Source& source, Stream stream, const Draws& draws, int64_t row) {
+  // Whether a draw walks down the top tile straight to a tile of the row.
+  bool walks_to_leaves() const {
+    return levels_.count == 2 && !is_stored(1);
+  }
+
+  // Returns the root, after `build`. Nothing is drawn unless its total is valid. A margin needs
+  // `walks_to_leaves`, and makes the total 0 if a uniform lies that near the end of a top bucket.
+  Node draw(
+      const Source& source, Stream stream, const Draws& draws, int64_t row, double margin = 0) {
     const int top_level = levels_.count - 1;
     int64_t* indices = draws.of_row(row);
     Node root = {};
     with_weights(source, top_level, 0, root.top, [&](auto* weights, int size) {
       if (is_stored(top_level)) {
-        root.sum = stored_[top_level][0].fill(weights, size, is_guided_[top_level]).total;
+        root.sum = store_tile(top_level, 0, weights, size).total;
         return;
       }
       const OpenTile top(weights, size);
@@ -95,7 +108,14 @@ class Tree {
           const PhiloxBlock block = stream.block(purpose_of_level(level), draws.number(column));
           return uniform_of_level(block, level);
         };
-        indices[column] = top.pick(uniform(top_level));
+        const double first = uniform(top_level);
+        if (margin > 0 &&
+            (first < margin || first + margin >= 1 ||
+             top.pick(first - margin) != top.pick(first + margin))) {
+          root.sum = 0;
+          return;
+        }
+        indices[column] = top.pick(first);
         for (int level = top_level - 1; level >= 0; --level) {
           indices[column] = pick(source, level, indices[column], uniform(level));
         }
@@ -116,10 +136,18 @@ class Tree {
  private:
   static constexpr int kBatch = 144;
   static constexpr int kDrawsPerTileToGuide = 400;
+  // Far outside the cache, a guide takes half as much memory again and saves little.
+  static constexpr int kMostTilesToGuide = 1 << 15;
   static constexpr int kTilesInCache = 32;
 
   bool is_stored(int level) const {
     return stored_[level] != nullptr;
+  }
+
+  template <class Weight>
+  StoredTile::Sums store_tile(int level, int64_t tile, const Weight* weights, int size) {
+    return stored_[level][tile].fill(
+        weights, size, guides_[level] ? guides_[level] + tile : nullptr);
   }
 
   template <class Use>
@@ -161,17 +189,28 @@ class Tree {
       uint64_t step,
       int count,
       int64_t* indices) const {
-    PhiloxBlock blocks[kBatch + kBlocksAtOnce];
+    // The low and high halves of the blocks, which serve an even level and the odd one above it.
+    uint64_t halves[2][kBatch + kBlocksAtOnce];
     int32_t fractions[kBatch];
-    unsigned guesses[kBatch];
+    int32_t guesses[kBatch];
     std::fill_n(indices, count, 0);
     for (int level = levels_.count - 1; level >= 0; --level) {
-      if (level == levels_.count - 1 || level % 2 == 1) {
-        fill_blocks(stream, purpose_of_level(level), first, step, 0, count, blocks);
+      const Purpose purpose = purpose_of_level(level);
+      if (level % 2 == 1) {
+        generate_in_stream(stream, purpose, first, step, count, [&](int at, Words low, Words high) {
+          store(halves[0] + at, low);
+          store(halves[1] + at, high);
+        });
+      } else if (level == levels_.count - 1) {
+        generate_in_stream(stream, purpose, first, step, count, [&](int at, Words low, Words) {
+          store(halves[0] + at, low);
+        });
       }
+      const uint64_t* bits = halves[level % 2];
       const StoredTile* tiles = stored_[level];
+      const StoredTile::Guide* guides = guides_[level];
       const auto pick_again = [&](int draw) {
-        return pick(source, level, indices[draw], uniform_of_level(blocks[draw], level));
+        return pick(source, level, indices[draw], unit_interval(bits[draw]));
       };
       if (!tiles) {
         for (int draw = 0; draw < count; ++draw) {
@@ -179,9 +218,8 @@ class Tree {
         }
         continue;
       }
-      const uint64_t PhiloxBlock::* bits = level % 2 == 0 ? &PhiloxBlock::low : &PhiloxBlock::high;
       for (int draw = 0; draw < count; ++draw) {
-        fractions[draw] = StoredTile::fraction_of(blocks[draw].*bits);
+        fractions[draw] = StoredTile::fraction_of(bits[draw]);
       }
       const auto descend = [&](int draw, int index) {
         if (index == StoredTile::kUnsure) [[unlikely]] {
@@ -190,19 +228,35 @@ class Tree {
           indices[draw] = indices[draw] * kTile + index;
         }
       };
-      if (!is_guided_[level]) {
+      if (level == levels_.count - 1 && !guides) {
+        std::fill(fractions + count, fractions + round_up(count, kLanes<int32_t>), 0);
+        for (int draw = 0; draw < count; draw += kLanes<int32_t>) {
+          store(guesses + draw, tiles->strands_of(load(fractions + draw)));
+        }
         for (int draw = 0; draw < count; ++draw) {
-          descend(draw, tiles[indices[draw]].search(fractions[draw]));
+          const int index = tiles->search_strand(guesses[draw], fractions[draw]);
+          indices[draw] = index == StoredTile::kUnsure ? pick_again(draw) : index;
+        }
+      } else if (!guides) {
+        for (int draw = 0; levels_.tiles(level) > kTilesInCache && draw < count; ++draw) {
+          tiles[indices[draw]].prefetch_strand(-1);
+        }
+        for (int draw = 0; draw < count; ++draw) {
+          guesses[draw] = tiles[indices[draw]].strand_of(fractions[draw]);
+          tiles[indices[draw]].prefetch_strand(guesses[draw]);
+        }
+        for (int draw = 0; draw < count; ++draw) {
+          descend(draw, tiles[indices[draw]].search_strand(guesses[draw], fractions[draw]));
         }
       } else if (levels_.tiles(level) <= kTilesInCache) {
         for (int draw = 0; draw < count; ++draw) {
-          const StoredTile& tile = tiles[indices[draw]];
-          descend(draw, tile.search_from(tile.guess(fractions[draw]), fractions[draw]));
+          const unsigned guess = guides[indices[draw]].guess(fractions[draw]);
+          descend(draw, tiles[indices[draw]].search_from(guess, fractions[draw]));
         }
       } else {
         // Each step is taken for the whole batch, so that the cache misses overlap.
         for (int draw = 0; draw < count; ++draw) {
-          guesses[draw] = tiles[indices[draw]].guess(fractions[draw]);
+          guesses[draw] = guides[indices[draw]].guess(fractions[draw]);
         }
         for (int draw = 0; draw < count; ++draw) {
           tiles[indices[draw]].prefetch_from(guesses[draw]);
@@ -224,7 +278,8 @@ class Tree {
   Buffer<StoredTile> memory_[kMaxLevels];
   // Null for a level whose tiles are summed again for each draw.
   StoredTile* stored_[kMaxLevels] = {};
-  bool is_guided_[kMaxLevels] = {};
+  // Null for a level with too few draws a tile.
+  StoredTile::Guide* guides_[kMaxLevels] = {};
 };
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -1,0 +1,117 @@
+#include "cpu/logits/filtered_row.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+
+template <class Value>
+bool FilteredRow<Value>::check(int64_t row, const Row& values) {
+  return job_.filters(row).is_valid && tops_.find({values, job_.token_mask(row)});
+}
+
+template <class Value>
+bool FilteredRow<Value>::open(int64_t row, const Row& values) {
+  if (!job_.has_shared_filters) {
+    filters_ = job_.filters(row);
+  }
+  // Part by part, since building a whole source and copying it is a tenth of a short row's time.
+  source_.row.stored = values;
+  source_.row.mask = job_.token_mask(row);
+  source_.row.threshold = {};
+  source_.tempering = filters_.first_tempering();
+  source_.tile_tops = source_.block_tops = nullptr;
+  has_tops_ = false;
+  if (!filters_.is_valid || !filters_.has_threshold()) {
+    return filters_.is_valid;
+  }
+  const double total = filters_.needs_total() ? root().sum : find_tops();
+  if (!is_valid_total(total)) {
+    return false;
+  }
+  source_.tempering = filters_.tempering;
+  source_.row.threshold = finder_.find(filters_, total);
+  return true;
+}
+
+template <class Value>
+bool FilteredRow<Value>::find_tops() {
+  if (!has_tops_ && tops_.find(source_.row)) {
+    use_tops();
+  }
+  return has_tops_;
+}
+
+template <class Value>
+Node FilteredRow<Value>::root() {
+  source_.found_tops = has_tops_ ? nullptr : tops_.expect(source_.row);
+  tree_.build(source_);
+  const Node found = tree_.root(source_);
+  source_.found_tops = nullptr;
+  if (!has_tops_ && is_valid_total(found.sum)) {
+    use_tops();
+  }
+  return found;
+}
+
+template <class Value>
+Node FilteredRow<Value>::root_and_depths(uint64_t& depths) {
+  const int64_t tiles = divide_up(job_.length(), kTile);
+  source_.found_depths = tile_depths_.reserve(tiles);
+  std::fill_n(source_.found_depths, tiles, 0);
+  const Node found = root();
+  source_.found_depths = nullptr;
+  const Masses masses(job_.length());
+  depths = 0;
+  for (int64_t tile = 0; tile < tiles; ++tile) {
+    const Node node = tiles == 1 ? found : tree_.leaf_node(tile);
+    depths += depths_in_row(node, tile_depths_[tile], source_.tempering, found.top, masses);
+  }
+  return found;
+}
+
+template <class Value>
+Node FilteredRow<Value>::draw(Stream stream, const Draws& draws, int64_t row) {
+  tree_.build(source_);
+  return tree_.draw(source_, stream, draws, row);
+}
+
+template <class Value>
+bool FilteredRow<Value>::draw_roughly(Stream stream, const Draws& draws, int64_t row) {
+  const int64_t tiles = divide_up(job_.length(), kTile);
+  const double chance_of_doubt = 2 * kRoughMargin * tiles * draws.count;
+  if (!std::is_same_v<Value, float> || !tree_.walks_to_leaves() || tiles <= 2 * draws.count ||
+      chance_of_doubt > 0.25) {
+    return false;
+  }
+  LogitSource<Value> rough = source_;
+  rough.is_rough = true;
+  tree_.build(rough);
+  return is_valid_total(tree_.draw(source_, stream, draws, row, kRoughMargin).sum);
+}
+
+template <class Value>
+Value FilteredRow<Value>::bound_of_best(int64_t count) {
+  const int64_t tiles = divide_up(job_.length(), kTile);
+  if (2 * count <= tiles) {
+    const Measure<Value> counting({Search::kCount}, tiles, 0);
+    const Value low = -kLargest<Value>;
+    const Crossing<Value> bound =
+        selector_.select(tops_.of_tiles(), tiles, low, source_.row_top, count, counting);
+    return bound.is_found ? bound.value : low;
+  }
+  Settings best = {};
+  best.values[kTemperature] = best.values[kTopP] = 1;
+  best.values[kTopK] = count;
+  return finder_.find(Filters(best, {}, job_.length()), 0).value;
+}
+
+template <class Value>
+void FilteredRow<Value>::use_tops() {
+  has_tops_ = true;
+  source_.tile_tops = tops_.of_tiles();
+  source_.block_tops = tops_.of_blocks();
+  source_.row_top = tops_.of_row();
+}
+
+template class FilteredRow<float>;
+template class FilteredRow<double>;
+
+} // namespace mylib::cpu::MYLIB_ISA

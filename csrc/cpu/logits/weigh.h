@@ -1,0 +1,167 @@
+// Turns consecutive logits into weights, a vector at a time.
+#pragma once
+
+#include <algorithm>
+
+#include "core/softmax.h"
+#include "cpu/support/simd.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+
+// Loops over logits take this many at a time, and skip as many that lie below a threshold.
+constexpr int kBlock = 64;
+
+// Calls use(a function from a logit to its exponent), with a plain one where that will do.
+template <class Value, class Use>
+MYLIB_INLINE auto with_exponent(Tempering tempering, Value origin, Use use) {
+  if (tempering.is_ordinary()) {
+    return use([=](Value logit) { return tempering.ordinary_exponent(logit, origin); });
+  }
+  return use([=](Value logit) { return tempering.extreme_exponent(logit, origin); });
+}
+
+// As many logits as a vector has floats.
+MYLIB_INLINE Floats load_logits(const float* from) {
+  return load(from);
+}
+
+MYLIB_INLINE Doubles load_logits(const double* from) {
+  return Doubles::at(from);
+}
+
+// The others become -inf.
+template <class Keep>
+MYLIB_INLINE Floats kept_if(Floats logits, Keep is_kept) {
+  return is_kept(logits) ? logits : broadcast(-kInfinity<float>);
+}
+
+template <class Keep>
+MYLIB_INLINE Doubles kept_if(Doubles logits, Keep is_kept) {
+  return logits.map([&](auto own) { return is_kept(own) ? own : broadcast(-kInfinity<double>); });
+}
+
+// As `with_exponent`, for what `load_logits` gives.
+template <class Value, class Use>
+MYLIB_INLINE auto with_exponents(Tempering tempering, Value origin, Use use) {
+  constexpr bool kIsFloat = std::is_same_v<Value, float>;
+  if (tempering.is_ordinary()) {
+    return use([=, scale = tempering.scale](auto logits) {
+      if constexpr (kIsFloat) {
+        return (logits - origin) * scale;
+      } else {
+        return logits.map([=](auto own) { return own - origin; }).narrowed() * scale;
+      }
+    });
+  }
+  return use([=](auto logits) {
+    const auto exponents = [=](auto own) {
+      return tempering.stretched_gap(own, origin) * tempering.factor;
+    };
+    return Doubles::of(logits).map(exponents).narrowed();
+  });
+}
+
+// Fills the last block up with -inf. It stores whole vectors, which later loads need not wait for.
+template <class Value>
+MYLIB_INLINE void copy_padded(const Value* from, int count, Value* to) {
+  int start = 0;
+  for (; start < count; start += kLanes<Value>) {
+    store(to + start, load_first(from + start, count - start, -kInfinity<Value>));
+  }
+  for (; start % kBlock != 0; start += kLanes<Value>) {
+    store(to + start, broadcast(-kInfinity<Value>));
+  }
+}
+
+// Calls use(start, kBlock logits) for all of `count`. The last block is filled up with -inf.
+template <class Value, class Use>
+MYLIB_INLINE void for_each_block(const Value* logits, int64_t count, Use use) {
+  alignas(64) Value padded[kBlock];
+  for (int64_t start = 0; start < count; start += kBlock) {
+    const Value* own = logits + start;
+    if (count - start < kBlock) [[unlikely]] {
+      copy_padded(own, count - start, padded);
+      own = padded;
+    }
+    use(start, own);
+  }
+}
+
+// add_weighted_depth for each lane.
+MYLIB_INLINE Floats add_weighted_depths(Floats sums, Floats weights, Floats exponents) {
+  return fused(-weights, at_least(exponents, -127), sums);
+}
+
+// The exact sum of each lane's masses, while that stays within 2^62.
+struct MassSums {
+  Vector<uint32_t> highs = {};
+  Vector<uint32_t> lows = {};
+
+  // They are truncated as by Masses::of.
+  MYLIB_INLINE void add(Floats masses) {
+    const Ints high = __builtin_convertvector(masses * 0x1p-31f, Ints);
+    const Floats rest = fused(__builtin_convertvector(high, Floats), broadcast(-0x1p31f), masses);
+    lows += Vector<uint32_t>(__builtin_convertvector(rest, Ints));
+    highs += Vector<uint32_t>(high) + (lows >> 31);
+    lows &= 0x7fffffff;
+  }
+
+  uint64_t operator[](int lane) const {
+    return uint64_t{highs[lane]} << 31 | lows[lane];
+  }
+
+  uint64_t total() const {
+    uint64_t sum = 0;
+    for (int lane = 0; lane < kLanes<float>; ++lane) {
+      sum += (*this)[lane];
+    }
+    return sum;
+  }
+};
+
+// Note [Rough sums]
+// To find the tile that a draw falls in, the tiles' sums need not be exact. Weights from a cubic,
+// summed in float, cost half as much, and each sum is within a relative 8e-5 of the exact one. A
+// share of the total then moves by at most half of that. So if a uniform falls in the same tile
+// when it is moved by kRoughMargin either way, that is the tile which exact sums give. Otherwise
+// the row is summed again, exactly. Within the tile, a draw always uses exact weights.
+constexpr double kRoughMargin = 0x1p-14;
+
+// Adds rough weights, with as few operations as can be. They are measured from a whole number of
+// octaves, so that one fma splits a logit's exponent exactly.
+class RoughWeights {
+ public:
+  static bool suit(Tempering tempering, float top) {
+    return tempering.is_ordinary() && std::abs(top * tempering.scale) < 0x1p20f;
+  }
+
+  RoughWeights(Tempering tempering, float top)
+      : scale_(tempering.scale),
+        octaves_(std::rint(top * scale_)),
+        least_((octaves_ - 127) / scale_),
+        // Brings the weights back to the top, and has the cubic's leading coefficient.
+        unit_(shared_exp2(fmaf(-top, scale_, octaves_ - 1)) * 2 * 0.055171773) {}
+
+  MYLIB_INLINE Floats add(Floats sums, Floats logits) const {
+    const Floats clamped = at_least(logits, least_);
+    const Floats rounder = broadcast(kExponentRounder - octaves_);
+    const Floats rounded = fused(clamped, broadcast(scale_), rounder);
+    const Floats fraction = fused(clamped, broadcast(scale_), rounder - rounded);
+    // The minimax cubic, which is within a relative 7.5e-5 of 2^x on [-1/2, 1/2].
+    Floats power = fused(fraction + 4.397382f, fraction, broadcast(12.5655f));
+    power = fused(power, fraction, broadcast(18.123905f));
+    return fused(power, Floats(Vector<uint32_t>(rounded) << 23), sums);
+  }
+
+  double total(float sum) const {
+    return sum * unit_;
+  }
+
+ private:
+  float scale_;
+  float octaves_;
+  float least_;
+  double unit_;
+};
+
+} // namespace mylib::cpu::MYLIB_ISA
