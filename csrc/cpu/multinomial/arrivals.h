@@ -56,25 +56,39 @@ class SortedArrivals {
   }
 
   // Writes the first `winners` indices, in the order of their whole keys.
-  void write(int64_t winners, int64_t* indices) {
-    int64_t* sorted = sorted_;
-    const int64_t count = count_;
-    const int64_t index_mask = format_.index_mask;
-    for (int64_t place = 0; place < winners;) {
-      int64_t end = place + 1;
-      while (end < count && (sorted[end] ^ sorted[place]) <= index_mask) {
-        ++end;
+  void write(int64_t winners, int64_t* indices) const {
+    parallel_for(winners, 4, [&](int64_t begin, int64_t end) {
+      const int64_t* sorted = sorted_;
+      const int64_t count = count_;
+      const int64_t index_mask = format_.index_mask;
+      const auto is_tied = [=](int64_t place) {
+        return place < count && (sorted[place] ^ sorted[place - 1]) <= index_mask;
+      };
+      Buffer<Keyed> tied;
+      // A part takes the runs of ties that start in it.
+      int64_t place = begin;
+      while (place > 0 && place < end && is_tied(place)) {
+        ++place;
       }
-      if (end > place + 1) {
-        break_ties(sorted + place, end - place);
-      }
-      for (; place < std::min(end, winners); ++place) {
+      for (int64_t next; place < end; place = next) {
         indices[place] = sorted[place] & index_mask;
+        for (next = place + 1; is_tied(next);) {
+          ++next;
+        }
+        if (next > place + 1) {
+          const Keyed* ordered = break_ties(sorted + place, next - place, tied);
+          for (int64_t own = place; own < std::min(next, winners); ++own) {
+            indices[own] = ordered[own - place].second;
+          }
+        }
       }
-    }
+    });
   }
 
  private:
+  // A whole key, and its category.
+  using Keyed = std::pair<uint64_t, int64_t>;
+
   static constexpr int kBatch = 96;
 
   // With few entries, keys seldom tie in the bits that an index leaves them.
@@ -83,8 +97,7 @@ class SortedArrivals {
     if (!marks_.kept() || double(draws_) * marks_.row().length < 0x1p44) {
       return;
     }
-    MarkRange range;
-    range.widen(marks_.kept(), marks_.row().length, bound);
+    const MarkRange range = MarkRange::of(marks_.kept(), marks_.row().length, bound);
     if (range.least <= range.greatest) {
       // A time is seldom more than three octaves above its mark.
       const uint64_t high = Bounding<Value>::key_at(range.greatest) + (uint64_t{3} << 52);
@@ -158,8 +171,8 @@ class SortedArrivals {
   }
 
   // Orders entries whose leading bits are equal by their whole keys.
-  void break_ties(int64_t* entries, int64_t count) {
-    std::pair<uint64_t, int64_t>* tied = tied_.reserve(count);
+  const Keyed* break_ties(const int64_t* entries, int64_t count, Buffer<Keyed>& memory) const {
+    Keyed* tied = memory.reserve(count);
     for (int64_t entry = 0; entry < count; ++entry) {
       const int64_t index = entries[entry] & format_.index_mask;
       const uint32_t coarse = coarse_bits_of(marks_.stream(), index);
@@ -167,9 +180,7 @@ class SortedArrivals {
           key_of(marks_.stream(), index, coarse, marks_.row().template at<Value>(index)), index};
     }
     std::sort(tied, tied + count);
-    for (int64_t entry = 0; entry < count; ++entry) {
-      entries[entry] = tied[entry].second;
-    }
+    return tied;
   }
 
   const RowMarks<Value>& marks_;
@@ -178,7 +189,6 @@ class SortedArrivals {
   int64_t count_ = 0;
   int64_t* sorted_ = nullptr;
   Buffer<int64_t> entries_;
-  Buffer<std::pair<uint64_t, int64_t>> tied_;
   SpreadSorter sorter_;
 };
 

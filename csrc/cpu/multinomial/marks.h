@@ -30,21 +30,25 @@ inline int count_up_to(const Mark* marks, int64_t count, Mark bound) {
 }
 
 struct MarkRange {
-  Mark least = kAnyArrival;
-  Mark greatest = -kAnyArrival;
+  Mark least;
+  Mark greatest;
 
   // Of those up to `bound`, less the blank ones.
-  void widen(const Mark* marks, int64_t count, Mark bound) {
-    Mark low = least;
-    Mark high = greatest;
-    for (int64_t index = 0; index < count; ++index) {
-      const Mark mark = marks[index];
-      const Mark counts = -Mark((mark <= bound) & ((mark & kCoarseMask) != 0));
-      low = lesser(low, (mark & counts) | (kAnyArrival & ~counts));
-      high = greater(high, (mark & counts) | (-kAnyArrival & ~counts));
-    }
-    least = low;
-    greatest = high;
+  static MarkRange of(const Mark* marks, int64_t count, Mark bound) {
+    const auto of_part = [=](int64_t begin, int64_t end) {
+      Mark low = kAnyArrival;
+      Mark high = -kAnyArrival;
+      for (int64_t index = begin; index < end; ++index) {
+        const Mark mark = marks[index];
+        const Mark counts = -Mark((mark <= bound) & ((mark & kCoarseMask) != 0));
+        low = lesser(low, (mark & counts) | (kAnyArrival & ~counts));
+        high = greater(high, (mark & counts) | (-kAnyArrival & ~counts));
+      }
+      return MarkRange{low, high};
+    };
+    return parallel_reduce(count, 1, of_part, [](MarkRange left, MarkRange right) {
+      return MarkRange{lesser(left.least, right.least), greater(left.greatest, right.greatest)};
+    });
   }
 };
 
@@ -52,8 +56,7 @@ struct MarkRange {
 template <class Value>
 Mark bound_for(const Mark* marks, int64_t count, int64_t wanted) {
   constexpr int64_t kFinestStep = int64_t{1} << (Bounding<Value>::kFractionBits - 3);
-  MarkRange range;
-  range.widen(marks, count, kAnyArrival);
+  const MarkRange range = MarkRange::of(marks, count, kAnyArrival);
   if (range.least > range.greatest) {
     return kAnyArrival;
   }
@@ -63,10 +66,14 @@ Mark bound_for(const Mark* marks, int64_t count, int64_t wanted) {
   const int64_t too_high = high;
   while (high - low > kFinestStep) {
     const Mark middle = (low + high) / 2;
-    int64_t matches = 0;
-    for (int64_t start = 0; start < count; start += 1 << 30) {
-      matches += count_up_to(marks + start, std::min<int64_t>(1 << 30, count - start), middle);
-    }
+    const auto count_part = [=](int64_t begin, int64_t end) {
+      int64_t matches = 0;
+      for (int64_t start = begin; start < end; start += 1 << 30) {
+        matches += count_up_to(marks + start, std::min<int64_t>(1 << 30, end - start), middle);
+      }
+      return matches;
+    };
+    const int64_t matches = parallel_reduce(count, 0.5, count_part, std::plus{});
     (matches < wanted ? low : high) = middle;
   }
   // Half a step more, for the lower bounds' own shortfall.
@@ -158,6 +165,13 @@ class RowMarks {
     return count;
   }
 
+  int64_t count_within(Mark bound) const {
+    const auto count_part = [&](int64_t begin, int64_t end) {
+      return count_within(begin, end, bound);
+    };
+    return parallel_reduce(tiles_, marks_ ? kTile : 1, count_part, std::plus{});
+  }
+
   // A bound that at least `winners` marks meet. The least marks of interleaved groups stand for the
   // row, since winners mostly fall in different ones.
   Mark guess_bound(int64_t winners) {
@@ -167,15 +181,22 @@ class RowMarks {
     }
     const Mark loose =
         winners < tiles_ ? bound_for<Value>(tile_minima_.data(), tiles_, winners) : kAnyArrival;
-    Mark* __restrict minima = minima_.reserve(groups);
-    std::fill_n(minima, groups, kNoArrival);
-    for_each_tile(0, tiles_, loose, [&](int64_t first, const Mark* marks, int size) {
+    Mark* minima = minima_.reserve(groups);
+    const auto merge = [&](int64_t first, const Mark* marks, int size) {
       for (int64_t start = first; start < first + size; start += groups) {
         Mark* __restrict own = minima + (start & (groups - 1));
         const int count = std::min(groups, first + size - start);
         for (int index = 0; index < count; ++index) {
           own[index] = lesser(own[index], marks[start - first + index]);
         }
+      }
+    };
+    // Tiles that lie `period` apart share their groups, and so go to one thread.
+    const int64_t period = divide_up(groups, kTile);
+    parallel_for(period, double(length_) / period, [&](int64_t begin, int64_t end) {
+      std::fill(minima + begin * kTile, minima + std::min(groups, end * kTile), kNoArrival);
+      for (int64_t first = 0; first < tiles_; first += period) {
+        for_each_tile(first + begin, std::min(tiles_, first + end), loose, merge);
       }
     });
     return std::min(loose, bound_for<Value>(minima, groups, winners));

@@ -59,7 +59,7 @@ class RaceWorker {
       return false;
     }
     const Mark sure = arrivals_.bound_through(winners - 1);
-    if (sure > guess && marks_.count_within(0, marks_.tiles(), sure) > arrivals_.count()) {
+    if (sure > guess && marks_.count_within(sure) > arrivals_.count()) {
       arrivals_.collect(sure);
     }
     return arrivals_.count() >= winners;

@@ -2,7 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
+#include "core/numeric.h"
 #include "cpu/support/exact_arithmetic.h"
 #include "cpu/support/host.h"
 
@@ -53,6 +56,19 @@ class Parts {
 template <class Body>
 void parallel_for(int64_t items, double work_per_item, const Body& body) {
   Parts(items, work_per_item).run([&](int64_t, int64_t begin, int64_t end) { body(begin, end); });
+}
+
+// Merges what body(begin, end) gives for the parts, from left to right.
+template <class Body, class Merge>
+MYLIB_INLINE auto parallel_reduce(
+    int64_t items, double work_per_item, const Body& body, Merge merge) {
+  if (items * work_per_item < 2 * kWorkPerThread) {
+    return body(0, items);
+  }
+  const Parts parts(items, work_per_item);
+  decltype(body(0, 0)) results[Parts::kMax];
+  parts.run([&](int64_t part, int64_t begin, int64_t end) { results[part] = body(begin, end); });
+  return std::accumulate(results + 1, results + parts.count(), results[0], merge);
 }
 
 } // namespace mylib::cpu

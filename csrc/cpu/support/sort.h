@@ -39,17 +39,24 @@ class SpreadSorter {
 
   struct Range {
     int64_t least;
-    int bits;
+    int64_t greatest;
 
-    Range(const int64_t* values, int64_t count) {
+    static Range of(const int64_t* values, int64_t count) {
       int64_t low = values[0];
       int64_t high = values[0];
       for (int64_t index = 0; index < count; ++index) {
         low = lesser(low, values[index]);
         high = greater(high, values[index]);
       }
-      least = low;
-      bits = bit_width(high - low);
+      return {low, high};
+    }
+
+    static Range merged(Range left, Range right) {
+      return {lesser(left.least, right.least), greater(left.greatest, right.greatest)};
+    }
+
+    int bits() const {
+      return bit_width(greatest - least);
     }
   };
 
@@ -99,11 +106,11 @@ class SpreadSorter {
   // Radix passes over the leading bits leave so few neighbours out of order that insertion ends it.
   // Returns whichever of the two arrays holds the result.
   static int64_t* sort_piece(int64_t* values, int64_t count, int64_t* other) {
-    const Range range(values, count);
-    const int bits = std::min(range.bits, bit_width(count) + 5);
+    const Range range = Range::of(values, count);
+    const int bits = std::min(range.bits(), bit_width(count) + 5);
     const int passes = divide_up(bits, kMaxDigitBits);
     const int digit_bits = divide_up(bits, std::max(passes, 1));
-    Digit digit = {range.least, std::max(0, range.bits - passes * digit_bits), 1 << digit_bits};
+    Digit digit = {range.least, std::max(0, range.bits() - passes * digit_bits), 1 << digit_bits};
     for (int pass = 0; pass < passes; ++pass, digit.shift += digit_bits) {
       int64_t places[1 << kMaxDigitBits];
       tally(values, count, digit, places);
@@ -127,9 +134,12 @@ class SpreadSorter {
 
   // One pass through memory splits the values by their top bits, into pieces that fit the cache.
   void sort_in_pieces(int64_t* values, int64_t count, int64_t* sorted) {
-    const Range range(values, count);
+    const auto range_of = [=](int64_t begin, int64_t end) {
+      return Range::of(values + begin, end - begin);
+    };
+    const Range range = parallel_reduce(count, 2, range_of, Range::merged);
     const int digit_bits = std::min(kMaxDigitBits, bit_width(count) - 11);
-    const Digit digit = {range.least, std::max(0, range.bits - digit_bits), 1 << digit_bits};
+    const Digit digit = {range.least, std::max(0, range.bits() - digit_bits), 1 << digit_bits};
     const Parts parts(count, kWorkPerValue);
     int64_t* places = places_.reserve(parts.count() * digit.count);
     parts.run([&](int64_t part, int64_t begin, int64_t end) {
