@@ -284,6 +284,8 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
         for chunk in self._chunks(place.seed, offset, place.position):
             for start in range(0, len(chunk), _LIST_LENGTH):
                 yield chunk[start : start + _LIST_LENGTH].tolist()
+            # Or it would still be there while the next one is drawn.
+            del chunk
 
     def _chunks(self, seed: int, offset: int, position: int) -> Iterator[torch.Tensor]:
         step, end = self.num_replicas, len(self)
@@ -291,8 +293,12 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
             yield self._permutation(seed, offset)[self.rank :: step][position:end]
             return
         size = max(_SMALLEST_CHUNK, len(self.weights) // _WEIGHTS_PER_DRAW)
-        # A pass keeps the weights that it began with.
-        weights = self.weights.clone() if end - position > size else self.weights
+        # A pass keeps the weights that it began with. It copies them, unless drawing all at once
+        # takes no more memory than that copy and a chunk would.
+        if end - position <= size + self.weights.nbytes // torch.int64.itemsize:
+            size, weights = max(1, end - position), self.weights
+        else:
+            weights = self.weights.clone()
         for start in range(position, end, size):
             count = min(size, end - start)
             yield ops._draw_slice(weights, count, self.rank + start * step, step, seed, offset)

@@ -70,14 +70,24 @@ def test_eight_bit_floats_are_taken_as_torchs_sampler_takes_them():
     )
 
 
-def test_a_pass_keeps_its_weights():
-    weights = torch.tensor([1.0, 0.0])
+# The first is drawn in chunks from a copy, and the second at once.
+@pytest.mark.parametrize("length", [2, 100_000])
+def test_a_pass_keeps_its_weights(length):
+    weights = torch.zeros(length)
+    weights[0] = 1
     sampler = WeightedRandomSampler(weights, 100_000)
     indices = iter(sampler)
     assert next(indices) == 0
     weights.copy_(weights.flip(0))
     assert set(indices) == {0}
-    assert set(sampler) == {1}
+    assert set(sampler) == {length - 1}
+
+
+def test_a_pass_over_half_as_many_as_there_are_weights_copies_none():
+    weights = torch.rand(4 * 10**7)
+    sampler = WeightedRandomSampler(weights, len(weights) // 2)
+    # The indices and the table of buckets each take as much as the weights, and a copy would too.
+    assert peak_bytes(lambda: next(iter(sampler))) < 2.25 * weights.nbytes
 
 
 class Subclass(WeightedRandomSampler):
