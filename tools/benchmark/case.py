@@ -19,6 +19,10 @@ def named(settings: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in settings.items()) or "plain"
 
 
+def dtype_suffix(dtype: torch.dtype) -> str:
+    return "" if dtype == torch.float32 else f", {str(dtype).removeprefix('torch.')}"
+
+
 @dataclasses.dataclass(frozen=True)
 class Setup:
     device: torch.device
@@ -46,9 +50,10 @@ class Case:
     limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
     # For the contenders that take another input than ours.
     other_inputs: Mapping[str, Callable[[], Any]] = dataclasses.field(default_factory=dict)
-    threads: int = 1
     # False where a call waits for the device, which a CUDA graph cannot capture.
     replays: bool = True
+    # False to use one input again and again, so that it may stay in the cache.
+    rotates: bool = True
     measures_memory: bool = False
 
 

@@ -21,9 +21,9 @@ ROUNDS = 5
 ENOUGH_SECONDS = 2.0
 
 
-def _rotation(input: Any) -> tuple[list[Any], bool]:
+def _rotation(case: Case, input: Any) -> tuple[list[Any], bool]:
     """Copies of the input, and whether they outgrow the cache."""
-    if not isinstance(input, torch.Tensor):
+    if not case.rotates or not isinstance(input, torch.Tensor):
         return [input], False
     copies = -(-ROTATED_BYTES // input.untyped_storage().nbytes())
     if copies > MAX_COPIES:
@@ -96,8 +96,8 @@ def _peak_bytes(setup: Setup, work: Callable[[], object]) -> int:
 def measure(setup: Setup, case: Case, seconds: float) -> dict[str, Any]:
     """`seconds` is the length of one round of one contender."""
     torch.manual_seed(0)
-    torch.set_num_threads(case.threads)
-    inputs, outgrows_cache = _rotation(case.make_input())
+    torch.set_num_threads(1)
+    inputs, outgrows_cache = _rotation(case, case.make_input())
     failures: dict[str, str] = {}
 
     def for_each(contenders: Mapping[str, Any], work: Callable[[Any], Any]) -> dict[str, Any]:
@@ -113,7 +113,7 @@ def measure(setup: Setup, case: Case, seconds: float) -> dict[str, Any]:
         return results
 
     def timer_of(name: str) -> _Timer:
-        own = _rotation(case.other_inputs[name]())[0] if name in case.other_inputs else inputs
+        own = _rotation(case, case.other_inputs[name]())[0] if name in case.other_inputs else inputs
         return _Timer(setup, case.contenders[name], own, seconds)
 
     timers = for_each({name: name for name in case.contenders}, timer_of)

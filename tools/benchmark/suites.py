@@ -15,10 +15,11 @@ from scipy.stats.sampling import DiscreteAliasUrn
 import torch_multinomial as tm
 
 from . import data, peers
-from .case import FLOOR, OURS, VOCABULARY, Case, Contender, Setup, named
+from .case import FLOOR, OURS, VOCABULARY, Case, Contender, Setup, dtype_suffix, named
 from .cliffs import cliffs
 from .decoding import decoding
 from .graphs import graphs
+from .lengths import arithmetic, lengths
 from .replay import replay
 
 FLOAT32, BFLOAT16 = torch.float32, torch.bfloat16
@@ -30,18 +31,14 @@ TARGETS = [
     (65_536, 18, 1, False, 12),
     (4096, 1000, 1, False, 40),
     (1, 10**6, 10**6, True, 6),
-    (1, 10**5, 10**7, True, 6),
-    (4096, 1024, 128, True, 3),
+    (1, 10**5, 10**7, True, 8),
+    (4096, 1024, 128, True, 8),
     (64, VOCABULARY, 8, False, 20),
     (1, 10**6, 10**4, False, 10),
     (1, 10**6, 10**6, False, 3),
     (65_536, 64, 8, False, 4),
     (4096, 1024, 128, False, 4),
 ]
-
-
-def _dtype_suffix(dtype: torch.dtype) -> str:
-    return "" if dtype == FLOAT32 else f", {str(dtype).removeprefix('torch.')}"
 
 
 def draws(
@@ -68,7 +65,7 @@ def draws(
         contenders[FLOOR] = torch.sum
     mode = "" if count == 1 else " with" if replacement else " without"
     label = f"{rows:,} x {length:,}, k={count:,}{mode}"
-    label += ("" if kind == "softmax" else f", {kind}") + _dtype_suffix(dtype)
+    label += ("" if kind == "softmax" else f", {kind}") + dtype_suffix(dtype)
     return Case(label, lambda: data.weights(setup, kind, rows, length, dtype), contenders)
 
 
@@ -103,9 +100,9 @@ def weights(setup: Setup) -> Iterator[Case]:
 def sweep(setup: Setup) -> Iterator[Case]:
     """Steps over each threshold between two paths. No peer should be ahead anywhere."""
     most = 2**25 if setup.is_cuda else 2**21
-    lengths = (4, 32, 33, 200, 1024, 1025, 2049, 33_000, 2**20 + 1)
+    sizes = (4, 32, 33, 200, 1024, 1025, 2049, 33_000, 2**20 + 1)
     counts = (1, 3, 17, 257, 4000, 100_000)
-    for rows, length, count in itertools.product((1, 32, 2048), lengths, counts):
+    for rows, length, count in itertools.product((1, 32, 2048), sizes, counts):
         for replacement in (True, False) if 1 < count <= length else (True,):
             if rows * (length + 4 * count) <= most:
                 case = draws(setup, rows, length, count, replacement)
@@ -115,13 +112,33 @@ def sweep(setup: Setup) -> Iterator[Case]:
 
 
 def threads(setup: Setup) -> Iterator[Case]:
-    shapes = [(1, 10, 1, False), (256, VOCABULARY, 1, False), (1, 2**24, 1, False)]
+    """Large calls on all threads beside one. `sum()` shows what the memory's bandwidth allows."""
+
+    def case(label: str, make: Callable[[], torch.Tensor], call: Contender) -> Case:
+        def on(count: int, input: torch.Tensor) -> None:
+            torch.set_num_threads(count)
+            call(input)
+
+        contenders: dict[str, Contender] = {
+            OURS: functools.partial(on, os.cpu_count() or 1),
+            "one thread": functools.partial(on, 1),
+        }
+        return Case(label, make, contenders, {} if call is torch.sum else {"one thread": 1.7})
+
+    if setup.is_cuda:
+        return
+    shapes = [(256, VOCABULARY, 1, False), (1, 2**24, 1, False), (65_536, 18, 1, False)]
     shapes += [(1, 10**6, 10**6, True), (1, 10**6, 10**4, False), (1, 10**6, 10**6, False)]
-    for shape, count in itertools.product(shapes * (not setup.is_cuda), (1, os.cpu_count() or 1)):
-        case = draws(setup, *shape, all_peers=False)
-        case.label += f", {count} thread(s)"
-        case.threads = count
-        yield case
+    for shape in shapes:
+        one = draws(setup, *shape, all_peers=False)
+        yield case(one.label, one.make_input, one.contenders[OURS])
+        if shape[1] >= VOCABULARY and shape[2] == 1:
+            yield case(f"sum() of {shape[0]:,} x {shape[1]:,}", one.make_input, torch.sum)
+    make = functools.partial(data.logits, setup, "peaked", 256, VOCABULARY, FLOAT32)
+    filters: list[dict[str, Any]] = [{}, {"top_p": 0.9}]
+    for settings in filters:
+        call = functools.partial(tm.sample_logits, **settings)
+        yield case(f"256 x {VOCABULARY:,} logits, {named(settings)}", make, call)
 
 
 def growth(setup: Setup) -> Iterator[Case]:
@@ -155,7 +172,7 @@ def logits(setup: Setup) -> Iterator[Case]:
         if setup.is_cuda:
             goals = {"flashinfer": 1} | ({"torch": 10} if "top_p" in settings else {})
         yield Case(
-            f"{rows} x {length:,}, {named(settings)}, {kind}{_dtype_suffix(dtype)}",
+            f"{rows} x {length:,}, {named(settings)}, {kind}{dtype_suffix(dtype)}",
             functools.partial(data.logits, setup, kind, rows, length, dtype),
             {
                 OURS: functools.partial(tm.sample_logits, **settings),
@@ -283,6 +300,8 @@ SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
         threads,
         growth,
         logits,
+        lengths,
+        arithmetic,
         decoding,
         alias,
         graphs,
