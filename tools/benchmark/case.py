@@ -50,6 +50,7 @@ class Case:
     limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
     # For the contenders that take another input than ours.
     other_inputs: Mapping[str, Callable[[], Any]] = dataclasses.field(default_factory=dict)
+    threads: int = 1
     # False where a call waits for the device, which a CUDA graph cannot capture.
     replays: bool = True
     # False to use one input again and again, so that it may stay in the cache.

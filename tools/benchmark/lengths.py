@@ -78,11 +78,11 @@ def arithmetic(setup: Setup) -> Iterator[Case]:
         return functools.partial(data.logits, setup, kind, 32, VOCABULARY, dtype)
 
     def case(label: str, make: Any, ours: Contender, peer: str, limit: float) -> Case:
-        theirs = {FLOOR: torch.sum, PLAIN: tm.sample_logits, FLOAT32: ours}[peer]
+        peers: dict[str, Contender] = {FLOOR: torch.sum, PLAIN: tm.sample_logits, FLOAT32: ours}
         return Case(
             label,
             make,
-            {OURS: ours, peer: theirs},
+            {OURS: ours, peer: peers[peer]},
             limits={} if setup.is_cuda else {peer: limit},
             other_inputs={FLOAT32: logits()},
             rotates=False,

@@ -96,7 +96,7 @@ def _peak_bytes(setup: Setup, work: Callable[[], object]) -> int:
 def measure(setup: Setup, case: Case, seconds: float) -> dict[str, Any]:
     """`seconds` is the length of one round of one contender."""
     torch.manual_seed(0)
-    torch.set_num_threads(1)
+    torch.set_num_threads(case.threads)
     inputs, outgrows_cache = _rotation(case, case.make_input())
     failures: dict[str, str] = {}
 
