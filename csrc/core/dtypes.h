@@ -14,6 +14,17 @@ struct BFloat16 {
   MYLIB_INLINE operator float() const {
     return bit_cast<float>(uint32_t{bits} << 16);
   }
+
+  static MYLIB_INLINE BFloat16 nearest(float value) {
+#if __CUDA_ARCH__ >= 800
+    uint16_t bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return {bits};
+#else
+    const uint32_t wide = bit_cast<uint32_t>(value);
+    return {uint16_t(value != value ? 0x7fff : (wide + 0x7fff + (wide >> 16 & 1)) >> 16)};
+#endif
+  }
 };
 
 struct Float16 {
@@ -34,7 +45,33 @@ struct Float16 {
     return bit_cast<float>(widened | uint32_t(bits & 0x8000) << 16);
 #endif
   }
+
+  static MYLIB_INLINE Float16 nearest(float value) {
+#ifdef __CUDA_ARCH__
+    uint16_t bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return {bits};
+#else
+    const uint32_t wide = bit_cast<uint32_t>(value) & 0x7fffffff;
+    // Beside a half, a float's last place is a subnormal float16's, so the addition rounds to it.
+    const uint32_t subnormal = bit_cast<uint32_t>(bit_cast<float>(wide) + 0.5f) - 0x3f000000;
+    const uint32_t normal = (wide - (112 << 23) + 0xfff + (wide >> 13 & 1)) >> 13;
+    const uint32_t magnitude = wide < 113 << 23 ? subnormal : lesser<uint32_t>(normal, 0x7c00);
+    const uint32_t sign = bit_cast<uint32_t>(value) >> 16 & 0x8000;
+    return {uint16_t(value != value ? 0x7fff : sign | magnitude)};
+#endif
+  }
 };
+
+// To the nearest, with ties to even.
+template <class Stored>
+MYLIB_INLINE Stored rounded_to(float value) {
+  if constexpr (std::is_class_v<Stored>) {
+    return Stored::nearest(value);
+  } else {
+    return value;
+  }
+}
 
 // The one list of dtypes. ops/support/dtypes.h must name torch's for each, or it does not compile.
 using StoredTypes = TypeList<Float16, BFloat16, float, double>;

@@ -34,6 +34,7 @@ enum class Cause : int {
   kShortSegment,
   kBadIndex,
   kWeightTooLarge,
+  kBadCategory,
   // The second look found nothing wrong.
   kChanged,
 };
@@ -97,6 +98,8 @@ MYLIB_INLINE const char* headline(Cause cause) {
       return "invalid index (it is out of range)";
     case Cause::kWeightTooLarge:
       return "invalid weight (it is too large for a float32 tree)";
+    case Cause::kBadCategory:
+      return "invalid value (it is not one of the categories)";
     default:
       return "invalid input (it was written to during the call)";
   }
@@ -124,6 +127,7 @@ MYLIB_INLINE const char* remedy(Cause cause) {
       return ". Pass the probabilities that the draft was drawn from";
     case Cause::kBadSegment:
     case Cause::kBadIndex:
+    case Cause::kBadCategory:
       return ". Count from 0, and never from the end";
     case Cause::kPtrOutside:
     case Cause::kPtrDecreases:
@@ -165,6 +169,9 @@ MYLIB_INLINE void describe(const Fault& fault, Text& text) {
     case Cause::kBadToken:
     case Cause::kImpossibleDraft:
       entry() << fault.integer << ", in a vocabulary of " << fault.limit;
+      break;
+    case Cause::kBadCategory:
+      entry() << fault.integer << ", and there are " << fault.limit << " categories";
       break;
     case Cause::kBadSegment:
       text << "segments[" << fault.row << "] is " << fault.integer << ", and ptr has "

@@ -6,6 +6,7 @@
 #include "core/jobs/alias_draw.h"
 #include "core/jobs/alias_setup.h"
 #include "core/jobs/log_softmax.h"
+#include "core/jobs/logit_gradient.h"
 #include "core/jobs/logit_race.h"
 #include "core/jobs/multinomial.h"
 #include "core/jobs/sample_logits.h"
@@ -24,6 +25,7 @@ using Jobs = TypeList<
     LogitRaceJob,
     LogSoftmaxJob,
     TokenLogprobsJob,
+    LogitGradientJob,
     VerifyJob,
     SegmentJob,
     TreeBuildJob,

@@ -117,9 +117,4 @@ depths_in_row(Node tile, float own_depths, Tempering tempering, double top, Mass
   return int64_t(lesser(0x1p62, greater(0.0, depths)));
 }
 
-// From the sum of a row's weights, its logarithm, and the sum of its tiles' `depths_in_row`.
-MYLIB_INLINE float entropy_of(double total, double log_total, uint64_t depths, Masses masses) {
-  return log_total + depths * kLn2 / (masses.unit * total);
-}
-
 } // namespace mylib

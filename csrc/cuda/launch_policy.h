@@ -34,7 +34,8 @@ enum class Operation : int {
   kFilteredLogits,
   kSummary,
   kFilteredSummary,
-  kOther
+  kOther,
+  kGradient,
 };
 
 struct Problem {
@@ -106,16 +107,17 @@ inline ShapeFacts facts_of(Shape shape, const Problem& problem) {
   const bool is_unfiltered = is(Operation::kDraw) || is(Operation::kLogits);
   const bool uses_tiles = is_unfiltered || is(Operation::kFilteredLogits);
   const bool is_summary = is(Operation::kSummary) || is(Operation::kFilteredSummary);
-  // A search takes as much room again.
-  const int64_t staged_bytes =
-      problem.length * greater(problem.element_bytes, 4) * (1 + problem.has_search());
+  const bool weighs_rows = uses_tiles || is_summary || is(Operation::kGradient);
+  // A search or a gradient takes as much room again.
+  const int64_t staged_bytes = problem.length * greater(problem.element_bytes, 4) *
+      (1 + (problem.has_search() || is(Operation::kGradient)));
   switch (shape) {
     case Shape::kThreadPerRow:
-      return {"thread_per_row", (uses_tiles || is_summary) && staged_bytes <= kMaxStagedBytes};
+      return {"thread_per_row", weighs_rows && staged_bytes <= kMaxStagedBytes};
     case Shape::kThreadPerDraw:
       return {"thread_per_draw", is(Operation::kDraw) && problem.length <= kStrands};
     case Shape::kWarpPerDraw:
-      return {"warp_per_draw", uses_tiles || is_summary};
+      return {"warp_per_draw", weighs_rows};
     case Shape::kBlockPerRow:
       return {"block_per_row", is_unfiltered && Levels(problem.length).count == 2};
     case Shape::kStoredBuckets:

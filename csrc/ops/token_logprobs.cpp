@@ -17,13 +17,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> token_log
   check_logits(logits);
   TORCH_SYM_CHECK(top_n.sym_ge(0), "top_n must be at least 0, but got ", top_n);
   Batch batch(logits, logits.dim() - 1);
-  batch.check_indices("tokens", tokens);
-  const c10::SymDimVector rows = batch.shape(std::nullopt);
-  const bool has_several = tokens.dim() == logits.dim();
-  TORCH_CHECK(
-      tokens.sym_sizes().slice(0, tokens.dim() - has_several).equals(rows),
-      "tokens must have one entry per row (shape ", c10::SymIntArrayRef(rows),
-      "), or one more axis for several tokens per row, but has shape ", tokens.sym_sizes());
+  const bool has_several = check_tokens(tokens, batch);
   const FilterArguments filters = MYLIB_FILTER_ARGUMENTS;
   filters.check(logits, batch, job);
 
@@ -34,10 +28,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> token_log
   const at::Tensor top_logprobs = batch.empty(top_n, at::kFloat);
   if (!logits.is_meta()) {
     filters.fill(batch, job);
-    job.tokens = batch.indices(tokens);
-    job.tokens_per_row = has_several ? tokens.size(-1) : 1;
-    job.top_n = top_n.expect_int();
-    job.draws = {nullptr, std::max({job.tokens_per_row, job.top_n, int64_t{1}})};
+    job.take_tokens(batch.indices(tokens), has_several ? tokens.size(-1) : 1, top_n.expect_int());
     job.logprobs = logprobs.mutable_data_ptr<float>();
     job.ranks = ranks.mutable_data_ptr<int64_t>();
     job.entropies = entropy.mutable_data_ptr<float>();

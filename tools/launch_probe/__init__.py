@@ -10,7 +10,16 @@ import torch_multinomial as tm
 from torch_multinomial._library import NATIVE
 
 # In the order of `Operation` in csrc/cuda/launch_policy.h.
-OPERATIONS = ["draw", "race", "logits", "filtered logits", "summary", "filtered summary", "other"]
+OPERATIONS = [
+    "draw",
+    "race",
+    "logits",
+    "filtered logits",
+    "summary",
+    "filtered summary",
+    "other",
+    "gradient",
+]
 
 
 class Probe:

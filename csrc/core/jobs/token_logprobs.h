@@ -5,21 +5,80 @@
 
 namespace mylib {
 
+struct IgnoredToken {
+  bool is_set = false;
+  int64_t token = 0;
+
+  MYLIB_INLINE bool is(int64_t other) const {
+    return is_set && other == token;
+  }
+};
+
+// What Note [Gradient] needs of a row beside its logits. It is a row of a float64 tensor, which
+// _gradients.py reads too.
+struct RowSummary {
+  double top;
+  // The kept weights' sum, or 0 for a row without a gradient.
+  double total;
+  // The entropy, less the logarithm of the total.
+  double mean_depth;
+  double temperature;
+  double least_kept;
+  double last_tie;
+
+  MYLIB_INLINE bool has_gradient() const {
+    return total > 0;
+  }
+
+  template <class Value>
+  MYLIB_INLINE Threshold<Value> threshold() const {
+    return {Value(least_kept), int64_t(lesser(0x1p62, greater(-1.0, last_tie)))};
+  }
+};
+
 // It draws nothing: `draws.count` is the widest result's width.
 struct TokenLogprobsJob : LogitsJob {
   const int64_t* tokens;
   int64_t tokens_per_row;
-  int64_t* ranks;
+  IgnoredToken ignored;
+  // Whether a token may be -1.
+  bool allows_padding = true;
   float* entropies;
+  // Each of these is null where it is not wanted.
+  int64_t* ranks = nullptr;
+  RowSummary* summaries = nullptr;
   int64_t top_n;
-  int64_t* top_tokens;
-  float* top_logprobs;
+  int64_t* top_tokens = nullptr;
+  float* top_logprobs = nullptr;
 
-  // Read once, since it indexes the row. Below -1 if it is out of range.
+  void take_tokens(const int64_t* given, int64_t per_row, int64_t best) {
+    tokens = given;
+    tokens_per_row = per_row;
+    top_n = best;
+    draws = {nullptr, greater<int64_t>(1, greater(per_row, best))};
+  }
+
+  // Read once, since it indexes the row. -1 if it is not to be scored, and less if it is invalid.
   MYLIB_INLINE int64_t token(int64_t row, int64_t column) const {
-    const int64_t own =
-        *static_cast<const volatile int64_t*>(tokens + row * tokens_per_row + column);
-    return own < length() ? own : -2;
+    const int64_t own = stored_token(row, column);
+    return ignored.is(own) ? -1 : own < length() && own >= -int{allows_padding} ? own : -2;
+  }
+
+  // Whether it has tokens, and all are ignored. Such a row is never invalid.
+  MYLIB_INLINE bool is_ignored(int64_t row) const {
+    bool are_all = ignored.is_set && tokens_per_row > 0;
+    for (int64_t column = 0; are_all && column < tokens_per_row; ++column) {
+      are_all = ignored.is(stored_token(row, column));
+    }
+    return are_all;
+  }
+
+  MYLIB_INLINE void write_ignored(int64_t row) const {
+    for (int64_t column = 0; column < tokens_per_row; ++column) {
+      logprobs[row * tokens_per_row + column] = 0;
+    }
+    entropies[row] = 0;
+    summaries[row] = {};
   }
 
   // `above` counts the kept logits above the token's.
@@ -39,13 +98,24 @@ struct TokenLogprobsJob : LogitsJob {
   MYLIB_INLINE void write_score(
       int64_t row, int64_t column, int64_t token, float logprob, int64_t above) const {
     const int64_t place = row * tokens_per_row + column;
-    logprobs[place] = token < 0 ? kNan : logprob;
-    ranks[place] = token < 0 ? -1 : above + 1;
+    logprobs[place] = token >= 0 ? logprob : ignored.is(stored_token(row, column)) ? 0 : kNan;
+    if (ranks) {
+      ranks[place] = token < 0 ? -1 : above + 1;
+    }
   }
 
-  // See Note [Entropy].
-  MYLIB_INLINE void write_entropy(int64_t row, Node root, uint64_t depths) const {
-    entropies[row] = entropy_of(root.sum, shared_log(root.sum), depths, Masses(length()));
+  // `depths` is the sum of the tiles' `depths_in_row`. See Note [Entropy].
+  template <class Value>
+  MYLIB_INLINE void write_entropy(
+      int64_t row, Node root, double log_total, uint64_t depths, Threshold<Value> threshold) const {
+    const double mean_depth = depths * kLn2 / (Masses(length()).unit * root.sum);
+    entropies[row] = log_total + mean_depth;
+    if (summaries) {
+      const double temperature = settings[kTemperature].at(row);
+      const double total = temperature > 0 ? root.sum : 0;
+      summaries[row] = {root.top,    total,           mean_depth,
+                        temperature, threshold.value, double(threshold.last_tie)};
+    }
   }
 
   MYLIB_INLINE void write_top(int64_t row, int64_t column, int64_t token, float logprob) const {
@@ -59,7 +129,12 @@ struct TokenLogprobsJob : LogitsJob {
     }
     if (column < tokens_per_row) {
       logprobs[row * tokens_per_row + column] = kNan;
+    }
+    if (column < tokens_per_row && ranks) {
       ranks[row * tokens_per_row + column] = -1;
+    }
+    if (column == 0 && summaries) {
+      summaries[row] = {};
     }
     if (column < top_n) {
       write_top(row, column, -1, kNan);
@@ -70,10 +145,16 @@ struct TokenLogprobsJob : LogitsJob {
     const Fault fault = LogitsJob::explain(row, inspection);
     for (int64_t column = 0; fault.cause == Cause::kChanged && column < tokens_per_row; ++column) {
       if (token(row, column) < -1) {
-        return {Cause::kBadToken, row, column, 0, tokens[row * tokens_per_row + column], length()};
+        const Cause cause = allows_padding ? Cause::kBadToken : Cause::kBadCategory;
+        return {cause, row, column, 0, stored_token(row, column), length()};
       }
     }
     return fault;
+  }
+
+ private:
+  MYLIB_INLINE int64_t stored_token(int64_t row, int64_t column) const {
+    return Indices{tokens, 1}.at(row * tokens_per_row + column);
   }
 };
 

@@ -54,21 +54,18 @@ class FilteredBatch {
     return lanes_;
   }
 
-  // The same, with `take_logarithms`. It writes the served lanes' entropies. See Note [Entropy].
-  uint64_t weigh_for_entropies(float* entropies) {
-    Floats depths[kStrands] = {};
+  // The same, and in that pass each row's weighted depths. See Note [Entropy].
+  uint64_t weigh_with_depths(Floats& depths) {
+    Floats strands[kStrands];
+    MYLIB_UNROLL
+    for (Floats& own : strands) {
+      own = Floats{};
+    }
     sum(scales_, [&](int index, Floats weight, Floats exponent) {
-      Floats& own = depths[index & (kStrands - 1)];
+      Floats& own = strands[index & (kStrands - 1)];
       own = add_weighted_depths(own, weight, exponent);
     });
-    take_logarithms();
-    const Floats folded = fold_by_halves(depths);
-    const Masses masses(columns_.length());
-    for_each_bit(lanes_, [&](int lane) {
-      // What `depths_in_row` comes to for a row's only tile.
-      const uint64_t own = int64_t(double(masses.unit) * folded[lane]);
-      entropies[lane] = entropy_of(totals_[lane], log_totals_[lane], own, masses);
-    });
+    depths = fold_by_halves(strands);
     return lanes_;
   }
 
@@ -132,6 +129,18 @@ class FilteredBatch {
   // -inf for a removed token.
   float logit(int lane, int token) const {
     return columns_.data()[token][lane];
+  }
+
+  Node root(int lane) const {
+    return {totals_[lane], columns_.tops()[lane]};
+  }
+
+  double log_total(int lane) const {
+    return log_totals_[lane];
+  }
+
+  Threshold<float> threshold(int lane) const {
+    return is_filtered(lane) ? filtering_.threshold(lane) : Threshold<float>{};
   }
 
   bool is_filtered(int lane) const {

@@ -140,12 +140,15 @@ uint64_t LaneFilters::answer(uint64_t lanes, Floats candidates) {
 
 void LaneFilters::remove(Floats least, Ints ties) {
   Floats* logits = logits_;
+  Ints last_ties = {};
   for (int index = 0, length = length_; index < length; ++index) {
     const Floats logit = logits[index];
     const Ints is_tied = logit == least;
     ties += is_tied;
+    last_ties -= ties > 0;
     logits[index] = (logit < least) | (is_tied & (ties < 0)) ? broadcast(-kInfinity<float>) : logit;
   }
+  last_ties_ = last_ties;
 }
 
 Measure<float> LaneFilters::measure_of(int lane) const {

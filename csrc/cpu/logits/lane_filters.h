@@ -21,6 +21,11 @@ class LaneFilters {
   // filters need it, `totals` has the sum of the weights, and the columns' scratch has the weights.
   void apply(const Filters* filters, uint64_t lanes, const double* totals);
 
+  // For a lane that `apply` served.
+  Threshold<float> threshold(int lane) const {
+    return {chains_[lane].threshold().value, last_ties_[lane]};
+  }
+
  private:
   // Afterwards each logit has its measure, in its lane's unit. A lane then looks for the largest
   // logit from `least_` up that has `needed_` at or above it. Idle lanes have no such logits.
@@ -54,6 +59,7 @@ class LaneFilters {
   const Masses masses_;
   Floats least_;
   Floats units_;
+  Ints last_ties_;
   uint64_t needed_[kBatchRows];
   FilterChain<float> chains_[kBatchRows];
   Search searches_[kBatchRows];

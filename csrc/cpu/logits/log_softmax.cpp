@@ -54,24 +54,9 @@ class LogSoftmaxBatch {
     const LaneLogprobs logprobs_of = batch_.log_probabilities();
     const Floats* logits = batch_.columns().data();
     const int length = job_.length();
-    float* logprobs = job_.logprobs + first * length;
-    if (count < kBatchRows || length < kQuad) {
-      for (int index = 0; index < length; ++index) {
-        const Floats own = logprobs_of(logits[index]);
-        for (int lane = 0; lane < count; ++lane) {
-          logprobs[lane * length + index] = own[lane];
-        }
-      }
-      return served;
-    }
-    for (int start = 0; start < length; start += kQuad) {
-      const int index = std::min(start, length - kQuad);
-      Floats own[kQuad];
-      for (int next = 0; next < kQuad; ++next) {
-        own[next] = logprobs_of(logits[index + next]);
-      }
-      store_columns(logprobs + index, length, own);
-    }
+    store_rows(job_.logprobs + first * length, count, length, [&](int index) {
+      return logprobs_of(logits[index]);
+    });
     return served;
   }
 

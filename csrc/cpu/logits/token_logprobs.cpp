@@ -1,4 +1,4 @@
-// token_logprobs.
+// token_logprobs, and the forward pass of log_prob_and_entropy.
 #include "core/jobs/token_logprobs.h"
 
 #include "cpu/logits/filtered_batch.h"
@@ -15,6 +15,10 @@ class ScoreWorker {
       : job_(job), row_(job, 0), best_(std::min(job.top_n, job.length())) {}
 
   bool serve(int64_t row, const Row& values) {
+    if (job_.is_ignored(row)) {
+      job_.write_ignored(row);
+      return true;
+    }
     uint64_t depths = 0;
     const Node root = row_.open(row, values) ? row_.root_and_depths(depths) : Node{};
     if (!is_valid_total(root.sum)) {
@@ -26,10 +30,11 @@ class ScoreWorker {
       if (token < -1) {
         return false;
       }
-      const int64_t above = token < 0 ? 0 : count_above(source.row.unfiltered(token));
+      const int64_t above =
+          token < 0 || !job_.ranks ? 0 : count_above(source.row.unfiltered(token));
       job_.write_score(source.row, source.tempering, root, row, column, token, above);
     }
-    job_.write_entropy(row, root, depths);
+    job_.write_entropy(row, root, shared_log(root.sum), depths, source.row.threshold);
     if (job_.top_n > 0) {
       write_best(row, root);
     }
@@ -96,20 +101,30 @@ class ScoreBatch {
 
   uint64_t serve(int64_t first, int count) {
     batch_.open(first, count);
-    uint64_t served = batch_.weigh_for_entropies(job_.entropies + first);
+    Floats depths;
+    uint64_t served = batch_.weigh_with_depths(depths);
+    batch_.take_logarithms();
+    const double unit = Masses(job_.length()).unit;
+    for_each_bit(served, [&](int lane) {
+      // What `depths_in_row` comes to for a row's only tile.
+      const uint64_t own = int64_t(unit * depths[lane]);
+      job_.write_entropy(
+          first + lane, batch_.root(lane), batch_.log_total(lane), own, batch_.threshold(lane));
+      served ^= uint64_t{job_.is_ignored(first + lane)} << lane;
+    });
     for (int64_t column = 0; column < job_.tokens_per_row; ++column) {
       int64_t tokens[kBatchRows];
       Floats unfiltered = {};
       for_each_bit(served, [&](int lane) {
         const int64_t token = tokens[lane] = job_.token(first + lane, column);
         served ^= uint64_t{token < -1} << lane;
-        if (token >= 0) {
+        if (token >= 0 && job_.ranks) {
           unfiltered[lane] = batch_.is_filtered(lane) ? job_.logit_at(first + lane, token)
                                                       : batch_.logit(lane, token);
         }
       });
       Ints above = {};
-      for (int index = 0; index < batch_.columns().length(); ++index) {
+      for (int index = 0; job_.ranks && index < batch_.columns().length(); ++index) {
         above -= batch_.columns().data()[index] > unfiltered;
       }
       for_each_bit(served, [&](int lane) {
@@ -130,7 +145,8 @@ class ScoreBatch {
 
 template <>
 Fault run(const TokenLogprobsJob& job) {
-  const double work = (6.0 + job.tokens_per_row) * job.length();
+  const double work =
+      (6.0 + (job.ranks ? job.tokens_per_row : 0)) * job.length() + 20.0 * job.tokens_per_row;
   return suits_batches(job) && job.top_n == 0
       ? serve_in_batches<ScoreBatch, ScoreWorker<float>>(job, work)
       : serve_by_dtype<ScoreWorker>(job, work);

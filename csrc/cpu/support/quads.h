@@ -73,4 +73,26 @@ MYLIB_INLINE void store_columns(T* to, int64_t pitch, Vector<T> (&columns)[kQuad
   }
 }
 
+// Writes `count` rows one after another. Row r has lane r of each column_at(index).
+template <class ColumnAt>
+MYLIB_INLINE void store_rows(float* to, int count, int length, ColumnAt column_at) {
+  if (count < kLanes<float> || length < kQuad) {
+    for (int index = 0; index < length; ++index) {
+      const Floats column = column_at(index);
+      for (int lane = 0; lane < count; ++lane) {
+        to[lane * length + index] = column[lane];
+      }
+    }
+    return;
+  }
+  for (int start = 0; start < length; start += kQuad) {
+    const int index = lesser(start, length - kQuad);
+    Floats columns[kQuad];
+    for (int next = 0; next < kQuad; ++next) {
+      columns[next] = column_at(index + next);
+    }
+    store_columns(to + index, length, columns);
+  }
+}
+
 } // namespace mylib::cpu::MYLIB_ISA

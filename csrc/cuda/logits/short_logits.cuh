@@ -166,7 +166,14 @@ __device__ void serve_short_logits(const Checked<Job>& job, Serve serve) {
   const StagedRows<Value> staged(job.length());
   by_lanes(job.rows.count, [&](int64_t row, int rows) {
     const ShortLogits<Value> logits(job, row, staged);
-    const bool is_bad = lane() < rows && !(logits.is_valid() && serve(row, logits));
+    bool is_wanted = lane() < rows;
+    if constexpr (requires { job.is_ignored(row); }) {
+      if (is_wanted && job.is_ignored(row)) {
+        job.write_ignored(row);
+        is_wanted = false;
+      }
+    }
+    const bool is_bad = is_wanted && !(logits.is_valid() && serve(row, logits));
     if (is_bad) {
       mask_columns(job, row, 0, 1);
     }

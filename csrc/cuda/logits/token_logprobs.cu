@@ -1,4 +1,5 @@
-// token_logprobs. One pass scores each tile, and a block then adds up a row's tiles.
+// token_logprobs, and the forward pass of log_prob_and_entropy. One pass scores each tile, and a
+// block then adds up a row's tiles.
 #include "core/jobs/token_logprobs.h"
 #include "cuda/logits/contenders.cuh"
 #include "cuda/logits/first_pass.cuh"
@@ -35,7 +36,7 @@ __device__ void score_tile(
     const ScoreTask<Value>& task, const LogitSource<Value>& source, int64_t row, int64_t tile) {
   const TokenLogprobsJob& job = task.job;
   const Strand<Value> logits = source.logits(tile);
-  for (int64_t column = 0; column < job.tokens_per_row; ++column) {
+  for (int64_t column = 0; job.ranks && column < job.tokens_per_row; ++column) {
     const int64_t token = job.token(row, column);
     const Value own = token < 0 ? kInfinity<Value> : source.row.unfiltered(token);
     int above = 0;
@@ -104,6 +105,12 @@ template <class Value>
 __device__ Node
 write_row(const ScoreTask<Value>& task, const LogitSource<Value>& source, int64_t row) {
   const Checked<TokenLogprobsJob>& job = task.job;
+  if (job.ignored.is_set && __syncthreads_or(threadIdx.x == 0 && job.is_ignored(row))) {
+    if (threadIdx.x == 0) {
+      job.write_ignored(row);
+    }
+    return {};
+  }
   const Levels& levels = task.tree.levels;
   Node* nodes = task.tree.nodes_of(row);
   sum_upper_levels(source, levels, nodes);
@@ -119,7 +126,7 @@ write_row(const ScoreTask<Value>& task, const LogitSource<Value>& source, int64_
   depths = block_reduce<uint64_t>(depths, 0, Sum{});
   // The last warp, so that the entropy and the first token are worked out side by side.
   if (threadIdx.x == blockDim.x - 1) {
-    job.write_entropy(row, root, depths);
+    job.write_entropy(row, root, shared_log(root.sum), depths, source.row.threshold);
   }
   for (int64_t column = warp_in_block(); column < job.tokens_per_row; column += warps_in_block()) {
     is_valid &= write_score(task, source, root, row, column);
@@ -177,7 +184,7 @@ __global__ void __launch_bounds__(kTileThreads)
       }
       const Value own = token < 0 ? kInfinity<Value> : stored.unfiltered(token);
       int above = 0;
-      for (int index = 0; index < length; ++index) {
+      for (int index = 0; job.ranks && index < length; ++index) {
         above += logits[index] > own;
       }
       job.write_score(stored, tempering, root, row, column, token, above);
@@ -188,8 +195,9 @@ __global__ void __launch_bounds__(kTileThreads)
       sum = add_weighted_depth(sum, shared_exp2(logits.exponent(index)), logits.exponent(index));
     }
     job.write_entropy(
-        row, root,
-        depths_in_row(root, fold_by_halves(depths), tempering, root.top, Masses(length)));
+        row, root, shared_log(root.sum),
+        depths_in_row(root, fold_by_halves(depths), tempering, root.top, Masses(length)),
+        stored.threshold);
     for (int64_t column = 0; column < job.top_n; ++column) {
       int best = -1;
       Value top = -kInfinity<Value>;
@@ -218,10 +226,10 @@ void score(Value, const Checked<TokenLogprobsJob>& job, Launcher& launcher) {
     tree.nodes = launcher.array<Node>(tree.rows() * tree.levels.all_tiles());
   }
   const int64_t tiles = tree.levels.tiles(0);
-  const int64_t tokens = tree.rows() * job.tokens_per_row;
+  const int64_t tokens = job.ranks ? tree.rows() * job.tokens_per_row : 0;
   ScoreTask<Value> task = {job, tree, launcher.array<float>(tree.rows() * tiles)};
   const bool counts_apart = job.tokens_per_row <= task.kMostTokensCountedApart;
-  task.counts_per_token = counts_apart ? tiles : 1;
+  task.counts_per_token = !job.ranks ? 0 : counts_apart ? tiles : 1;
   task.counts =
       counts_apart ? launcher.array<Atomic64>(tokens * tiles) : launcher.zeros<Atomic64>(tokens);
   const Grid each_tile = warp_each(tree.rows() * tiles, kTileThreads);

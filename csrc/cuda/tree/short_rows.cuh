@@ -110,12 +110,13 @@ class StagedRows {
     __syncwarp();
   }
 
-  // Writes the first `rows` rows, one after another.
-  __device__ void store(float* to, int rows) const {
+  // Writes the first `rows` rows, one after another. Their values must be floats.
+  template <class Stored>
+  __device__ void store(Stored* to, int rows) const {
     __syncwarp();
     Place place = first_place();
     for (int item = lane(); item < rows * length_; item += kWarp, place = next(place)) {
-      to[item] = at(place);
+      to[item] = rounded_to<Stored>(at(place));
     }
   }
 

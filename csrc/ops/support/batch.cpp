@@ -164,9 +164,7 @@ Indices Batch::indices_in_place(const at::Tensor& tensor) {
 }
 
 const int64_t* Batch::indices(const at::Tensor& tensor) {
-  const bool is_ready = tensor.scalar_type() == at::kLong && tensor.is_contiguous();
-  return aligned(keep(is_ready ? tensor : tensor.to(at::kLong).contiguous()))
-      .const_data_ptr<int64_t>();
+  return contiguous<int64_t>(tensor.scalar_type() == at::kLong ? tensor : tensor.to(at::kLong));
 }
 
 PerRowInteger Batch::integers(int64_t constant, const OptionalTensor& tensor) {

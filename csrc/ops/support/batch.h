@@ -45,6 +45,11 @@ class Batch {
   // These two are of a tensor with one axis.
   Row flat_row(const at::Tensor& tensor);
   Indices indices_in_place(const at::Tensor& tensor);
+  template <class T>
+  const T* contiguous(const at::Tensor& tensor) {
+    return aligned(keep(tensor.contiguous())).template const_data_ptr<T>();
+  }
+
   // Contiguous.
   const int64_t* indices(const at::Tensor& tensor);
   PerRowInteger integers(int64_t constant, const OptionalTensor& tensor);

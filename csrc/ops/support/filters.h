@@ -48,6 +48,18 @@ inline void check_logits(const at::Tensor& logits) {
   check_categories(logits.sym_size(-1), kMaxCategories);
 }
 
+// Returns whether they have an axis for several tokens per row.
+inline bool check_tokens(const at::Tensor& tokens, const Batch& batch) {
+  batch.check_indices("tokens", tokens);
+  const c10::SymDimVector rows = batch.shape(std::nullopt);
+  const bool has_several = tokens.dim() == int64_t(rows.size()) + 1;
+  TORCH_CHECK(
+      tokens.sym_sizes().slice(0, tokens.dim() - has_several).equals(rows),
+      "tokens must have one entry per row (shape ", c10::SymIntArrayRef(rows),
+      "), or one more axis for several tokens per row, but has shape ", tokens.sym_sizes());
+  return has_several;
+}
+
 struct FilterArguments {
   struct Setting {
     const char* name;
@@ -60,6 +72,11 @@ struct FilterArguments {
   const OptionalTensor& mask;
   std::optional<std::string_view> order;
   std::string_view ties;
+
+  // With every other filter off.
+  static FilterArguments of_mask(const OptionalTensor& mask) {
+    return {{{"temperature", 1}, {"top_k", 0}, {"top_p", 1}, {"min_p", 0}}, mask, {}, "keep"};
+  }
 
   // Sets the job's rules.
   void check(const at::Tensor& logits, const Batch& batch, LogitsJob& job) const {

@@ -71,7 +71,7 @@ void define_operator(
           c10::DispatchKey::CUDA,
           cuda_backend().kernels ? torch::CppFunction(checked)
                                  : torch::CppFunction::makeFromBoxedFunction<&refuse_cuda>()));
-  // No result is differentiable.
+  // No result is differentiable, unless Python registers a kernel for the devices' autograd keys.
   library.impl(
       name.c_str(),
       torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));

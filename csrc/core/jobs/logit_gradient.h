@@ -1,0 +1,129 @@
+// The gradient of tokens' log-probabilities and of the entropy, with respect to the logits.
+//
+// Note [Gradient]
+// With p the filtered probabilities, H the entropy, T the temperature, and g and h the gradients
+// that arrive, a kept logit i gets (g (1[i = token] - p_i) - h p_i (ln p_i + H)) / T. Any other
+// gets 0. The terms in p_i are its weight times a line in its exponent, so a row needs two
+// coefficients. Each token's g is then added in the tokens' order.
+#pragma once
+
+#include "core/jobs/token_logprobs.h"
+
+namespace mylib {
+
+template <class Value>
+struct RowGradient {
+  LogitRow<Value> logits;
+  Tempering tempering;
+  Value top;
+  float intercept;
+  float slope;
+  float inverse_temperature;
+
+  // Before the tokens' terms and `finished`.
+  MYLIB_INLINE float of_exponent(float exponent) const {
+    return shared_exp2(exponent) * fmaf(greater(exponent, -127.0f), slope, intercept);
+  }
+
+  // For a filtered logit. A removed one gets 0, even if the gradient that arrives is not finite.
+  MYLIB_INLINE float finished(Value logit, float sum) const {
+    return logit > -kInfinity<Value> ? sum * inverse_temperature : 0;
+  }
+};
+
+// It checks no value, and takes its settings from the summaries.
+struct LogitGradientJob : LogitsJob {
+  // A row with more tokens has them sorted, so that a tile can look up its own.
+  static constexpr int64_t kMostUnsortedTokens = 8;
+
+  struct Columns {
+    int64_t begin;
+    int64_t end;
+  };
+
+  const RowSummary* summaries;
+  const int64_t* tokens;
+  int64_t tokens_per_row;
+  IgnoredToken ignored;
+  // Either may be null for zeros.
+  const float* logprob_gradients;
+  const float* entropy_gradients;
+  // Contiguous, in the logits' dtype.
+  void* gradients;
+
+  // -1 for one that adds nothing.
+  MYLIB_INLINE int64_t token(int64_t row, int64_t column) const {
+    const int64_t own = stored_token(row, column);
+    return own >= 0 && own < length() && !ignored.is(own) ? own : -1;
+  }
+
+  MYLIB_INLINE float logprob_gradient(int64_t row, int64_t column) const {
+    return logprob_gradients[row * tokens_per_row + column];
+  }
+
+  // They include those whose token lies in [first, first + size).
+  MYLIB_INLINE Columns columns_of(int64_t row, int64_t first, int size) const {
+    if (tokens_per_row <= kMostUnsortedTokens) {
+      return {0, tokens_per_row};
+    }
+    return {count_below(row, first), count_below(row, first + size)};
+  }
+
+  // The sum of g over a row's kept tokens. logit_of(token) gives a filtered logit.
+  template <class LogitOf>
+  MYLIB_INLINE double token_sum(int64_t row, LogitOf logit_of) const {
+    double sum = 0;
+    for (int64_t column = 0; column < tokens_per_row; ++column) {
+      const int64_t own = token(row, column);
+      sum += own >= 0 && logit_of(own) > -kInfinity<double> ? logprob_gradient(row, column) : 0;
+    }
+    return sum;
+  }
+
+  // Only for a row whose summary has a gradient.
+  template <class Value>
+  MYLIB_INLINE LogitRow<Value> logits_of(int64_t row) const {
+    return {rows[row], token_mask(row), summaries[row].threshold<Value>()};
+  }
+
+  template <class Value>
+  MYLIB_INLINE RowGradient<Value> gradient_of(
+      int64_t row, const LogitRow<Value>& logits, double token_sum) const {
+    const RowSummary& summary = summaries[row];
+    const double of_entropy = entropy_gradients ? entropy_gradients[row] : 0;
+    const double share = -1 / summary.total;
+    return {
+        logits,
+        Tempering(summary.temperature),
+        Value(summary.top),
+        float((token_sum + of_entropy * summary.mean_depth) * share),
+        float(of_entropy * kLn2 * share),
+        float(lesser<double>(1 / summary.temperature, kLargest<float>))};
+  }
+
+  // Calls use(a pointer to the row's gradient, of the stored type).
+  template <class Value, class Use>
+  MYLIB_INLINE void visit_gradients(int64_t row, Use use) const {
+    rows.first.visit<Value>([&]<class Stored>(const Stored*) {
+      use(static_cast<Stored*>(gradients) + row * length());
+    });
+  }
+
+ private:
+  MYLIB_INLINE int64_t stored_token(int64_t row, int64_t column) const {
+    return Indices{tokens, 1}.at(row * tokens_per_row + column);
+  }
+
+  MYLIB_INLINE int64_t count_below(int64_t row, int64_t bound) const {
+    int64_t low = 0;
+    for (int64_t high = tokens_per_row; low < high;) {
+      const int64_t middle = (low + high) / 2;
+      const bool is_below = stored_token(row, middle) < bound;
+      low = is_below ? middle + 1 : low;
+      high = is_below ? high : middle;
+    }
+    return low;
+  }
+};
+
+} // namespace mylib

@@ -1,0 +1,123 @@
+// mylib::log_prob_and_entropy and its backward pass. _gradients.py ties them to autograd.
+#include <ATen/ops/gather.h>
+#include <ATen/ops/sort.h>
+
+#include "ops/support/filters.h"
+#include "ops/support/registry.h"
+
+namespace mylib {
+
+namespace {
+
+constexpr int64_t kSummaryWidth = sizeof(RowSummary) / sizeof(double);
+
+IgnoredToken ignoring(std::optional<int64_t> ignore_index) {
+  return {ignore_index.has_value(), ignore_index.value_or(0)};
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> log_prob_and_entropy(
+    const at::Tensor& logits,
+    const at::Tensor& tokens,
+    std::optional<int64_t> ignore_index,
+    bool allow_padding,
+    std::string_view on_invalid,
+    MYLIB_FILTER_PARAMETERS) {
+  TokenLogprobsJob job;
+  job.on_invalid = parse_on_invalid(on_invalid, true);
+  check_logits(logits);
+  Batch batch(logits, logits.dim() - 1);
+  const bool has_several = check_tokens(tokens, batch);
+  const FilterArguments filters = MYLIB_FILTER_ARGUMENTS;
+  filters.check(logits, batch, job);
+
+  const at::Tensor logprobs = batch.empty_of(tokens.sym_sizes(), at::kFloat);
+  const at::Tensor entropy = batch.empty(std::nullopt, at::kFloat);
+  const at::Tensor summary = batch.empty(kSummaryWidth, at::kDouble);
+  if (!logits.is_meta()) {
+    filters.fill(batch, job);
+    job.take_tokens(batch.indices(tokens), has_several ? tokens.size(-1) : 1, 0);
+    job.ignored = ignoring(ignore_index);
+    job.allows_padding = allow_padding;
+    job.logprobs = logprobs.mutable_data_ptr<float>();
+    job.entropies = entropy.mutable_data_ptr<float>();
+    job.summaries = static_cast<RowSummary*>(summary.mutable_data_ptr());
+    filters.raise_if_faulty(batch.run(job), logits);
+  }
+  return {logprobs, entropy, summary};
+}
+
+void check_like_result(
+    const char* name,
+    const OptionalTensor& tensor,
+    c10::SymIntArrayRef shape,
+    at::ScalarType dtype,
+    const Batch& batch) {
+  TORCH_CHECK(
+      !tensor ||
+          (tensor->sym_sizes().equals(shape) && tensor->scalar_type() == dtype &&
+           tensor->device() == batch.device()),
+      name, " must be ", dtype, " of shape ", shape, " on ", batch.device(),
+      ", like that result of log_prob_and_entropy, but is ", tensor->scalar_type(), " of shape ",
+      tensor->sym_sizes(), " on ", tensor->device());
+}
+
+at::Tensor log_prob_and_entropy_backward(
+    const at::Tensor& logits,
+    const at::Tensor& tokens,
+    const at::Tensor& summary,
+    const OptionalTensor& grad_logprobs,
+    const OptionalTensor& grad_entropy,
+    std::optional<int64_t> ignore_index,
+    const OptionalTensor& mask) {
+  LogitGradientJob job;
+  job.on_invalid = OnInvalid::kAssert;
+  check_logits(logits);
+  Batch batch(logits, logits.dim() - 1);
+  const bool has_several = check_tokens(tokens, batch);
+  check_like_result("summary", summary, batch.shape(kSummaryWidth), at::kDouble, batch);
+  check_like_result("grad_logprobs", grad_logprobs, tokens.sym_sizes(), at::kFloat, batch);
+  check_like_result("grad_entropy", grad_entropy, batch.shape(std::nullopt), at::kFloat, batch);
+  const FilterArguments filters = FilterArguments::of_mask(mask);
+  filters.check(logits, batch, job);
+
+  const at::Tensor gradient = batch.empty(logits.sym_size(-1), logits.scalar_type());
+  if (!logits.is_meta()) {
+    filters.fill(batch, job);
+    job.draws = {};
+    job.tokens_per_row = !grad_logprobs ? 0 : has_several ? tokens.size(-1) : 1;
+    at::Tensor ordered = tokens;
+    OptionalTensor arriving = grad_logprobs;
+    if (job.tokens_per_row > job.kMostUnsortedTokens) {
+      at::Tensor order;
+      std::tie(ordered, order) = at::sort(tokens.to(at::kLong), /*stable=*/true, -1, false);
+      arriving = at::gather(*grad_logprobs, -1, order);
+    }
+    job.tokens = batch.indices(ordered);
+    job.ignored = ignoring(ignore_index);
+    job.summaries = reinterpret_cast<const RowSummary*>(batch.contiguous<double>(summary));
+    job.logprob_gradients = arriving ? batch.contiguous<float>(*arriving) : nullptr;
+    job.entropy_gradients = grad_entropy ? batch.contiguous<float>(*grad_entropy) : nullptr;
+    job.gradients = gradient.mutable_data_ptr();
+    batch.run(job);
+  }
+  return gradient;
+}
+
+} // namespace
+
+TORCH_LIBRARY_FRAGMENT(mylib, library) {
+  define_operator(
+      library,
+      "log_prob_and_entropy(Tensor logits, Tensor tokens, *, int? ignore_index=None, bool "
+      "allow_padding=True, str on_invalid='assert', " MYLIB_FILTERS
+      ") -> (Tensor logprobs, Tensor entropy, Tensor summary)",
+      TORCH_FN(log_prob_and_entropy), {at::Tag::pt2_compliant_tag});
+  define_operator(
+      library,
+      "log_prob_and_entropy_backward(Tensor logits, Tensor tokens, Tensor summary, Tensor? "
+      "grad_logprobs, Tensor? grad_entropy, *, int? ignore_index=None, Tensor? mask=None) -> "
+      "Tensor",
+      TORCH_FN(log_prob_and_entropy_backward), {at::Tag::pt2_compliant_tag});
+}
+
+} // namespace mylib
