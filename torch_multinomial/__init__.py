@@ -5,6 +5,8 @@ sample_logits          draws tokens from logits, with a temperature, top-k, top-
 token_logprobs         gives log-probabilities, ranks and the best tokens
 filtered_log_softmax   gives every token's log-probability
 verify_draft           accepts drafted tokens in speculative decoding
+log_prob_and_entropy   gives log-probabilities and entropy with gradients, for training
+Categorical            replaces torch's distribution, and takes a mask of legal actions
 AliasTable             draws often from weights that stay the same
 SumTree                draws often from weights that change
 segment_multinomial    draws from rows of different lengths
@@ -16,6 +18,7 @@ override               puts our kernels under `torch.multinomial`
 
 from . import _transforms  # noqa: F401 (registers the vmap rules)
 from ._alias import AliasTable, alias_draw, alias_setup
+from ._categorical import Categorical
 from ._library import build_config
 from ._logits import (
     TokenLogprobs,
@@ -30,11 +33,14 @@ from ._override import Override, override
 from ._sampler import WeightedRandomSampler
 from ._segments import segment_multinomial
 from ._sum_tree import SumTree
+from ._training import LogProbAndEntropy, log_prob_and_entropy
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AliasTable",
+    "Categorical",
+    "LogProbAndEntropy",
     "Override",
     "SumTree",
     "TokenLogprobs",
@@ -44,6 +50,7 @@ __all__ = [
     "alias_setup",
     "build_config",
     "filtered_log_softmax",
+    "log_prob_and_entropy",
     "multinomial",
     "override",
     "sample_logits",

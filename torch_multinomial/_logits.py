@@ -35,8 +35,8 @@ def _warn_of_lost_gradient(what: str, logits: torch.Tensor) -> None:
     if logits.requires_grad and torch.is_grad_enabled() and not torch.compiler.is_compiling():
         warnings.warn(
             f"{what} has no gradient, so a loss made from it will not train these logits, which "
-            "require grad. To train, use log_prob_and_entropy where your release has it, or "
-            "torch.log_softmax. Otherwise pass logits.detach(), or call it under torch.no_grad().",
+            "require grad. To train, use log_prob_and_entropy. Otherwise pass logits.detach(), or "
+            "call it under torch.no_grad().",
             stacklevel=3,
         )
 

@@ -104,6 +104,31 @@ def has_storage(tensor: torch.Tensor) -> bool:
     return torch._C._has_storage(tensor)
 
 
+def below_autograd() -> AbstractContextManager[Any]:
+    return torch._C._AutoDispatchBelowAutograd()
+
+
+def is_under_transform() -> bool:
+    """Whether one of torch.func's is running."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def may_need_derivative(tensor: torch.Tensor) -> bool:
+    """Under forward mode and torch.func, a tensor that has one need not require grad."""
+    return (
+        (tensor.requires_grad and torch.is_grad_enabled())
+        or torch.autograd.forward_ad._current_level >= 0
+        or is_under_transform()
+    )
+
+
+def version_of(tensor: torch.Tensor | None) -> int | None:
+    """How often it was changed in place, where torch counts that."""
+    if tensor is None or torch.compiler.is_compiling() or tensor.is_inference():
+        return None
+    return tensor._version
+
+
 def is_changing_number(value: Any) -> bool:
     """Whether torch.compile has seen this Python number change, and now traces it as a symbol."""
     if not torch.compiler.is_compiling():

@@ -153,21 +153,17 @@ def _alias_setup(level: VmapLevel, options: Options, weights: torch.Tensor) -> A
     return tuple(level.wrap(table.view(level.size, *weights.shape)) for table in tables)
 
 
-@_vmap_rule("filtered_log_softmax", draws=False)
-def _filtered_log_softmax(level: VmapLevel, options: Options, logits: torch.Tensor) -> Any:
-    logits.size(-1)  # Raises if there is no vocabulary axis.
-    options = _mapped_tensors(level, options, logits.shape[:-1])
-    return level.wrap(ops.filtered_log_softmax.default(level.unwrap(logits), **options))
+def _by_rows_of_logits(name: str) -> None:
+    """For an operator that draws nothing, and whose positional tensors have the logits' batch."""
 
-
-@_vmap_rule("token_logprobs", draws=False)
-def _token_logprobs(
-    level: VmapLevel, options: Options, logits: torch.Tensor, tokens: torch.Tensor
-) -> Any:
-    logits.size(-1)  # Raises if there is no vocabulary axis.
-    options = _mapped_tensors(level, options, logits.shape[:-1])
-    results = ops.token_logprobs.default(level.unwrap(logits), level.unwrap(tokens), **options)
-    return tuple(map(level.wrap, results))
+    @_vmap_rule(name, draws=False)
+    def rule(level: VmapLevel, options: Options, logits: torch.Tensor, *others: Any) -> Any:
+        logits.size(-1)  # Raises if there is no vocabulary axis.
+        options = _mapped_tensors(level, options, logits.shape[:-1])
+        tensors = [None if one is None else level.unwrap(one) for one in (logits, *others)]
+        results = getattr(ops, name).default(*tensors, **options)
+        is_one = isinstance(results, torch.Tensor)
+        return level.wrap(results) if is_one else tuple(map(level.wrap, results))
 
 
 def _none_of(examples: Sequence[torch.Tensor], device: torch.device) -> torch.Tensor:
@@ -206,6 +202,10 @@ def _in_a_loop(name: str) -> None:
         return tuple(level.wrap(join(parts)) for parts in zip(*results, strict=True))
 
 
+_by_rows_of_logits("filtered_log_softmax")
+_by_rows_of_logits("token_logprobs")
+_by_rows_of_logits("log_prob_and_entropy")
+_by_rows_of_logits("log_prob_and_entropy_backward")
 _in_a_loop("verify_draft")
 _in_a_loop("sum_tree_sample")
 _in_a_loop("segment_multinomial")

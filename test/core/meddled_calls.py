@@ -33,6 +33,7 @@ CALLS = {
     "padded scores": lambda row: (
         tm.token_logprobs(row, torch.tensor(3), top_n=9, top_p=0.9, on_invalid="raise").top_tokens
     ),
+    "gradient": lambda row: gradient_of(row.detach().requires_grad_()).argmax(),
     "padded draft": lambda row: tm.verify_draft(
         row.expand(1, 2, -1), torch.tensor([[3]]), row[None, None], top_p=0.9, **OPTIONS
     )[0],
@@ -42,6 +43,11 @@ CALLS = {
     ),
     "tree": lambda row: tm.SumTree(row, on_invalid="raise").sample(50, **OPTIONS),
 }
+
+
+def gradient_of(leaf):
+    scores = tm.log_prob_and_entropy(leaf, torch.tensor(3), top_p=0.9, on_invalid="raise")
+    return torch.autograd.grad(sum(scores), leaf)[0]
 
 
 def segments_of(row):

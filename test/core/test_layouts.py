@@ -53,7 +53,13 @@ def test_random_layout_and_settings(case):
         logits, filters["mask"] = lay_out(values), lay_out(mask)
         twice = lay_out(values.reshape(-1, 1, length).repeat(1, 2, 1))
         drafts = lay_out(tokens.reshape(-1, 2)[:, :1]), lay_out(twice[:, 1:].abs() + 1)
+        *scores, summary = torch.ops.mylib.log_prob_and_entropy(
+            logits, lay_out(tokens), mask=filters["mask"], top_p_tensor=filters["top_p"]
+        )
+        saved = (lay_out(one) for one in (tokens, summary, scores[0].exp(), scores[1]))
         return (
+            *scores,
+            torch.ops.mylib.log_prob_and_entropy_backward(logits, *saved, mask=filters["mask"]),
             tm.sample_logits(logits, method="race", seed=seed, ties="first", **filters),
             tm.filtered_log_softmax(logits, **filters),
             *tm.token_logprobs(logits, lay_out(tokens), top_n=3, **filters),

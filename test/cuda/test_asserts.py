@@ -42,6 +42,7 @@ CASES = [
     ),
     ("tm.filtered_log_softmax(tensor([0, inf]))", "a logit is NaN or +inf", "index 1 holds inf"),
     ("tm.token_logprobs(tensor([0, 1]), tensor(7).long())", BAD_TOKEN, "holds 7"),
+    ("tm.Categorical(logits=tensor([0])).log_prob(tensor(-1).long())", "categories", "holds -1"),
     ("tm.verify_draft(tensor([[[0], [0]]]), tensor([[7]]).long())", BAD_TOKEN, "holds 7"),
     ("tm.segment_multinomial(tensor([1]), tensor([0, 7]).long(), 1)", "invalid ptr", "which is 7"),
     ("tm.SumTree(tensor([1])).update([7], 1)", "out of range", "the indices is 7"),

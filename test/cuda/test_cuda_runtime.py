@@ -82,6 +82,7 @@ def test_scores_and_trees_do_not_wait(gpu):
     with forbidding_waits(gpu):
         tm.filtered_log_softmax(weights, top_p=0.9)
         tm.token_logprobs(weights, indices, top_n=3)
+        tm.log_prob_and_entropy(weights.clone().requires_grad_(), indices)[0].sum().backward()
         tree = tm.SumTree(weights[0])
         tree.update(indices, 2.0)
         share = tree[tree.sample(3)] / tree.total

@@ -26,13 +26,18 @@ def calls(device):
     J, q = tm.alias_setup(rows)
     drafts = {"draft_tokens": pair[:, None], "draft_probs": rows[:, None]}
     segments = {"weights": rows[0], "ptr": pair * 8, "segments": pair * 0, "num_samples": 1}
+    scored = {"logits": rows, "tokens": pair}
+    arriving = dict.fromkeys(["grad_logprobs", "grad_entropy"], rows[:, 0])
+    arriving |= {"summary": ops.log_prob_and_entropy(**scored)[2], "mask": rows >= 0}
     return {
         "multinomial": {"input": rows, "num_samples": 1, **seeds},
         "alias_setup": {"weights": rows},
         "alias_draw": {"q": q, "J": J, "num_samples": 1, **seeds},
         "sample_logits": {"logits": rows, **filters, **seeds},
         "filtered_log_softmax": {"logits": rows, **filters},
-        "token_logprobs": {"logits": rows, "tokens": pair, **filters},
+        "token_logprobs": scored | filters,
+        "log_prob_and_entropy": scored | filters,
+        "log_prob_and_entropy_backward": scored | arriving,
         "verify_draft": {"logits": rows.expand(2, 2, 8), **drafts, **filters, **seeds},
         "segment_multinomial": segments | seeds,
         "sum_tree_build": {"weights": rows[0]},

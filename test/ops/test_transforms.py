@@ -68,6 +68,7 @@ def test_opcheck(device):
     J, q = tm.alias_setup(weights)
     row, cells = weights[0], tm.SumTree(weights[0]).cells
     drafts = weights[None], seeds[None, :2], weights[None, :2]
+    *scores, summary = ops.log_prob_and_entropy(weights.detach(), seeds)
     for operator, arguments, options in [
         (ops.multinomial, (weights, 4), {}),
         (ops.multinomial, (weights, 2, True), {"seed": 1, "dim": 0}),
@@ -79,6 +80,8 @@ def test_opcheck(device):
         (ops.sample_logits, (weights,), {"method": "race", "mask": weights >= 0, "seed": 2}),
         (ops.filtered_log_softmax, (weights,), {"top_k_tensor": seeds}),
         (ops.token_logprobs, (weights, seeds), {"top_n": 2}),
+        (ops.log_prob_and_entropy, (weights, seeds), {"top_k_tensor": seeds, "ignore_index": 1}),
+        (ops.log_prob_and_entropy_backward, (weights, seeds, summary, *scores), {}),
         (ops.verify_draft, drafts, {"seed": 1}),
         (ops.segment_multinomial, (row, seeds * 9, 4), {"segments": seeds[:2], "seed": 1}),
         (ops.sum_tree_build, (row,), {}),
