@@ -51,6 +51,21 @@ def test_policy_example_learns():
     assert float(rewards[-1]) > 0.95
 
 
+def test_ppo_example_reaches_the_return_of_torchs_class():
+    output = output_of(ROOT / "examples/masked_ppo.py")
+    ours, theirs = re.findall(r"return (\S+) at first, (\S+) at last", output)
+    assert float(ours[0]) < -12 and float(theirs[1]) > -3.6
+    assert float(ours[1]) > float(theirs[1]) - 0.1
+
+
+def test_grpo_example_agrees_with_torch_in_less_memory(language_model):
+    output = output_of(ROOT / "examples/grpo.py", "--steps", 2, "--tokens", 4)
+    gaps = [float(gap) for gap in re.findall(r"gradients differ by (\S+)", output)]
+    ours, theirs = map(float, re.findall(r"[\d.]+ ms +([\d.]+) MiB", output))
+    assert len(gaps) == 2 and max(gaps) < 1e-3
+    assert 0 < ours < theirs / 3
+
+
 def test_negative_sampling_example_learns():
     output = output_of(ROOT / "examples/negative_sampling.py", "--steps", 100)
     first, last = map(float, re.findall(r"loss ([\d.]+)", output))

@@ -21,6 +21,7 @@ from .decoding import decoding
 from .graphs import graphs
 from .lengths import arithmetic, lengths
 from .replay import replay
+from .training import training
 
 FLOAT32, BFLOAT16 = torch.float32, torch.bfloat16
 # rows, n, k, replacement, and the target on one CPU thread.
@@ -303,6 +304,7 @@ SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
         lengths,
         arithmetic,
         decoding,
+        training,
         alias,
         graphs,
         replay,
