@@ -101,7 +101,8 @@ class Binding:
     def build_in_package(self) -> None:
         for old in self._native.glob("binding-*"):
             if not old.name.startswith(self._prefix):
-                shutil.rmtree(old)
+                # A build that failed leaves its lock file.
+                shutil.rmtree(old) if old.is_dir() else old.unlink()
         self._publish(self._native)
         (self._native / f"{self._name}.lock").unlink(missing_ok=True)
 
