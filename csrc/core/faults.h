@@ -35,6 +35,7 @@ enum class Cause : int {
   kBadIndex,
   kWeightTooLarge,
   kBadCategory,
+  kBadTotalCount,
   // The second look found nothing wrong.
   kChanged,
 };
@@ -100,6 +101,8 @@ MYLIB_INLINE const char* headline(Cause cause) {
       return "invalid weight (it is too large for a float32 tree)";
     case Cause::kBadCategory:
       return "invalid value (it is not one of the categories)";
+    case Cause::kBadTotalCount:
+      return "total_count must lie in [0, 2**40]";
     default:
       return "invalid input (it was written to during the call)";
   }
@@ -205,6 +208,7 @@ MYLIB_INLINE void describe(const Fault& fault, Text& text) {
       text << "row " << fault.row << " has no token to draw";
       break;
     case Cause::kBadTopK:
+    case Cause::kBadTotalCount:
       text << "row " << fault.row << " has " << fault.integer;
       break;
     case Cause::kChanged:

@@ -5,10 +5,12 @@
 
 #include "core/jobs/alias_draw.h"
 #include "core/jobs/alias_setup.h"
+#include "core/jobs/counts.h"
 #include "core/jobs/log_softmax.h"
 #include "core/jobs/logit_gradient.h"
 #include "core/jobs/logit_race.h"
 #include "core/jobs/multinomial.h"
+#include "core/jobs/resample.h"
 #include "core/jobs/sample_logits.h"
 #include "core/jobs/segments.h"
 #include "core/jobs/sum_tree.h"
@@ -28,7 +30,10 @@ using Jobs = TypeList<
     LogitGradientJob,
     VerifyJob,
     SegmentJob,
+    CountsJob,
+    ResampleJob,
     TreeBuildJob,
+    TreeExtremesJob,
     TreeUpdateJob,
     TreeReadJob,
     TreeSampleJob>;

@@ -39,13 +39,23 @@ MYLIB_INLINE PhiloxBlock philox(uint64_t key, PhiloxBlock counter) {
   return {uint64_t{word1} << 32 | word0, uint64_t{word3} << 32 | word2};
 }
 
+constexpr double kLargestUniform = 1 - 0x1p-53;
+
 // The top 53 bits as a multiple of 2^-53 in [0, 1 - 2^-53].
 MYLIB_INLINE double unit_interval(uint64_t bits) {
   return int64_t(bits >> 11) * 0x1p-53;
 }
 
 // The top three bits of a position keep the uses of one stream apart.
-enum class Purpose : uint64_t { kLowLevels, kHighLevels, kRaceCoarse, kRaceFine, kAlias, kVerify };
+enum class Purpose : uint64_t {
+  kLowLevels,
+  kHighLevels,
+  kRaceCoarse,
+  kRaceFine,
+  kAlias,
+  kVerify,
+  kCounts
+};
 
 MYLIB_INLINE uint64_t position_of(Purpose purpose, uint64_t index) {
   return uint64_t(purpose) << 61 | index;

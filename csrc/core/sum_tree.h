@@ -98,19 +98,59 @@ class SumTree {
                       : use(nodes_of(level) + strand * kStrandLength);
   }
 
-  // Makes the sums above `count` changed leaves again. for_each(n, body) calls body(0) to
-  // body(n - 1) in any order, and returns when all are done.
-  template <class IndexAt, class ForEach>
-  MYLIB_INLINE void refresh(int64_t count, IndexAt index_at, ForEach for_each) const {
+  // Goes through the strands and tiles above `count` changed leaves, from the bottom up, and has
+  // each of `parts` refresh them: the tree for its sums, or its TreeExtremes. for_each(n, body)
+  // calls body(0) to body(n - 1) in any order, and returns when all are done.
+  template <class IndexAt, class ForEach, class... Parts>
+  MYLIB_INLINE void refresh(
+      int64_t count, IndexAt index_at, ForEach for_each, const Parts&... parts) const {
     for (int level = 0; level < levels.count; ++level) {
       const int64_t tiles = levels.tiles(level);
       const auto entry_at = [&](int64_t item) { return index_at(item) >> level * kTileBits; };
       for_each(lesser(count, tiles * kStrands), [&](int64_t item) {
-        sum_strand(level, count < tiles * kStrands ? strand_of(entry_at(item)) : item);
+        const int64_t strand = count < tiles * kStrands ? strand_of(entry_at(item)) : item;
+        (parts.refresh_strand(level, strand), ...);
       });
       for_each(lesser(count, tiles), [&](int64_t item) {
-        write_node(level, count < tiles ? entry_at(item) >> kTileBits : item);
+        const int64_t tile = count < tiles ? entry_at(item) >> kTileBits : item;
+        (parts.refresh_tile(level, tile), ...);
       });
+    }
+  }
+
+  template <class ForEach, class Part>
+  MYLIB_INLINE void refresh_all(ForEach for_each, const Part& part) const {
+    refresh(kNowhere, [](int64_t) { return int64_t{0}; }, for_each, part);
+  }
+
+  MYLIB_INLINE void refresh_strand(int level, int64_t strand) const {
+    strand_sums(level, 0)[strand] = with_strand(level, strand, [&](const auto* entries) {
+      double sum = 0;
+      double heaviest = 0;
+      for (int depth = 0; depth < kStrandLength; ++depth) {
+        sum += entries[depth];
+        heaviest = greater<double>(heaviest, entries[depth]);
+      }
+      const bool is_huge =
+          kMayShrink && level == 0 && WeightScale::for_heaviest(heaviest).is_shrunk;
+      return is_huge ? kInfinity<double> : sum;
+    });
+  }
+
+  MYLIB_INLINE void refresh_tile(int level, int64_t tile) const {
+    const double sum = fold_by_halves(strand_sums(level, tile));
+    double unshrunk = sum;
+    if (is_mark_of_shrinking(sum)) {
+      double sums[kStrands];
+      write_shrunk_sums(level, tile, sums);
+      const double shrunk = fold_by_halves(sums);
+      shrunk_nodes_[levels.first_tiles[level] + tile] = shrunk;
+      unshrunk = shrunk / WeightScale::kShrink;
+    }
+    if (level + 1 < levels.count) {
+      nodes_of(level + 1)[place_of(tile)] = sum;
+    } else {
+      *total_ = unshrunk;
     }
   }
 
@@ -148,6 +188,23 @@ class SumTree {
     });
   }
 
+  // How far through the bucket of the entry that `pick` gave the point lies, as a uniform.
+  MYLIB_INLINE double remainder(int level, const Landing& landing, int64_t index) const {
+    double before = 0;
+    double through = 0;
+    for (int depth = 0; depth <= index % kTile / kStrands; ++depth) {
+      before = through;
+      through += landing.is_shrunk ? shrunk_weight(level, landing.strand, depth)
+                                   : entry(level, landing.strand, depth);
+    }
+    const double start = landing.base + before;
+    const double width = landing.base + through - start;
+    // Among subnormal sums the point was rounded down, so it stands for the middle of its step.
+    const double boost = width > 0x1p-900 ? 1 : 0x1p200;
+    const double passed = (landing.point - start) * boost + (boost > 1 ? 0x1p-875 : 0);
+    return lesser(kLargestUniform, greater(0.0, passed / (width * boost)));
+  }
+
  private:
   static constexpr int kTileBits = 10;
   static_assert(1 << kTileBits == kTile);
@@ -166,43 +223,16 @@ class SumTree {
     return nodes_ + (levels.first_tiles[level] - levels.tiles(0)) * kTile;
   }
 
-  MYLIB_INLINE void sum_strand(int level, int64_t strand) const {
-    strand_sums(level, 0)[strand] = with_strand(level, strand, [&](const auto* entries) {
-      double sum = 0;
-      double heaviest = 0;
-      for (int depth = 0; depth < kStrandLength; ++depth) {
-        sum += entries[depth];
-        heaviest = greater<double>(heaviest, entries[depth]);
-      }
-      const bool is_huge =
-          kMayShrink && level == 0 && WeightScale::for_heaviest(heaviest).is_shrunk;
-      return is_huge ? kInfinity<double> : sum;
-    });
-  }
-
-  MYLIB_INLINE void write_node(int level, int64_t tile) const {
-    const double sum = fold_by_halves(strand_sums(level, tile));
-    double unshrunk = sum;
-    if (is_mark_of_shrinking(sum)) {
-      double sums[kStrands];
-      write_shrunk_sums(level, tile, sums);
-      const double shrunk = fold_by_halves(sums);
-      shrunk_nodes_[levels.first_tiles[level] + tile] = shrunk;
-      unshrunk = shrunk / WeightScale::kShrink;
-    }
-    if (level + 1 < levels.count) {
-      nodes_of(level + 1)[place_of(tile)] = sum;
-    } else {
-      *total_ = unshrunk;
-    }
+  MYLIB_INLINE double entry(int level, int64_t strand, int depth) const {
+    return with_strand(
+        level, strand, [&](const auto* entries) -> double { return entries[depth]; });
   }
 
   MYLIB_INLINE double shrunk_weight(int level, int64_t strand, int depth) const {
     const WeightScale scale = {true};
-    const double entry =
-        with_strand(level, strand, [&](const auto* entries) -> double { return entries[depth]; });
-    if (level == 0 || !is_mark_of_shrinking(entry)) {
-      return scale.applied(entry);
+    const double own = entry(level, strand, depth);
+    if (level == 0 || !is_mark_of_shrinking(own)) {
+      return scale.applied(own);
     }
     const int64_t tile = lesser(index_in_strand(strand, depth), levels.lengths[level] - 1);
     return shrunk_nodes_[levels.first_tiles[level - 1] + tile];

@@ -10,6 +10,7 @@
 
 #include "ops/alias_draw.h"
 #include "ops/multinomial.h"
+#include "ops/multinomial_counts.h"
 #include "ops/sample_logits.h"
 
 namespace mylib {
@@ -148,6 +149,18 @@ PyObject* plain_sample_logits(PyObject*, PyObject* const* given, Py_ssize_t coun
   });
 }
 
+PyObject* plain_multinomial_counts(PyObject*, PyObject* const* given, Py_ssize_t count) {
+  PlainArguments arguments(given, count);
+  const at::Tensor* input = arguments.tensor();
+  const int64_t total_count = arguments.integer();
+  const auto seed = arguments.optional_integer();
+  const int64_t offset = arguments.integer();
+  return call_if_plain(arguments, [&] {
+    static const auto handle = handle_of<decltype(multinomial_counts)>("mylib::multinomial_counts");
+    return handle.call(*input, total_count, {}, seed, offset, "assert", {}, {}, {}, {});
+  });
+}
+
 // It takes q as an AliasTable holds it.
 PyObject* plain_alias_draw(PyObject*, PyObject* const* given, Py_ssize_t count) {
   PlainArguments arguments(given, count);
@@ -171,6 +184,7 @@ PyMethodDef entry(
 PyMethodDef methods[] = {
     entry("multinomial", plain_multinomial),
     entry("sample_logits", plain_sample_logits),
+    entry("multinomial_counts", plain_multinomial_counts),
     entry("alias_draw", plain_alias_draw),
     {}};
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_plain_call", nullptr, -1, methods};

@@ -1,5 +1,5 @@
-// mylib::sum_tree_build, _update, _read, _total and _sample. A tree is an int64 tensor and its
-// length.
+// mylib::sum_tree_build, _update, _read, _total, _sample, _extremes and _min_or_max. A tree is an
+// int64 tensor and its length.
 #include <pthread.h>
 
 #include <mutex>
@@ -71,6 +71,16 @@ SumTreeMemory memory_of(const at::Tensor& tree, int64_t length) {
   return memory;
 }
 
+void check_extremes(const at::Tensor& extremes) {
+  TORCH_CHECK(
+      extremes.scalar_type() == at::kLong && extremes.dim() == 1 && extremes.sym_size(0) > 2 &&
+          (extremes.is_meta() ||
+           (extremes.is_contiguous() && uintptr_t(extremes.const_data_ptr()) % 8 == 0)),
+      "extremes must be contiguous and aligned int64 cells, as sum_tree_extremes makes them, but "
+      "is ",
+      extremes.scalar_type(), " of shape ", extremes.sym_sizes());
+}
+
 at::Tensor flat(const at::Tensor& tensor) {
   return tensor.dim() == 1 ? tensor : tensor.reshape(-1);
 }
@@ -97,10 +107,19 @@ void sum_tree_update(
     int64_t length,
     const at::Tensor& indices,
     const at::Tensor& weights,
-    std::string_view on_invalid) {
+    std::string_view on_invalid,
+    const OptionalTensor& extremes) {
   TreeUpdateJob job = {};
   job.on_invalid = parse_on_invalid(on_invalid, false);
   job.tree = memory_of(tree, length);
+  if (extremes) {
+    check_extremes(*extremes);
+    TORCH_CHECK(
+        extremes->sym_size(0) == cells_of_extremes(job.tree) && extremes->device() == tree.device(),
+        "extremes must have ", cells_of_extremes(job.tree), " cells on ", tree.device(),
+        ", as sum_tree_extremes makes them for this tree, but has ", extremes->sym_size(0), " on ",
+        extremes->device());
+  }
   Batch batch(tree, 0);
   batch.check_indices("indices", indices);
   check_weights_dtype(weights);
@@ -118,6 +137,7 @@ void sum_tree_update(
       indices.numel() <= kMaxUpdates, "an update may have at most ", kMaxUpdates,
       " entries, but got ", indices.numel(), "; split it into several");
   job.tree.cells = tree.mutable_data_ptr<int64_t>();
+  job.extremes = extremes ? extremes->mutable_data_ptr<int64_t>() : nullptr;
   job.indices = batch.indices_in_place(flat(indices));
   job.rows.first =
       batch.flat_row(weights.dim() == 0 ? weights.expand(indices.numel()) : flat(weights));
@@ -148,17 +168,40 @@ at::Tensor sum_tree_read(
   return weights;
 }
 
-// An operator, since Inductor would take a copy of the cell for a view of it, and read it too late.
-at::Tensor sum_tree_total(const at::Tensor& tree, int64_t length) {
-  const SumTreeMemory memory = memory_of(tree, length);
-  const at::Tensor total = Batch(tree, 0).empty(std::nullopt, at::kDouble);
-  if (tree.is_cpu()) {
-    const auto lock = lock_if_on_cpu(tree);
-    *total.mutable_data_ptr<double>() = bit_cast<double>(memory.cells[0]);
-  } else if (!tree.is_meta()) {
-    total.copy_(tree[0].view(at::kDouble));
+// Reading a cell takes an operator, since Inductor would take a copy of the cell for a view of it,
+// and read it too late.
+at::Tensor double_in_cell(const at::Tensor& cells, int64_t place) {
+  const at::Tensor value = Batch(cells, 0).empty(std::nullopt, at::kDouble);
+  if (cells.is_cpu()) {
+    const auto lock = lock_if_on_cpu(cells);
+    *value.mutable_data_ptr<double>() = bit_cast<double>(cells.const_data_ptr<int64_t>()[place]);
+  } else if (!cells.is_meta()) {
+    value.copy_(cells[place].view(at::kDouble));
   }
-  return total;
+  return value;
+}
+
+at::Tensor sum_tree_total(const at::Tensor& tree, int64_t length) {
+  memory_of(tree, length);
+  return double_in_cell(tree, 0);
+}
+
+at::Tensor sum_tree_extremes(const at::Tensor& tree, int64_t length) {
+  TreeExtremesJob job = {};
+  job.tree = memory_of(tree, length);
+  const Batch batch(tree, 0);
+  const at::Tensor extremes = batch.empty(cells_of_extremes(job.tree), at::kLong);
+  if (!tree.is_meta()) {
+    job.extremes = extremes.mutable_data_ptr<int64_t>();
+    run_locked(tree, batch, job);
+  }
+  return extremes;
+}
+
+// An update writes each of the two once, so this sees it wholly or not at all.
+at::Tensor sum_tree_min_or_max(const at::Tensor& extremes, bool is_max) {
+  check_extremes(extremes);
+  return double_in_cell(extremes, is_max);
 }
 
 // Sees an update by another thread wholly or not at all.
@@ -177,8 +220,13 @@ at::Tensor sum_tree_sample(
     std::string_view on_invalid,
     const OptionalTensor& seed_tensor,
     const OptionalTensor& offset_tensor,
-    const OptionalTensor& row_ids) {
+    const OptionalTensor& row_ids,
+    std::string_view method) {
   TreeSampleJob job = {};
+  job.is_stratified = method == "stratified";
+  TORCH_CHECK(
+      job.is_stratified || method == "independent",
+      R"(method must be "independent" or "stratified", but got ")", method, "\"");
   job.on_invalid = parse_on_invalid(on_invalid, true);
   job.tree = memory_of(tree, length);
   check_num_samples(num_samples);
@@ -204,7 +252,7 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_operator(
       library,
       "sum_tree_update(Tensor(a!) tree, int length, Tensor indices, Tensor weights, *, "
-      "str on_invalid='assert') -> ()",
+      "str on_invalid='assert', Tensor(b!)? extremes=None) -> ()",
       TORCH_FN(sum_tree_update), tags);
   define_operator(
       library,
@@ -213,11 +261,17 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
       TORCH_FN(sum_tree_read), tags);
   define_operator(
       library, "sum_tree_total(Tensor tree, int length) -> Tensor", TORCH_FN(sum_tree_total), tags);
+  define_operator(
+      library, "sum_tree_extremes(Tensor tree, int length) -> Tensor", TORCH_FN(sum_tree_extremes),
+      tags);
+  define_operator(
+      library, "sum_tree_min_or_max(Tensor extremes, bool is_max) -> Tensor",
+      TORCH_FN(sum_tree_min_or_max), tags);
   define_operator(library, "_sum_tree_clone(Tensor tree) -> Tensor", TORCH_FN(sum_tree_clone));
   define_operator(
       library,
       "sum_tree_sample(Tensor tree, int length, SymInt num_samples, *, " MYLIB_SEED_NUMBERS
-      ", str on_invalid='assert', " MYLIB_SEED_TENSORS ") -> Tensor",
+      ", str on_invalid='assert', " MYLIB_SEED_TENSORS ", str method='independent') -> Tensor",
       TORCH_FN(sum_tree_sample), random_tags());
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/jobs/job.h"
-#include "core/sum_tree.h"
+#include "core/tree_extremes.h"
 #include "core/weights.h"
 
 namespace mylib {
@@ -60,6 +60,9 @@ struct Change {
 
 // Its row holds the new weights. The last of repeated indices wins, and a fault changes nothing.
 struct TreeUpdateJob : TreeEntriesJob {
+  // The cells of its TreeExtremes, or null.
+  int64_t* extremes;
+
   // The index is -1 if the change is invalid. A weight has no sign bit, not even a zero.
   template <class Value>
   MYLIB_INLINE Change<Value> change(int64_t place) const {
@@ -109,9 +112,24 @@ struct TreeReadJob : TreeEntriesJob {
   }
 };
 
+// Writes every cell of a tree's TreeExtremes. Nothing can be invalid.
+struct TreeExtremesJob {
+  Rows rows;
+  SumTreeMemory tree;
+  int64_t* extremes;
+};
+
 // Its row is empty: only a tree of zeros is invalid.
 struct TreeSampleJob : SamplingJob {
   SumTreeMemory tree;
+  // Whether draw j lands in the j-th equal slice of the buckets. One point is then carried down all
+  // the levels, in place of a fresh uniform for each.
+  bool is_stratified;
+
+  // From the draw's block for level 0.
+  MYLIB_INLINE double uniform_in_stratum(int64_t column, PhiloxBlock block) const {
+    return lesser(kLargestUniform, (column + uniform_of_level(block, 0)) / draws.count);
+  }
 
   MYLIB_INLINE Entry classify(int64_t, int64_t) const {
     return Entry::kUndrawable;

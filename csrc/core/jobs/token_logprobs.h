@@ -112,9 +112,9 @@ struct TokenLogprobsJob : LogitsJob {
     entropies[row] = log_total + mean_depth;
     if (summaries) {
       const double temperature = settings[kTemperature].at(row);
-      const double total = temperature > 0 ? root.sum : 0;
-      summaries[row] = {root.top,    total,           mean_depth,
-                        temperature, threshold.value, double(threshold.last_tie)};
+      const double last_tie = threshold.last_tie;
+      summaries[row] = {root.top, root.sum, mean_depth, temperature, threshold.value, last_tie};
+      summaries[row].total *= temperature > 0;
     }
   }
 

@@ -88,6 +88,11 @@ bool FilteredRow<Value>::draw_roughly(Stream stream, const Draws& draws, int64_t
 }
 
 template <class Value>
+void FilteredRow<Value>::copy_weights(int level, int64_t tile, double* to) const {
+  tree_.copy_weights(source_, level, tile, to);
+}
+
+template <class Value>
 Value FilteredRow<Value>::bound_of_best(int64_t count) {
   const int64_t tiles = divide_up(job_.length(), kTile);
   if (2 * count <= tiles) {

@@ -39,6 +39,9 @@ class FilteredRow {
   // Draws the same tokens by Note [Rough sums], if that can tell them. Returns whether it did.
   bool draw_roughly(Stream stream, const Draws& draws, int64_t row);
 
+  // As Tree::copy_weights. A row of several tiles needs `root` first.
+  void copy_weights(int level, int64_t tile, double* to) const;
+
   // A finite value at or somewhat below the `count`-th largest logit. It needs the tops.
   Value bound_of_best(int64_t count);
 

@@ -39,17 +39,27 @@ Fault serve_tree(const Job& job, Serve serve) {
 }
 
 template <class Value>
-void draw_batch(
-    const SumTree<Value>& tree, Stream stream, int64_t first, int count, int64_t* indices) {
+void draw_batch(const TreeSampleJob& job, const SumTree<Value>& tree, int64_t first, int count) {
+  const Stream stream = job.locate(0).stream;
+  int64_t* indices = job.draws.indices + first;
   PhiloxBlock blocks[kDrawsAtOnce + kBlocksAtOnce];
   Landing landings[kDrawsAtOnce];
+  double carried[kDrawsAtOnce];
   std::fill_n(indices, count, 0);
+  if (job.is_stratified) {
+    fill_blocks(stream, purpose_of_level(0), first, 1, 0, count, blocks);
+    for (int draw = 0; draw < count; ++draw) {
+      carried[draw] = job.uniform_in_stratum(first + draw, blocks[draw]);
+    }
+  }
   for (int level = tree.levels.count - 1; level >= 0; --level) {
-    if (level == tree.levels.count - 1 || level % 2 == 1) {
+    if (!job.is_stratified && (level == tree.levels.count - 1 || level % 2 == 1)) {
       fill_blocks(stream, purpose_of_level(level), first, 1, 0, count, blocks);
     }
     for (int draw = 0; draw < count; ++draw) {
-      landings[draw] = tree.land(level, indices[draw], uniform_of_level(blocks[draw], level));
+      const double uniform =
+          job.is_stratified ? carried[draw] : uniform_of_level(blocks[draw], level);
+      landings[draw] = tree.land(level, indices[draw], uniform);
       tree.with_strand(level, landings[draw].strand, [](auto* entries) { prefetch_32(entries); });
     }
     for (int draw = 0; draw < count; ++draw) {
@@ -57,6 +67,9 @@ void draw_batch(
       if (level > 0) {
         prefetch_32(tree.strand_sums(level - 1, indices[draw]));
       }
+    }
+    for (int draw = 0; job.is_stratified && level > 0 && draw < count; ++draw) {
+      carried[draw] = tree.remainder(level, landings[draw], indices[draw]);
     }
   }
 }
@@ -84,7 +97,7 @@ Fault run(const TreeBuildJob& job) {
         }
       }
     });
-    tree.refresh(kNowhere, [](int64_t) { return int64_t{0}; }, kForEach);
+    tree.refresh_all(kForEach, tree);
     return bool(are_valid);
   });
 }
@@ -93,6 +106,7 @@ template <>
 Fault run(const TreeUpdateJob& job) {
   return serve_tree(job, [&]<class Value>(const SumTree<Value>& tree) {
     const int64_t count = job.length();
+    const TreeExtremes<Value> extremes(tree, job.extremes);
     Buffer<Change<Value>> memory;
     Change<Value>* changes = memory.reserve(count);
     for (int64_t place = 0; place < count; ++place) {
@@ -102,13 +116,45 @@ Fault run(const TreeUpdateJob& job) {
       }
       tree.with_strand(0, strand_of(index), [](auto* entries) { prefetch_32(entries); });
       prefetch_32(tree.strand_sums(0, index / kTile));
+      if (extremes.are_kept()) {
+        __builtin_prefetch(extremes.of_leaf_strand(strand_of(index)));
+      }
     }
+    // Few changes move their strand's extremes, and so only those are followed up.
+    Buffer<int64_t> moving;
+    moving.reserve(extremes.are_kept() ? count : 0);
+    int64_t moved = 0;
     for (int64_t place = 0; place < count; ++place) {
-      tree.leaf(changes[place].index) = changes[place].weight;
+      const auto [index, weight] = changes[place];
+      if (extremes.are_kept()) {
+        moving[moved] = index;
+        moved += extremes.may_change(index, weight);
+      }
+      tree.leaf(index) = weight;
     }
-    tree.refresh(count, [&](int64_t place) { return changes[place].index; }, kForEach);
+    const auto index_at = [&](int64_t place) { return changes[place].index; };
+    if (moved >= tree.levels.tiles(0) * kStrands) {
+      tree.refresh(count, index_at, kForEach, tree, extremes);
+      return true;
+    }
+    tree.refresh(count, index_at, kForEach, tree);
+    for (int64_t place = 0; place < moved; ++place) {
+      extremes.refresh_above(moving[place]);
+    }
+    if (moved > 0) {
+      extremes.publish();
+    }
     return true;
   });
+}
+
+template <>
+Fault run(const TreeExtremesJob& job) {
+  const ExactArithmetic exact;
+  with_sum_tree(job.tree, [&](const auto& tree) {
+    tree.refresh_all(kForEach, TreeExtremes(tree, job.extremes));
+  });
+  return {};
 }
 
 template <>
@@ -132,12 +178,11 @@ Fault run(const TreeSampleJob& job) {
     if (!tree.has_weight()) {
       return false;
     }
-    const Stream stream = job.locate(0).stream;
     const double work = 2 * kWorkPerStrand * tree.levels.count;
     parallel_for(job.draws.count, work, [&](int64_t begin, int64_t end) {
       for (int64_t first = begin; first < end; first += kDrawsAtOnce) {
         const int count = std::min<int64_t>(kDrawsAtOnce, end - first);
-        draw_batch(tree, stream, first, count, job.draws.indices + first);
+        draw_batch(job, tree, first, count);
       }
     });
     return true;

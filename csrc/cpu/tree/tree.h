@@ -75,6 +75,18 @@ class Tree {
     return nodes_[tile];
   }
 
+  // A tile's weights, on the scale of its own top, after `build`.
+  void copy_weights(const Source& source, int level, int64_t tile, double* to) const {
+    double top;
+    bool has_weight = false;
+    with_weights(source, level, tile, top, [&](auto* weights, int size) {
+      std::copy_n(weights, size, to);
+      has_weight = true;
+    });
+    std::fill_n(to, has_weight ? 0 : tile_size(levels_.lengths[level], tile), 0);
+    seal(to);
+  }
+
   // The top tile's total and scale, after `build`.
   Node root(const Source& source) const {
     Node root = {};

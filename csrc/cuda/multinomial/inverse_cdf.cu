@@ -157,6 +157,14 @@ void launch_leaves(const Tree<WeightSampler<float>>& tree, Launcher& launcher) {
   });
 }
 
+const Node* sum_weight_levels(const Rows& weights, Launcher& launcher) {
+  return with_value_type(weights, [&]<class Value>(Value) {
+    WeightSampler<Value> sampler = {};
+    sampler.job.rows = weights;
+    return sum_levels(sampler, launcher).nodes;
+  });
+}
+
 void find_roots(const Rows& weights, Launcher& launcher, Node* roots) {
   with_value_type(weights, [&]<class Value>(Value) {
     WeightSampler<Value> sampler = {{}, roots};

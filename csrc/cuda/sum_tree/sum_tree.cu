@@ -17,6 +17,7 @@ struct Task {
 
 template <class Value>
 struct UpdateTask : Task<TreeUpdateJob, Value> {
+  TreeExtremes<Value> extremes;
   // A checked copy. See Note [Other writers].
   Change<Value>* changes = nullptr;
   // Starts as 0. Null for a single block.
@@ -59,7 +60,7 @@ __global__ void __launch_bounds__(kThreads)
       is_valid &= is_valid_weight(weight);
     }
   });
-  task.tree.refresh(kNowhere, [](int64_t) { return int64_t{0}; }, each);
+  task.tree.refresh_all(each, task.tree);
   reject_unless(is_valid, task.job);
 }
 
@@ -96,7 +97,25 @@ __global__ void __launch_bounds__(kThreads)
   }
   write_leaves(task, each);
   const auto index_at = [&](int64_t place) { return task.changes[place].index; };
-  task.tree.refresh(task.job.length(), index_at, each);
+  if (task.extremes.are_kept()) {
+    task.tree.refresh(task.job.length(), index_at, each, task.tree, task.extremes);
+  } else {
+    task.tree.refresh(task.job.length(), index_at, each, task.tree);
+  }
+}
+
+template <class Value>
+struct ExtremesTask {
+  SumTree<Value> tree;
+  TreeExtremes<Value> extremes;
+  Progress* progress;
+};
+
+template <class Value>
+__global__ void __launch_bounds__(kThreads)
+    find_extremes(const __grid_constant__ ExtremesTask<Value> task) {
+  Crew crew(task.progress);
+  task.tree.refresh_all(EachThenWait{crew}, task.extremes);
 }
 
 template <class Value>
@@ -119,9 +138,17 @@ __global__ void __launch_bounds__(kThreads)
       return false;
     }
     int64_t index = 0;
+    const bool is_stratified = task.job.is_stratified;
+    double carried = is_stratified
+        ? task.job.uniform_in_stratum(column, stream.block(purpose_of_level(0), column))
+        : 0;
     for (int level = tree.levels.count - 1; level >= 0; --level) {
-      const PhiloxBlock block = stream.block(purpose_of_level(level), column);
-      index = tree.pick(level, tree.land(level, index, uniform_of_level(block, level)));
+      const double uniform = is_stratified
+          ? carried
+          : uniform_of_level(stream.block(purpose_of_level(level), column), level);
+      const Landing landing = tree.land(level, index, uniform);
+      index = tree.pick(level, landing);
+      carried = is_stratified && level > 0 ? tree.remainder(level, landing, index) : 0;
     }
     task.job.draws.indices[column] = index;
     return true;
@@ -143,7 +170,7 @@ void launch(Task<TreeBuildJob, Value> task, Launcher& launcher) {
 
 template <class Value>
 void launch(const Task<TreeUpdateJob, Value>& given, Launcher& launcher) {
-  UpdateTask<Value> task{given};
+  UpdateTask<Value> task{given, {given.tree, given.job.extremes}};
   const Grid grid = crew_for(task.job.length(), launcher);
   task.progress = launcher.zeros<Progress>(grid.blocks > 1);
   task.has_fault = launcher.zeros<int>(grid.blocks > 1);
@@ -184,6 +211,19 @@ Fault run(const TreeBuildJob& job, const Context& context) {
 template <>
 Fault run(const TreeUpdateJob& job, const Context& context) {
   return run_on_tree(job, context);
+}
+
+template <>
+Fault run(const TreeExtremesJob& job, const Context& context) {
+  Launcher launcher(context, {Operation::kOther, 1, job.tree.length});
+  launcher.measure_and_run([&] {
+    with_sum_tree(job.tree, [&]<class Value>(const SumTree<Value>& tree) {
+      const Grid grid = crew_for(tree.levels.tiles(0) * kStrands, launcher);
+      launcher.launch<find_extremes<Value>>(
+          grid, {tree, {tree, job.extremes}, launcher.zeros<Progress>(grid.blocks > 1)});
+    });
+  });
+  return {};
 }
 
 template <>

@@ -58,6 +58,20 @@ __device__ NodeStrand<Source> upper_tile(
   return {source, first, tile_size(levels.lengths[level], tile), top};
 }
 
+// Calls use(this lane's strand of a tile of any level).
+template <class Source, class Use>
+__device__ void with_tile(
+    const Source& source,
+    const Levels& levels,
+    const Node* nodes,
+    int level,
+    int64_t tile,
+    Use use) {
+  double top;
+  level == 0 ? use(source.leaf(tile, top))
+             : use(upper_tile(source, levels, nodes, level, tile, top));
+}
+
 template <class Source>
 __device__ Node sum_leaf(const Source& source, int64_t tile) {
   Node node;

@@ -56,6 +56,9 @@ struct WeightSampler {
   }
 };
 
+// Returns each row's nodes below its top tile, as Tree::nodes. It checks nothing.
+const Node* sum_weight_levels(const Rows& weights, Launcher& launcher);
+
 // Writes each row's root. It checks nothing: a bad row's total is not valid.
 void find_roots(const Rows& weights, Launcher& launcher, Node* roots);
 

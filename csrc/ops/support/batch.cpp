@@ -73,12 +73,18 @@ void Batch::check_indices(const char* name, const at::Tensor& tensor) const {
       ", but is on ", tensor.device(), "; move it with .to()");
 }
 
-void Batch::check_per_row(const char* name, const at::Tensor& tensor) const {
-  check_device(name, tensor);
+void Batch::check_integers(const char* name, const OptionalTensor& tensor) const {
+  if (!tensor) {
+    return;
+  }
   TORCH_CHECK(
-      tensor.dim() == 0 || has_entry_per_row(tensor), name,
+      at::isIntegralType(tensor->scalar_type(), /*includeBool=*/false), "a tensor ", name,
+      " must hold integers, but got ", tensor->scalar_type(), "; convert it with .long()");
+  check_device(name, *tensor);
+  TORCH_CHECK(
+      tensor->dim() == 0 || has_entry_per_row(*tensor), name,
       " must be a scalar, or have one entry per row (shape ",
-      c10::SymIntArrayRef(shape(std::nullopt)), "), but has shape ", tensor.sym_sizes());
+      c10::SymIntArrayRef(shape(std::nullopt)), "), but has shape ", tensor->sym_sizes());
 }
 
 void Batch::check_setting(const char* name, const at::Tensor& tensor) const {

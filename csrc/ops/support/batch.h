@@ -22,7 +22,8 @@ class Batch {
   }
 
   void check_indices(const char* name, const at::Tensor& tensor) const;
-  void check_per_row(const char* name, const at::Tensor& tensor) const;
+  // A scalar, or one for each row.
+  void check_integers(const char* name, const OptionalTensor& tensor) const;
   // A setting may also broadcast, if it has at least the batch's rank.
   void check_setting(const char* name, const at::Tensor& tensor) const;
 

@@ -2,6 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 
+#include "core/tiles.h"
 #include "ops/support/dtypes.h"
 
 namespace mylib {
@@ -51,6 +52,13 @@ void check_weights_dtype(const at::Tensor& weights) {
       dtype_of(weights.scalar_type()),
       "multinomial only supports floating-point dtypes for input (", dtype_names("and"),
       "), but got ", weights.scalar_type(), "; convert it with .float() or .double()");
+}
+
+void check_rows_of_weights(const char* name, const at::Tensor& weights) {
+  TORCH_CHECK(
+      weights.dim() > 0, name, " must have a last axis for the categories, but is a scalar");
+  check_weights_dtype(weights);
+  check_categories(weights.sym_size(-1), kMaxCategories);
 }
 
 void check_one_axis(const char* name, const at::Tensor& tensor) {

@@ -16,17 +16,9 @@ void SeedArguments::check(const Batch& batch) const {
       !generator || batch.device().is_meta() || generator->device().type() == batch.device().type(),
       "Expected a '", batch.device().type(), "' device type for generator but found '",
       generator->device().type(), "'; pass a torch.Generator on the input's device");
-  const auto check_integers = [&](const char* name, const OptionalTensor& tensor) {
-    if (tensor) {
-      TORCH_CHECK(
-          at::isIntegralType(tensor->scalar_type(), /*includeBool=*/false), "a tensor ", name,
-          " must hold integers, but got ", tensor->scalar_type(), "; convert it with .long()");
-      batch.check_per_row(name, *tensor);
-    }
-  };
-  check_integers("seed", seed_tensor);
-  check_integers("offset", offset_tensor);
-  check_integers("row_ids", row_ids);
+  batch.check_integers("seed", seed_tensor);
+  batch.check_integers("offset", offset_tensor);
+  batch.check_integers("row_ids", row_ids);
 }
 
 Seeding SeedArguments::take(Batch& batch) const {

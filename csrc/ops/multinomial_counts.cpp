@@ -1,0 +1,53 @@
+// mylib::multinomial_counts.
+#include "ops/multinomial_counts.h"
+
+#include "ops/support/checks.h"
+#include "ops/support/registry.h"
+
+namespace mylib {
+
+at::Tensor multinomial_counts(
+    const at::Tensor& input,
+    c10::SymInt total_count,
+    const std::optional<at::Generator>& generator,
+    std::optional<c10::SymInt> seed,
+    c10::SymInt offset,
+    std::string_view on_invalid,
+    const OptionalTensor& seed_tensor,
+    const OptionalTensor& offset_tensor,
+    const OptionalTensor& row_ids,
+    const OptionalTensor& total_count_tensor) {
+  CountsJob job;
+  job.on_invalid = parse_on_invalid(on_invalid, true);
+  check_rows_of_weights("input", input);
+  // A symbolic total is checked when it has a value.
+  const int64_t known = total_count.maybe_as_int().value_or(0);
+  TORCH_CHECK(
+      known >= 0 && known <= kMaxTotalCount, headline(Cause::kBadTotalCount), ", but got ", known);
+  TORCH_CHECK(
+      !total_count_tensor || known == 0, "pass total_count or total_count_tensor, not both");
+  Batch batch(input, input.dim() - 1);
+  batch.check_integers("total_count", total_count_tensor);
+  const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
+  seeds.check(batch);
+  const at::Tensor counts = batch.empty(input.sym_size(-1), at::kLong);
+  if (!input.is_meta()) {
+    job.rows = batch.rows();
+    job.seeding = seeds.take(batch);
+    job.totals = batch.integers(total_count.expect_int(), total_count_tensor);
+    job.draws = {counts.mutable_data_ptr<int64_t>(), job.length()};
+    raise_if_faulty(batch.run(job), input.scalar_type());
+  }
+  return counts;
+}
+
+TORCH_LIBRARY_FRAGMENT(mylib, library) {
+  define_operator(
+      library,
+      "multinomial_counts(Tensor input, SymInt total_count, *, " MYLIB_SEED_NUMBERS
+      ", str on_invalid='assert', " MYLIB_SEED_TENSORS
+      ", Tensor? total_count_tensor=None) -> Tensor",
+      TORCH_FN(multinomial_counts), random_tags());
+}
+
+} // namespace mylib

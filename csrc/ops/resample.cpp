@@ -1,0 +1,59 @@
+// mylib::resample.
+#include "ops/support/filters.h"
+#include "ops/support/registry.h"
+#include "ops/support/seeds.h"
+
+namespace mylib {
+
+namespace {
+
+at::Tensor resample(
+    const at::Tensor& weights,
+    c10::SymInt num_samples,
+    std::string_view method,
+    bool log_weights,
+    const std::optional<at::Generator>& generator,
+    std::optional<c10::SymInt> seed,
+    c10::SymInt offset,
+    std::string_view on_invalid,
+    const OptionalTensor& seed_tensor,
+    const OptionalTensor& offset_tensor,
+    const OptionalTensor& row_ids) {
+  ResampleJob job;
+  job.on_invalid = parse_on_invalid(on_invalid, true);
+  job.are_logs = log_weights;
+  job.is_stratified = method == "stratified";
+  TORCH_CHECK(
+      job.is_stratified || method == "systematic",
+      R"(method must be "systematic" or "stratified", but got ")", method, "\"");
+  check_rows_of_weights("weights", weights);
+  check_num_samples(num_samples);
+  // A symbolic count is checked when it has a value.
+  const int64_t known = num_samples.maybe_as_int().value_or(0);
+  TORCH_CHECK(known <= kMaxResampled, "num_samples must be at most 2**31, but is ", known);
+  Batch batch(weights, weights.dim() - 1);
+  const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
+  seeds.check(batch);
+  const at::Tensor indices = batch.empty(num_samples, at::kLong);
+  if (!weights.is_meta()) {
+    const OptionalTensor no_mask;
+    FilterArguments::of_mask(no_mask).fill(batch, job);
+    job.seeding = seeds.take(batch);
+    job.draws = {indices.mutable_data_ptr<int64_t>(), num_samples.expect_int()};
+    raise_if_faulty(batch.run(job), weights.scalar_type());
+  }
+  return indices;
+}
+
+} // namespace
+
+TORCH_LIBRARY_FRAGMENT(mylib, library) {
+  define_operator(
+      library,
+      "resample(Tensor weights, SymInt num_samples, *, str method='systematic', bool "
+      "log_weights=False, " MYLIB_SEED_NUMBERS ", str on_invalid='assert', " MYLIB_SEED_TENSORS
+      ") -> Tensor",
+      TORCH_FN(resample), random_tags());
+}
+
+} // namespace mylib
