@@ -7,6 +7,9 @@ filtered_log_softmax   gives every token's log-probability
 verify_draft           accepts drafted tokens in speculative decoding
 log_prob_and_entropy   gives log-probabilities and entropy with gradients, for training
 Categorical            replaces torch's distribution, and takes a mask of legal actions
+multinomial_counts     gives how often each category is drawn
+Multinomial            replaces torch's distribution of those counts
+resample               draws systematic or stratified samples, as for a particle filter
 AliasTable             draws often from weights that stay the same
 SumTree                draws often from weights that change
 segment_multinomial    draws from rows of different lengths
@@ -19,6 +22,7 @@ override               puts our kernels under `torch.multinomial`
 from . import _transforms  # noqa: F401 (registers the vmap rules)
 from ._alias import AliasTable, alias_draw, alias_setup
 from ._categorical import Categorical
+from ._counts import Multinomial, multinomial_counts
 from ._library import build_config
 from ._logits import (
     TokenLogprobs,
@@ -30,6 +34,7 @@ from ._logits import (
 )
 from ._multinomial import multinomial
 from ._override import Override, override
+from ._resample import resample
 from ._sampler import WeightedRandomSampler
 from ._segments import segment_multinomial
 from ._sum_tree import SumTree
@@ -41,6 +46,7 @@ __all__ = [
     "AliasTable",
     "Categorical",
     "LogProbAndEntropy",
+    "Multinomial",
     "Override",
     "SumTree",
     "TokenLogprobs",
@@ -52,7 +58,9 @@ __all__ = [
     "filtered_log_softmax",
     "log_prob_and_entropy",
     "multinomial",
+    "multinomial_counts",
     "override",
+    "resample",
     "sample_logits",
     "segment_multinomial",
     "token_logprobs",

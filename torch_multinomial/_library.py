@@ -47,7 +47,7 @@ def _load(binding: Path) -> Any:
     torch.ops.load_library(str(binding / LIBRARY))
     if (binding / NO_MODULE).exists():
         # An entry returns None for a call that is to go through torch.ops.
-        entries = ("multinomial", "sample_logits", "alias_draw")
+        entries = ("multinomial", "sample_logits", "multinomial_counts", "alias_draw")
         return SimpleNamespace(**dict.fromkeys(entries, lambda *_: None))
     spec: Any = importlib.util.spec_from_file_location("_plain_call", binding / MODULE)
     return importlib.util.module_from_spec(spec)

@@ -19,6 +19,8 @@ OnInvalid = Literal[OnInvalidWithoutMask, "mask"]
 OnShortfall = Literal["error", "pad", "fill"]
 Ties = Literal["keep", "first"]
 Method = Literal["cdf", "race"]
+ResampleMethod = Literal["systematic", "stratified"]
+TreeMethod = Literal["independent", "stratified"]
 
 
 class SamplingKeywords(TypedDict, total=False):

@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 from ._arguments import as_shape, as_size, as_weights, check_memory, seed_options
 from ._formats import check_module_format, has_values, saved_tensor
 from ._library import ops
-from ._options import CountOrShape, IntegerOrTensor, OnInvalid, OnInvalidWithoutMask
+from ._options import CountOrShape, IntegerOrTensor, OnInvalid, OnInvalidWithoutMask, TreeMethod
 from ._torch_private import is_known
 
 FORMAT_VERSION = 1
@@ -21,6 +21,8 @@ FORMAT_VERSION = 1
 _update = ops.sum_tree_update.default
 _read = ops.sum_tree_read.default
 _total = ops.sum_tree_total.default
+_extremes = ops.sum_tree_extremes.default
+_min_or_max = ops.sum_tree_min_or_max.default
 _sample = ops.sum_tree_sample.default
 
 
@@ -28,8 +30,8 @@ class SumTree(torch.nn.Module):
     """Draws from weights that change, as in a prioritised replay buffer.
 
     An update or a draw takes logarithmic time. It is a module: it follows `.to(device)`, is saved
-    with its owner, and ignores `.half()`. `tree[indices]` reads weights, and `len(tree)` is their
-    number.
+    with its owner, and ignores `.half()`. `tree[indices]` reads or sets weights, and `len(tree)` is
+    their number.
 
     Args:
         weights: The first weights, as a tensor, array or list on one axis. They may be all zero.
@@ -50,6 +52,8 @@ class SumTree(torch.nn.Module):
 
     # Held as integers, which .half() and .to(dtype) leave alone. What is saved is the weights.
     cells: torch.Tensor
+    # What `min` and `max` come from. It is made from the cells, and is never saved.
+    extremes: torch.Tensor
 
     def __init__(self, weights: Any, *, on_invalid: OnInvalidWithoutMask = "assert") -> None:
         super().__init__()
@@ -62,6 +66,10 @@ class SumTree(torch.nn.Module):
         cells = ops.sum_tree_build.default(floats, on_invalid=on_invalid)
         self.register_buffer("cells", cells, persistent=False)
         self._length = len(floats)
+        self._find_extremes()
+
+    def _find_extremes(self) -> None:
+        self.register_buffer("extremes", _extremes(self.cells, self._length), persistent=False)
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, torch.Tensor]) -> "SumTree":
@@ -73,15 +81,15 @@ class SumTree(torch.nn.Module):
 
     def __getitem__(self, indices: Any) -> torch.Tensor:
         """The weights at some indices, in their shape."""
-        if isinstance(indices, slice):
-            start, stop, step = indices.indices(self._length)
-            count = len(range(start, stop, step))
-            indices = start + step * torch.arange(count, device=self.cells.device)
-        elif isinstance(indices, int) and not 0 <= indices < self._length:
+        if isinstance(indices, int) and not 0 <= indices < self._length:
             raise IndexError(
                 f"index {indices} is out of range, in a tree of {self._length} weights"
             )
         return _read(self.cells, self._length, self._indices(indices))
+
+    def __setitem__(self, indices: Any, weights: Any) -> None:
+        """The same as `update`."""
+        self.update(indices, weights)
 
     @property
     def weights(self) -> torch.Tensor:
@@ -93,13 +101,23 @@ class SumTree(torch.nn.Module):
         """The sum of the weights, as a float64 scalar tensor."""
         return _total(self.cells, self._length)
 
+    @property
+    def min(self) -> torch.Tensor:
+        """The smallest positive weight, or inf if there is none, as a float64 scalar tensor."""
+        return _min_or_max(self.extremes, False)
+
+    @property
+    def max(self) -> torch.Tensor:
+        """The largest weight, as a float64 scalar tensor."""
+        return _min_or_max(self.extremes, True)
+
     def update(
         self, indices: Any, weights: Any, *, on_invalid: OnInvalidWithoutMask = "assert"
     ) -> None:
         """Sets the weights at some indices.
 
         Args:
-            indices: An int, or a tensor, array or list of them. Of repeated ones, the last wins.
+            indices: An int, a slice, or a tensor, array or list. Of repeated ones, the last wins.
             weights: The new weight for each index, or one weight for all of them.
             on_invalid: "assert" raises on the CPU, and fires a device-side assert on CUDA. "raise",
                 or "error", raises on both, which waits for the GPU.
@@ -114,21 +132,26 @@ class SumTree(torch.nn.Module):
         else:
             floats = _as_floats(weights).to(cells.device)
         options = {} if on_invalid == "assert" else {"on_invalid": on_invalid}
-        _update(cells, self._length, self._indices(indices), floats, **options)
+        _update(
+            cells, self._length, self._indices(indices), floats, extremes=self.extremes, **options
+        )
 
     def sample(
         self,
         num_samples: CountOrShape,
         *,
+        method: TreeMethod = "independent",
         generator: torch.Generator | None = None,
         seed: IntegerOrTensor | None = None,
         offset: IntegerOrTensor = 0,
         on_invalid: OnInvalid = "assert",
     ) -> torch.Tensor:
-        """Draws what `multinomial` would, with replacement. Calling the tree does the same.
+        """Draws indices in proportion to the weights. Calling the tree does the same.
 
         Args:
             num_samples: How many indices to draw, as a count or a shape. It may be empty.
+            method: "independent" draws what `multinomial` would, with replacement. "stratified"
+                cuts the total into equal slices, one for each index, and draws once from each.
             generator: The source of randomness when there is no `seed`. The default is torch's own.
             seed: An int that makes the result a pure function of the arguments, on every device.
             offset: With `seed`, the step. Equal seeds and offsets give the same random bits.
@@ -143,6 +166,8 @@ class SumTree(torch.nn.Module):
             RuntimeError: For a negative size, or if all the weights are zero.
         """
         options = seed_options(generator, seed, offset, on_invalid)
+        if method != "independent":
+            options["method"] = method
         if not is_dynamo_compiling() and type(num_samples) is int and 0 < num_samples < 2**63:
             return _sample(self.cells, self._length, num_samples, **options)
         sizes, count = as_shape("num_samples", num_samples)
@@ -158,6 +183,10 @@ class SumTree(torch.nn.Module):
         return str(self._length)
 
     def _indices(self, indices: Any) -> torch.Tensor:
+        if isinstance(indices, slice):
+            start, stop, step = indices.indices(self._length)
+            count = len(range(start, stop, step))
+            return start + step * torch.arange(count, device=self.cells.device)
         if not isinstance(indices, torch.Tensor):
             # The copy of an array has no negative strides, which torch would refuse.
             indices = torch.as_tensor(indices.copy() if hasattr(indices, "copy") else indices)
@@ -173,6 +202,7 @@ class SumTree(torch.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         buffers = self._buffers | {"cells": _CellsToSave(self)}
+        del buffers["extremes"]
         return super().__getstate__() | {"_buffers": buffers}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -183,6 +213,7 @@ class SumTree(torch.nn.Module):
             tree = SumTree.from_state_dict(given)
             cells, state = tree.cells, state | {"_length": len(tree)}
         super().__setstate__(state | {"_buffers": state["_buffers"] | {"cells": cells}})
+        self._find_extremes()
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -208,6 +239,7 @@ class SumTree(torch.nn.Module):
         cells = ops.sum_tree_build.default(saved, on_invalid="raise")
         if assigns:
             self.cells = cells
+            self._find_extremes()
             return
         if cells.shape != self.cells.shape:
             converted = saved.to(self[:0].dtype)
@@ -219,6 +251,7 @@ class SumTree(torch.nn.Module):
             cells = ops.sum_tree_build.default(converted)
         # In place, since a CUDA graph may hold the address.
         self.cells.copy_(cells)
+        self.extremes.copy_(_extremes(self.cells, self._length))
 
 
 class _CellsToSave:

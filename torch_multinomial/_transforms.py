@@ -153,15 +153,18 @@ def _alias_setup(level: VmapLevel, options: Options, weights: torch.Tensor) -> A
     return tuple(level.wrap(table.view(level.size, *weights.shape)) for table in tables)
 
 
-def _by_rows_of_logits(name: str) -> None:
-    """For an operator that draws nothing, and whose positional tensors have the logits' batch."""
+def _by_rows(name: str, draws: bool) -> None:
+    """For an operator on the last axis, whose positional tensors all have the first one's batch."""
 
-    @_vmap_rule(name, draws=False)
-    def rule(level: VmapLevel, options: Options, logits: torch.Tensor, *others: Any) -> Any:
-        logits.size(-1)  # Raises if there is no vocabulary axis.
-        options = _mapped_tensors(level, options, logits.shape[:-1])
-        tensors = [None if one is None else level.unwrap(one) for one in (logits, *others)]
-        results = getattr(ops, name).default(*tensors, **options)
+    @_vmap_rule(name, draws)
+    def rule(level: VmapLevel, options: Options, rows: torch.Tensor, *others: Any) -> Any:
+        rows.size(-1)  # Raises if there is no last axis.
+        if draws:
+            options = _mapped_options(level, options, rows.shape[:-1], rows.device)
+        else:
+            options = _mapped_tensors(level, options, rows.shape[:-1])
+        given = [level.unwrap(one) if torch.is_tensor(one) else one for one in (rows, *others)]
+        results = getattr(ops, name).default(*given, **options)
         is_one = isinstance(results, torch.Tensor)
         return level.wrap(results) if is_one else tuple(map(level.wrap, results))
 
@@ -202,10 +205,12 @@ def _in_a_loop(name: str) -> None:
         return tuple(level.wrap(join(parts)) for parts in zip(*results, strict=True))
 
 
-_by_rows_of_logits("filtered_log_softmax")
-_by_rows_of_logits("token_logprobs")
-_by_rows_of_logits("log_prob_and_entropy")
-_by_rows_of_logits("log_prob_and_entropy_backward")
+_by_rows("filtered_log_softmax", draws=False)
+_by_rows("token_logprobs", draws=False)
+_by_rows("log_prob_and_entropy", draws=False)
+_by_rows("log_prob_and_entropy_backward", draws=False)
+_by_rows("multinomial_counts", draws=True)
+_by_rows("resample", draws=True)
 _in_a_loop("verify_draft")
 _in_a_loop("sum_tree_sample")
 _in_a_loop("segment_multinomial")

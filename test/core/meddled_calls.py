@@ -41,6 +41,9 @@ CALLS = {
     "padded segments with": lambda row: tm.segment_multinomial(
         row, segments_of(row), 9, True, **OPTIONS
     ),
+    "counts": lambda row: tm.multinomial_counts(row, len(row) - 1, **OPTIONS),
+    "resample": lambda row: tm.resample(row, 9000, **OPTIONS),
+    "resample logarithms": lambda row: tm.resample(row, 300, log_weights=True, **OPTIONS),
     "tree": lambda row: tm.SumTree(row, on_invalid="raise").sample(50, **OPTIONS),
 }
 

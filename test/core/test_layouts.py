@@ -87,6 +87,9 @@ def test_random_layout_and_settings(case):
             ),
             tm.alias_draw(lay_out(q), lay_out(J), count, seed=seed.flatten()),
             *tm.sample_logits(lay_out(values), num_samples=count, return_logprobs=True, **own),
+            tm.multinomial_counts(lay_out(weights), lay_out(tensors["top_k"] + 1), seed=seed),
+            tm.resample(lay_out(weights), count, seed=seed),
+            tm.resample(lay_out(values), count, method="stratified", log_weights=True, seed=seed),
             *decoded(lay_out, **own),
             *from_one_row(lay_out),
         )

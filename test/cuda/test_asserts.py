@@ -45,6 +45,8 @@ CASES = [
     ("tm.Categorical(logits=tensor([0])).log_prob(tensor(-1).long())", "categories", "holds -1"),
     ("tm.verify_draft(tensor([[[0], [0]]]), tensor([[7]]).long())", BAD_TOKEN, "holds 7"),
     ("tm.segment_multinomial(tensor([1]), tensor([0, 7]).long(), 1)", "invalid ptr", "which is 7"),
+    ("tm.multinomial_counts(tensor([1]), tensor([-3]).long())", "total_count must", "has -3"),
+    ("tm.resample(tensor([1] * 2000 + [-2]), 9)", NEGATIVE, "index 2000 holds -2"),
     ("tm.SumTree(tensor([1])).update([7], 1)", "out of range", "the indices is 7"),
     ("tm.SumTree(tensor([0])).sample(1)", "(sum of probabilities <= 0)", "row 0"),
 ]

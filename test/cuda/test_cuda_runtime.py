@@ -19,6 +19,8 @@ CALLS = {
     "alias": lambda weights, **options: tm.alias_draw(*tm.alias_setup(weights)[::-1], 5, **options),
     "logits": lambda weights, **options: tm.sample_logits(weights, top_p=0.9, **options),
     "race": lambda weights, **options: tm.sample_logits(weights, method="race", **options),
+    "counts": lambda weights, **options: tm.multinomial_counts(weights, 900, **options),
+    "resample": lambda weights, **options: tm.resample(weights, 900, **options),
     "draft": lambda weights, **options: tm.verify_draft(
         weights[:, None].expand(-1, 2, -1), weights.argmax(1, keepdim=True), **options
     )[0],
@@ -85,7 +87,9 @@ def test_scores_and_trees_do_not_wait(gpu):
         tm.log_prob_and_entropy(weights.clone().requires_grad_(), indices)[0].sum().backward()
         tree = tm.SumTree(weights[0])
         tree.update(indices, 2.0)
-        share = tree[tree.sample(3)] / tree.total
+        share = tree[tree.sample(3, method="stratified")] / tree.total
+        spread = tree.max / tree.min
+    assert spread == 2
     assert share.min() >= 1 / 5003
 
 

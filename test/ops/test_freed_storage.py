@@ -23,6 +23,7 @@ def calls(device):
     filters = {f"{name}_tensor": rows[:, 0] for name in ("temperature", "top_p", "min_p")}
     filters |= {"top_k_tensor": pair, "mask": rows >= 0}
     tree = {"tree": tm.SumTree(rows[0]).cells, "length": 8}
+    extremes = {"extremes": ops.sum_tree_extremes(**tree)}
     J, q = tm.alias_setup(rows)
     drafts = {"draft_tokens": pair[:, None], "draft_probs": rows[:, None]}
     segments = {"weights": rows[0], "ptr": pair * 8, "segments": pair * 0, "num_samples": 1}
@@ -41,7 +42,16 @@ def calls(device):
         "verify_draft": {"logits": rows.expand(2, 2, 8), **drafts, **filters, **seeds},
         "segment_multinomial": segments | seeds,
         "sum_tree_build": {"weights": rows[0]},
-        "sum_tree_update": tree | {"indices": pair, "weights": rows[:, 0]},
+        "sum_tree_update": tree | extremes | {"indices": pair, "weights": rows[:, 0]},
+        "sum_tree_extremes": tree,
+        "sum_tree_min_or_max": extremes | {"is_max": True},
+        "multinomial_counts": {
+            "input": rows,
+            "total_count": 0,
+            "total_count_tensor": pair,
+            **seeds,
+        },
+        "resample": {"weights": rows, "num_samples": 1, **seeds},
         "sum_tree_read": tree | {"indices": pair},
         "sum_tree_total": tree,
         "sum_tree_sample": tree | {"num_samples": 1} | dict.fromkeys(seeds, pair[0]),

@@ -21,6 +21,10 @@ DRAWS = {
     ),
 }
 ROW_DRAWS = DRAWS | {
+    "counts": lambda weights, **options: (
+        tm.multinomial_counts(weights, 10**5, **options)[..., :12] % weights.size(-1)
+    ),
+    "resample": lambda weights, **options: tm.resample(weights, 12, method="stratified", **options),
     "race": lambda weights, **options: tm.sample_logits(
         weights, num_samples=12, replacement=False, mask=weights >= 0, ties="first", **options
     ),
@@ -67,6 +71,7 @@ def test_opcheck(device):
     seeds = torch.arange(3, device=device)
     J, q = tm.alias_setup(weights)
     row, cells = weights[0], tm.SumTree(weights[0]).cells
+    extremes = ops.sum_tree_extremes(cells, 40)
     drafts = weights[None], seeds[None, :2], weights[None, :2]
     *scores, summary = ops.log_prob_and_entropy(weights.detach(), seeds)
     for operator, arguments, options in [
@@ -86,6 +91,11 @@ def test_opcheck(device):
         (ops.segment_multinomial, (row, seeds * 9, 4), {"segments": seeds[:2], "seed": 1}),
         (ops.sum_tree_build, (row,), {}),
         (ops.sum_tree_update, (cells, 40, seeds, weights[1, :3].detach()), {}),
+        (ops.sum_tree_update, (cells, 40, seeds, weights[1, 0].detach()), {"extremes": extremes}),
+        (ops.sum_tree_extremes, (cells, 40), {}),
+        (ops.sum_tree_min_or_max, (extremes, True), {}),
+        (ops.multinomial_counts, (weights, 0), {"total_count_tensor": seeds, "seed": 1}),
+        (ops.resample, (weights, 5), {"log_weights": True, "seed": 1}),
         (ops.sum_tree_read, (cells, 40, seeds), {}),
         (ops.sum_tree_total, (cells, 40), {}),
         (ops.sum_tree_sample, (cells, 40, 5), {"seed": 1}),

@@ -108,6 +108,8 @@ class History(RuleBasedStateMachine):
     def holds_the_list(self):
         for tree, weights in [(self.tree, self.weights), *self.originals]:
             assert tree.weights.tolist() == weights
+            assert tree.min.item() == min(filter(None, weights), default=math.inf)
+            assert tree.max.item() == max(weights)
             assert tree.total.item() == pytest.approx(math.fsum(weights), rel=1e-13, abs=0)
 
 

@@ -32,6 +32,7 @@ def digests(device, sampler=tm):
 def digests_of_other_operators(device):
     """The operators that kernel_runner.cpp does not serve."""
     names = "race", "log_softmax", "scores", "entropy", "draft", "segments", "tree"
+    names += "gradient", "counts", "resample", "strata"
     results = {name: [] for name in names}
     options = {"seed": 2026, "offset": 3}
     for length in (18, 1000, 5001):
@@ -47,6 +48,16 @@ def digests_of_other_operators(device):
                 scores = tm.token_logprobs(values, tokens, top_n=3, **filters)
                 results["scores"] += [part + 0 for part in scores if part is not scores.entropy]
                 results["entropy"].append(scores.entropy + 0)
+                leaf = values.clone().requires_grad_()
+                scored = tm.log_prob_and_entropy(leaf, tokens, **filters)
+                arriving = [torch.ones(6, device=device)] * 2
+                results["gradient"].append(torch.autograd.grad(scored, leaf, arriving)[0] + 0.0)
+            totals = torch.tensor([1, 40, 3000, 10**5, 10**8, 2**40], device=device)
+            results["counts"].append(tm.multinomial_counts(values, totals, **options))
+            for method, are_logs in (("systematic", False), ("stratified", True)):
+                results["resample"].append(
+                    tm.resample(values, 300, method=method, log_weights=are_logs, **options)
+                )
             drafts = values.view(2, 3, -1), tokens[:4].view(2, 2), values[:4].view(2, 2, -1) + 1
             results["draft"] += tm.verify_draft(*drafts, **options)
             for replacement in (False, True):
@@ -56,6 +67,7 @@ def digests_of_other_operators(device):
             tree = tm.SumTree(values[0])
             tree.update(tokens, values[1, :6])
             results["tree"] += [tree.sample(50, **options), tree.total]
+            results["strata"].append(tree.sample(50, method="stratified", **options))
     return as_text(results)
 
 
@@ -76,7 +88,11 @@ scores 6e59cd73b21730f0
 entropy 517d402892f70b39
 draft 4b01a2316c08ec94
 segments 94e622f7a6d451d0
-tree 445878a099e859c8"""
+tree 445878a099e859c8
+gradient 419cffc0fbac744e
+counts 312fc9f4e318a66b
+resample ef07a2277b1de127
+strata 65f126d49e080c4e"""
     ), text
 
 
