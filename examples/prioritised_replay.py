@@ -18,20 +18,21 @@ class ReplayBuffer:
         self.priorities = tm.SumTree(torch.zeros(CAPACITY))
         self.added = 0
 
-    def add(self, transitions: torch.Tensor, errors: torch.Tensor) -> None:
+    def add(self, transitions: torch.Tensor) -> None:
+        """They get the highest priority so far, so that each is soon tried."""
         slots = (self.added + torch.arange(len(transitions))) % CAPACITY
         self.transitions[slots] = transitions
-        self.reprioritise(slots, errors)
+        self.priorities[slots] = self.priorities.max if self.added else 1.0
         self.added += len(transitions)
 
     def sample(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Slots, and the importance weights that offset their chances."""
-        slots = self.priorities.sample(BATCH)
-        importance = (self.priorities[slots] / self.priorities.total) ** -self.beta
-        return slots, importance / importance.max()
+        slots = self.priorities.sample(BATCH, method="stratified")
+        # The least likely transition has the greatest importance weight, which this makes 1.
+        return slots, (self.priorities[slots] / self.priorities.min) ** -self.beta
 
     def reprioritise(self, slots: torch.Tensor, errors: torch.Tensor) -> None:
-        self.priorities.update(slots, (errors.abs() + 1e-6) ** self.alpha)
+        self.priorities[slots] = (errors.abs() + 1e-2) ** self.alpha
 
 
 def random_play(steps: int) -> torch.Tensor:
@@ -53,7 +54,8 @@ def batches_to_learn(experience: torch.Tensor, alpha: float) -> int:
     values = torch.zeros(STATES + 1, 2)
     values[STATES] = 1
     buffer = ReplayBuffer(alpha)
-    buffer.add(experience, errors_of(values, experience))
+    buffer.add(experience)
+    buffer.reprioritise(torch.arange(len(experience)), errors_of(values, experience))
     batches = 0
     while values[0, 1] < 0.5 * DISCOUNT**STATES:
         slots, importance = buffer.sample()

@@ -86,6 +86,12 @@ def test_neighbour_example_prefers_heavy_edges():
     assert len(means) == 2 and min(means) > 0.52
 
 
+def test_particle_filter_example_gains_from_even_resampling():
+    output = output_of(ROOT / "examples/particle_filter.py")
+    independent, stratified, systematic = map(float, re.findall(r"error ([\d.]+)", output))
+    assert max(stratified, systematic) < 0.75 * independent
+
+
 def test_replay_example_learns_sooner_with_priorities():
     output = output_of(ROOT / "examples/prioritised_replay.py")
     uniform, prioritised = map(int, re.findall(r"(\d+) batches", output))

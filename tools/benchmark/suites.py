@@ -17,6 +17,7 @@ import torch_multinomial as tm
 from . import data, peers
 from .case import FLOOR, OURS, VOCABULARY, Case, Contender, Setup, dtype_suffix, named
 from .cliffs import cliffs
+from .counts import counts
 from .decoding import decoding
 from .graphs import graphs
 from .lengths import arithmetic, lengths
@@ -102,8 +103,8 @@ def sweep(setup: Setup) -> Iterator[Case]:
     """Steps over each threshold between two paths. No peer should be ahead anywhere."""
     most = 2**25 if setup.is_cuda else 2**21
     sizes = (4, 32, 33, 200, 1024, 1025, 2049, 33_000, 2**20 + 1)
-    counts = (1, 3, 17, 257, 4000, 100_000)
-    for rows, length, count in itertools.product((1, 32, 2048), sizes, counts):
+    numbers = (1, 3, 17, 257, 4000, 100_000)
+    for rows, length, count in itertools.product((1, 32, 2048), sizes, numbers):
         for replacement in (True, False) if 1 < count <= length else (True,):
             if rows * (length + 4 * count) <= most:
                 case = draws(setup, rows, length, count, replacement)
@@ -305,6 +306,7 @@ SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
         arithmetic,
         decoding,
         training,
+        counts,
         alias,
         graphs,
         replay,
