@@ -99,21 +99,23 @@ class SumTree {
   }
 
   // Goes through the strands and tiles above `count` changed leaves, from the bottom up, and has
-  // each of `parts` refresh them: the tree for its sums, or its TreeExtremes. for_each(n, body)
-  // calls body(0) to body(n - 1) in any order, and returns when all are done.
-  template <class IndexAt, class ForEach, class... Parts>
+  // `part` refresh them: the tree for its sums, or its TreeExtremes. An index of -1 is skipped.
+  // for_each(n, body) calls body(0) to body(n - 1) in any order, and returns when all are done.
+  template <class IndexAt, class ForEach, class Part>
   MYLIB_INLINE void refresh(
-      int64_t count, IndexAt index_at, ForEach for_each, const Parts&... parts) const {
+      int64_t count, IndexAt index_at, ForEach for_each, const Part& part) const {
     for (int level = 0; level < levels.count; ++level) {
       const int64_t tiles = levels.tiles(level);
       const auto entry_at = [&](int64_t item) { return index_at(item) >> level * kTileBits; };
       for_each(lesser(count, tiles * kStrands), [&](int64_t item) {
-        const int64_t strand = count < tiles * kStrands ? strand_of(entry_at(item)) : item;
-        (parts.refresh_strand(level, strand), ...);
+        if (count >= tiles * kStrands || entry_at(item) >= 0) {
+          part.refresh_strand(level, count < tiles * kStrands ? strand_of(entry_at(item)) : item);
+        }
       });
       for_each(lesser(count, tiles), [&](int64_t item) {
-        const int64_t tile = count < tiles ? entry_at(item) >> kTileBits : item;
-        (parts.refresh_tile(level, tile), ...);
+        if (count >= tiles || entry_at(item) >= 0) {
+          part.refresh_tile(level, count < tiles ? entry_at(item) >> kTileBits : item);
+        }
       });
     }
   }

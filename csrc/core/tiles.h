@@ -62,6 +62,11 @@ MYLIB_INLINE int tile_size(int64_t length, int64_t tile) {
   return lesser<int64_t>(kTile, length - tile * kTile);
 }
 
+// The least power of two that holds it.
+MYLIB_INLINE int width_of_tile(int size) {
+  return 1 << bit_width(size - 1);
+}
+
 // These three work on the sums of a tile's strands.
 template <class Sum>
 MYLIB_INLINE Sum fold_by_halves(const Sum* sums) {

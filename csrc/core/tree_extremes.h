@@ -72,7 +72,7 @@ class TreeExtremes {
 
   // A stored weight has no sign bit, so its bits are in the order of its value. `least` holds them
   // less one, which makes a zero the greatest.
-  struct Pair {
+  struct alignas(8) Pair {
     Bits least = ~Bits{0};
     Bits greatest = 0;
 

@@ -18,10 +18,6 @@ namespace mylib {
 
 constexpr int64_t kMaxTotalCount = int64_t{1} << 40;
 
-MYLIB_INLINE int width_of_tile(int size) {
-  return 1 << bit_width(size - 1);
-}
-
 // The index of the random block for the first attempt at a tile's node 0. Node n is
 // n << kAttemptBits further on, and each further attempt 1.
 constexpr int kAttemptBits = 19;

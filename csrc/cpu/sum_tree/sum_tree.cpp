@@ -133,11 +133,11 @@ Fault run(const TreeUpdateJob& job) {
       tree.leaf(index) = weight;
     }
     const auto index_at = [&](int64_t place) { return changes[place].index; };
+    tree.refresh(count, index_at, kForEach, tree);
     if (moved >= tree.levels.tiles(0) * kStrands) {
-      tree.refresh(count, index_at, kForEach, tree, extremes);
+      tree.refresh_all(kForEach, extremes);
       return true;
     }
-    tree.refresh(count, index_at, kForEach, tree);
     for (int64_t place = 0; place < moved; ++place) {
       extremes.refresh_above(moving[place]);
     }

@@ -20,6 +20,8 @@ struct UpdateTask : Task<TreeUpdateJob, Value> {
   TreeExtremes<Value> extremes;
   // A checked copy. See Note [Other writers].
   Change<Value>* changes = nullptr;
+  // Where there are extremes, whether each change may move them.
+  bool* are_moving = nullptr;
   // Starts as 0. Null for a single block.
   int* has_fault = nullptr;
 };
@@ -87,7 +89,11 @@ __global__ void __launch_bounds__(kThreads)
   bool is_valid = true;
   each(task.job.length(), [&](int64_t place) {
     task.changes[place] = task.job.template change<Value>(place);
-    is_valid &= task.changes[place].index >= 0;
+    const Change<Value> change = task.changes[place];
+    is_valid &= change.index >= 0;
+    if (change.index >= 0 && task.are_moving) {
+      task.are_moving[place] = task.extremes.may_change(change.index, change.weight);
+    }
     if (!is_valid && task.has_fault) {
       atomicExch(task.has_fault, 1);
     }
@@ -97,10 +103,12 @@ __global__ void __launch_bounds__(kThreads)
   }
   write_leaves(task, each);
   const auto index_at = [&](int64_t place) { return task.changes[place].index; };
-  if (task.extremes.are_kept()) {
-    task.tree.refresh(task.job.length(), index_at, each, task.tree, task.extremes);
-  } else {
-    task.tree.refresh(task.job.length(), index_at, each, task.tree);
+  task.tree.refresh(task.job.length(), index_at, each, task.tree);
+  if (task.are_moving) {
+    const auto moving_at = [&](int64_t place) {
+      return task.are_moving[place] ? index_at(place) : -1;
+    };
+    task.tree.refresh(task.job.length(), moving_at, each, task.extremes);
   }
 }
 
@@ -175,6 +183,7 @@ void launch(const Task<TreeUpdateJob, Value>& given, Launcher& launcher) {
   task.progress = launcher.zeros<Progress>(grid.blocks > 1);
   task.has_fault = launcher.zeros<int>(grid.blocks > 1);
   task.changes = launcher.array<Change<Value>>(task.job.length());
+  task.are_moving = launcher.array<bool>(task.extremes.are_kept() ? task.job.length() : 0);
   launcher.launch<update_tree<Value>>(grid, task);
 }
 
