@@ -70,6 +70,12 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def validating(monkeypatch):
+    """torch.compile turns the distributions' default checks off for the whole process."""
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
+
+
 @pytest.fixture
 def threads():
     """Sets torch's thread count for one test."""

@@ -115,11 +115,17 @@ def peak_bytes(work):
     def peak():
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = peak()
-    work()
-    return peak() - before
+    libc, disable_huge_pages = ctypes.CDLL(None), 41
+    libc.malloc_trim(0)
+    # Where an earlier call asked for huge pages, one byte of the heap would count as 2 MB.
+    libc.prctl(disable_huge_pages, 1, 0, 0, 0)
+    try:
+        Path("/proc/self/clear_refs").write_text("5")
+        before = peak()
+        work()
+        return peak() - before
+    finally:
+        libc.prctl(disable_huge_pages, 0, 0, 0, 0)
 
 
 def error_of(function, *arguments, **options):

@@ -89,12 +89,12 @@ Floats LaneFilters::bisect(Reaches reaches) const {
   // Halving first brings the ends close. Then they move on to logits, until they meet at one.
   for (int halvings = length_ < 8 ? 0 : bit_width(length_) + 1; lane_bits(low < high) != 0;) {
     const Floats middle = low / 2 + high / 2;
-    const Floats pivot = (middle > low) & (middle <= high) ? middle : high;
+    const Floats pivot = ((middle > low) & (middle <= high)) ? middle : high;
     const Ints is_open = low < high;
     const Ints is_reached = reaches(pivot);
     const Floats end = halvings-- > 0 ? pivot : nearest(pivot, is_reached);
-    low = is_open & is_reached ? end : low;
-    high = is_open & ~is_reached ? end : high;
+    low = (is_open & is_reached) ? end : low;
+    high = (is_open & ~is_reached) ? end : high;
   }
   return low;
 }
@@ -146,7 +146,8 @@ void LaneFilters::remove(Floats least, Ints ties) {
     const Ints is_tied = logit == least;
     ties += is_tied;
     last_ties -= ties > 0;
-    logits[index] = (logit < least) | (is_tied & (ties < 0)) ? broadcast(-kInfinity<float>) : logit;
+    logits[index] =
+        ((logit < least) | (is_tied & (ties < 0))) ? broadcast(-kInfinity<float>) : logit;
   }
   last_ties_ = last_ties;
 }
