@@ -77,11 +77,6 @@ class FilteredBatch {
     }
   }
 
-  float log_probability(int lane, int token) const {
-    return filters_[lane].tempering.log_probability(
-        logit(lane, token), columns_.tops()[lane], log_totals_[lane]);
-  }
-
   LaneLogprobs log_probabilities() const {
     const Floats tops = columns_.tops();
     return {
@@ -118,7 +113,8 @@ class FilteredBatch {
         prefix += weights[strand + depth * kStrands][lane];
         passed += base + prefix <= points[lane];
       }
-      tokens[lane] += passed * kStrands;
+      // The bound only matters for a lane that is not served.
+      tokens[lane] = std::min(strand + passed * kStrands, length - 1);
     }
   }
 
@@ -126,9 +122,14 @@ class FilteredBatch {
     return columns_;
   }
 
-  // -inf for a removed token.
-  float logit(int lane, int token) const {
-    return columns_.data()[token][lane];
+  // Each lane's logit of its token, which is -inf for a removed one.
+  Floats logits_of(const int* tokens) const {
+    Floats logits = {};
+    MYLIB_UNROLL
+    for (int lane = 0; lane < kBatchRows; ++lane) {
+      logits[lane] = columns_.data()[tokens[lane]][lane];
+    }
+    return logits;
   }
 
   Node root(int lane) const {
@@ -140,11 +141,12 @@ class FilteredBatch {
   }
 
   Threshold<float> threshold(int lane) const {
-    return is_filtered(lane) ? filtering_.threshold(lane) : Threshold<float>{};
+    return filtered_ >> lane & 1 ? filtering_.threshold(lane) : Threshold<float>{};
   }
 
-  bool is_filtered(int lane) const {
-    return filtered_ >> lane & 1;
+  // A bit for each lane that has a threshold.
+  uint64_t filtered_lanes() const {
+    return filtered_;
   }
 
  private:

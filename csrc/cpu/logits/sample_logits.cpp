@@ -74,11 +74,13 @@ class DrawBatch {
       }
       int tokens[kBatchRows];
       batch_.pick(uniforms, tokens);
+      const Floats logprobs =
+          job_.logprobs ? batch_.log_probabilities()(batch_.logits_of(tokens)) : Floats{};
       for_each_bit(served, [&](int lane) {
         const int64_t place = (first + lane) * draws.count + column;
         draws.indices[place] = tokens[lane];
         if (job_.logprobs) {
-          job_.logprobs[place] = batch_.log_probability(lane, tokens[lane]);
+          job_.logprobs[place] = logprobs[lane];
         }
       });
     }

@@ -114,23 +114,23 @@ class ScoreBatch {
     });
     for (int64_t column = 0; column < job_.tokens_per_row; ++column) {
       int64_t tokens[kBatchRows];
-      Floats unfiltered = {};
+      int places[kBatchRows] = {};
       for_each_bit(served, [&](int lane) {
-        const int64_t token = tokens[lane] = job_.token(first + lane, column);
-        served ^= uint64_t{token < -1} << lane;
-        if (token >= 0 && job_.ranks) {
-          unfiltered[lane] = batch_.is_filtered(lane) ? job_.logit_at(first + lane, token)
-                                                      : batch_.logit(lane, token);
-        }
+        tokens[lane] = job_.token(first + lane, column);
+        places[lane] = greater<int64_t>(tokens[lane], 0);
+        served ^= uint64_t{tokens[lane] < -1} << lane;
+      });
+      Floats unfiltered = batch_.logits_of(places);
+      const Floats logprobs = batch_.log_probabilities()(unfiltered);
+      for_each_bit(job_.ranks ? served & batch_.filtered_lanes() : 0, [&](int lane) {
+        unfiltered[lane] = job_.logit_at(first + lane, places[lane]);
       });
       Ints above = {};
       for (int index = 0; job_.ranks && index < batch_.columns().length(); ++index) {
         above -= batch_.columns().data()[index] > unfiltered;
       }
       for_each_bit(served, [&](int lane) {
-        const int64_t token = tokens[lane];
-        const float logprob = batch_.log_probability(lane, greater<int64_t>(token, 0));
-        job_.write_score(first + lane, column, token, logprob, above[lane]);
+        job_.write_score(first + lane, column, tokens[lane], logprobs[lane], above[lane]);
       });
     }
     return served;

@@ -19,9 +19,11 @@ class Parts {
  public:
   static constexpr int64_t kMax = kMaxTasks;
 
-  Parts(int64_t items, double work_per_item) : items_(items) {
-    const double worthwhile = std::min<double>(items, items * work_per_item / kWorkPerThread);
-    count_ = worthwhile < 2 ? 1 : std::min<double>(worthwhile, std::min(host.thread_count(), kMax));
+  MYLIB_INLINE Parts(int64_t items, double work_per_item) : items_(items) {
+    if (items > 1 && items * work_per_item >= 2 * kWorkPerThread) {
+      const double worthwhile = std::min<double>(items, items * work_per_item / kWorkPerThread);
+      count_ = std::min<double>(worthwhile, std::min(host.thread_count(), kMax));
+    }
   }
 
   int64_t count() const {
@@ -49,7 +51,7 @@ class Parts {
   }
 
   int64_t items_;
-  int64_t count_;
+  int64_t count_ = 1;
 };
 
 // Calls body(begin, end) on parts of [0, items), in parallel.
@@ -62,10 +64,10 @@ void parallel_for(int64_t items, double work_per_item, const Body& body) {
 template <class Body, class Merge>
 MYLIB_INLINE auto parallel_reduce(
     int64_t items, double work_per_item, const Body& body, Merge merge) {
-  if (items * work_per_item < 2 * kWorkPerThread) {
+  const Parts parts(items, work_per_item);
+  if (parts.count() == 1) {
     return body(0, items);
   }
-  const Parts parts(items, work_per_item);
   decltype(body(0, 0)) results[Parts::kMax];
   parts.run([&](int64_t part, int64_t begin, int64_t end) { results[part] = body(begin, end); });
   return std::accumulate(results + 1, results + parts.count(), results[0], merge);
