@@ -17,8 +17,12 @@ bool cut_span(Span span, int size, double* values) {
   const Quantiser quantiser(total);
   uint64_t quanta[kTile];
   std::transform(values, values + size, quanta, quantiser);
-  std::partial_sum(quanta, quanta + size, quanta);
-  std::transform(quanta, quanta + size, values, SpanCutter(span, quanta[size - 1]));
+  uint64_t passed = 0;
+#pragma GCC unroll 4
+  for (int index = 0; index < size; ++index) {
+    quanta[index] = passed += quanta[index];
+  }
+  std::transform(quanta, quanta + size, values, SpanCutter(span, passed));
   return true;
 }
 
@@ -55,11 +59,15 @@ void repeat_indices(const double* ends, int size, int64_t first, int64_t* indice
   // place, where the next overwrites one that has none, and the latest mark is carried along.
   uint16_t marks[kMostMarked + 1];
   std::fill_n(marks, count, 0);
+  int32_t places[kTile];
+  std::transform(ends, ends + size, places, [begin = ends[0]](double end) { return end - begin; });
+#pragma GCC unroll 4
   for (int index = 0; index < size; ++index) {
-    marks[int(ends[index] - ends[0])] = index;
+    marks[places[index]] = index;
   }
   int64_t* own = indices + int64_t(ends[0]);
   int64_t latest = 0;
+#pragma GCC unroll 4
   for (int place = 0; place < count; ++place) {
     latest = greater<int64_t>(latest, marks[place]);
     own[place] = first + latest;

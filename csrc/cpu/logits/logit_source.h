@@ -129,7 +129,7 @@ struct LogitSource {
       }
     }
     if constexpr (std::is_same_v<Value, float>) {
-      if (is_rough && RoughWeights::suit(tempering, own.top)) {
+      if (sums_roughly(own.top)) {
         return {sum_roughly(own), own.top};
       }
     }
@@ -155,6 +155,10 @@ struct LogitSource {
 
   LogitRow<Value> unfiltered() const {
     return {row.stored, row.mask};
+  }
+
+  bool sums_roughly(Value top) const {
+    return is_rough && RoughWeights::suit(tempering, top);
   }
 
   double weightless_top(int64_t tile) const {
@@ -187,7 +191,8 @@ struct LogitSource {
   // `blocks` has a bit for each that keeps some, and block_at(start) gives its logits.
   template <class BlockAt>
   bool sum_if_sparse(int64_t tile, uint64_t blocks, BlockAt block_at, Node& node) const {
-    if (!are_few_blocks(blocks)) {
+    // Weighing the whole tile exactly costs more than roughly, so more blocks are then worth it.
+    if (sums_roughly(tile_tops[tile]) ? !are_few_blocks(blocks) : std::popcount(blocks) > 13) {
       return false;
     }
     KeptLogits<Value> kept(least_kept(tile));
