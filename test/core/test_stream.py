@@ -92,6 +92,9 @@ def test_thread_count_changes_nothing(threads, rows, length):
             tm.multinomial(weights, 5, seed=1),
             tm.multinomial(weights, length // 4, seed=1),
             *tm.sample_logits(weights.log(), top_p=0.9, return_logprobs=True, seed=1),
+            tm.sample_logits(weights, top_k=length // 2, top_p=0.9, ties="first", seed=1),
+            tm.sample_logits(weights.log(), num_samples=9, replacement=False, seed=1),
+            *tm.token_logprobs(weights.log(), weights.median(1).indices),
         )
 
     threads(1)

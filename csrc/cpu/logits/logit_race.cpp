@@ -1,6 +1,8 @@
 // sample_logits by Note [Gumbel race].
 #include "core/jobs/logit_race.h"
 
+#include <mutex>
+
 #include "cpu/logits/filtered_row.h"
 #include "cpu/logits/shortlist.h"
 #include "cpu/support/driver.h"
@@ -59,14 +61,36 @@ class LogitRaceWorker {
 
   void race(Stream stream) {
     const LogitSource<Value>& source = row_.source();
-    const double temperature = row_.filters().settings[kTemperature];
     // So many tokens come no later than the least of them can, which spares a row that rises.
     const Value rival =
         job_.draws.count == 1 ? source.row_top : row_.bound_of_best(job_.draws.count);
     const Screen<Value> first_screen(source.tempering, rival);
-    Screen<Value> screen = first_screen;
     winners_.clear();
-    for (int64_t tile = 0; tile * kTile < job_.length(); ++tile) {
+    const int64_t tiles = row_.tops().tiles();
+    // Each thread fills a list of its own, which only pays while that is short beside its tiles.
+    const Parts parts(tiles, job_.draws.count <= tiles ? 4 * kTile : 0);
+    if (parts.count() == 1) {
+      return race_tiles(stream, first_screen, 0, tiles, winners_);
+    }
+    std::mutex merging;
+    parts.run([&](int64_t, int64_t begin, int64_t end) {
+      Shortlist own(job_.draws.count);
+      race_tiles(stream, first_screen, begin, end, own);
+      const std::lock_guard lock(merging);
+      std::for_each_n(own.sorted(), own.count(), [&](Contender one) { winners_.offer(one); });
+    });
+  }
+
+  void race_tiles(
+      Stream stream,
+      const Screen<Value>& first_screen,
+      int64_t begin,
+      int64_t end,
+      Shortlist& winners) const {
+    const LogitSource<Value>& source = row_.source();
+    const double temperature = row_.filters().settings[kTemperature];
+    Screen<Value> screen = first_screen;
+    for (int64_t tile = begin; tile < end; ++tile) {
       const Value top = source.tile_tops[tile];
       if (top < source.row.threshold.value || !first_screen.admits_logit(0, top)) {
         continue;
@@ -88,11 +112,11 @@ class LogitRaceWorker {
             // Only a logit that was written since is not finite.
             if (std::isfinite(logit) && first_screen.admits_logit(coarse[index], logit) &&
                 screen.admits_logit(coarse[index], logit) &&
-                winners_.offer(
+                winners.offer(
                     Contender::by_time(
                         logit, tile * kTile + index, temperature, stream, coarse[index]))) {
-              screen = Screen<Value>(
-                  source.tempering, winners_.last().logit, winners_.last().exponential);
+              screen =
+                  Screen<Value>(source.tempering, winners.last().logit, winners.last().exponential);
             }
           });
     }

@@ -4,6 +4,7 @@
 // search. Otherwise rounds of three stages shrink the band: bracket, sweep and judge.
 #pragma once
 
+#include <mutex>
 #include <variant>
 
 #include "cpu/logits/candidates.h"
@@ -58,6 +59,10 @@ class ThresholdFinder {
     uint64_t above = 0;
     uint64_t at_high = 0;
     uint64_t at_low = 0;
+
+    Swept operator+(Swept other) const {
+      return {above + other.above, at_high + other.at_high, at_low + other.at_low};
+    }
   };
 
   int64_t length() const {
@@ -173,8 +178,26 @@ class ThresholdFinder {
   // Stage 3. One pass over the row measures the logits from the bracket's low end up to `high`.
   // Afterwards the list has those strictly inside the bracket, or else their measure.
   Swept sweep(Band<Value> bracket, Value high, Measure<Value> measure) {
-    Swept swept;
     list_.clear();
+    std::mutex listing;
+    const auto sweep_part = [&](int64_t begin, int64_t end) {
+      return sweep_tiles(begin, end, bracket, high, measure, listing);
+    };
+    Swept swept = parallel_reduce(tops_.tiles(), 2 * kTile, sweep_part, std::plus{});
+    swept.at_high *= measure(bracket.high);
+    swept.at_low *= bracket.low < bracket.high ? measure(bracket.low) : 0;
+    return swept;
+  }
+
+  // One thread's share of that. It only counts the logits at the bracket's ends.
+  Swept sweep_tiles(
+      int64_t begin,
+      int64_t end,
+      Band<Value> bracket,
+      Value high,
+      Measure<Value> measure,
+      std::mutex& listing) {
+    Swept swept;
     // Members wait until there are enough for long vector loops.
     alignas(64) Value members[2 * kTile + kLanes<Value>];
     int count = 0;
@@ -186,27 +209,30 @@ class ThresholdFinder {
         if (bracket.high < high) {
           swept.above += measure_from(members, count, next_above(bracket.high), measure);
         }
+        const std::lock_guard lock(listing);
         list_.add(members, count, bracket.without_ends(), measure);
       }
       count = 0;
     };
-    tops_.for_each_part(tops_.row(), bracket.low, [&](int64_t, const Value* logits, int size) {
-      // Where most logits lie above the bracket, copying them costs more than it saves.
-      const auto is_above = [&](auto logit) { return (logit > bracket.high) & (logit <= high); };
-      const bool is_dense = size == kTile && std::popcount(match_bits(logits, 64, is_above)) > 32;
-      if (is_dense) {
-        swept.above += measure_within(logits, size, next_above(bracket.high), high, measure);
-      }
-      const Value most = is_dense ? bracket.high : high;
-      count = copy_within(logits, size, bracket.low, most, members + count) - members;
-      if (count >= kTile) {
-        flush();
-      }
-      return true;
-    });
+    tops_.for_each_part(
+        tops_.row(), bracket.low, begin, end, [&](int64_t, const Value* logits, int size) {
+          // Where most logits lie above the bracket, copying them costs more than it saves.
+          const auto is_above = [&](auto logit) {
+            return (logit > bracket.high) & (logit <= high);
+          };
+          const bool is_dense =
+              size == kTile && std::popcount(match_bits(logits, 64, is_above)) > 32;
+          if (is_dense) {
+            swept.above += measure_within(logits, size, next_above(bracket.high), high, measure);
+          }
+          const Value most = is_dense ? bracket.high : high;
+          count = copy_within(logits, size, bracket.low, most, members + count) - members;
+          if (count >= kTile) {
+            flush();
+          }
+          return true;
+        });
     flush();
-    swept.at_high *= measure(bracket.high);
-    swept.at_low *= bracket.low < bracket.high ? measure(bracket.low) : 0;
     return swept;
   }
 

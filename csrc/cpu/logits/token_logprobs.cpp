@@ -42,12 +42,13 @@ class ScoreWorker {
   }
 
  private:
-  // Calls use(first index, logits, size) for the parts with a kept logit of at least `least`.
+  // Calls use(first index, logits, size) for the parts of some tiles with a kept logit of at least
+  // `least`.
   template <class Use>
-  void for_each_part(Value least, Use use) const {
+  void for_each_part(Value least, int64_t begin, int64_t end, Use use) const {
     const LogitRow<Value>& row = row_.source().row;
     row_.tops().for_each_part(
-        row, greater(least, row.threshold.value),
+        row, greater(least, row.threshold.value), begin, end,
         [&](int64_t first, const Value* logits, int size) {
           use(first, logits, size);
           return true;
@@ -57,17 +58,20 @@ class ScoreWorker {
   int64_t count_above(Value logit) const {
     const Value least = logit == -kInfinity<Value> ? -kLargest<Value> : next_above(logit);
     const Measure<Value> counting({Search::kCount}, job_.length(), 0);
-    int64_t above = 0;
-    for_each_part(least, [&](int64_t, const Value* logits, int size) {
-      above += measure_from(logits, size, least, counting);
-    });
-    return above;
+    const auto count_part = [&](int64_t begin, int64_t end) {
+      int64_t above = 0;
+      for_each_part(least, begin, end, [&](int64_t, const Value* logits, int size) {
+        above += measure_from(logits, size, least, counting);
+      });
+      return above;
+    };
+    return parallel_reduce(row_.tops().tiles(), kTile / 2, count_part, std::plus{});
   }
 
   void write_best(int64_t row, Node root) {
     Value least = row_.bound_of_best(job_.top_n);
     best_.clear();
-    for_each_part(least, [&](int64_t first, const Value* logits, int size) {
+    for_each_part(least, 0, row_.tops().tiles(), [&](int64_t first, const Value* logits, int size) {
       for (int start = 0; start < size; start += 64) {
         for_each_match(
             logits + start, lesser(64, size - start), [=](auto logit) { return logit >= least; },

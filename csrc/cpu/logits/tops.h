@@ -53,6 +53,10 @@ class Tops {
     return row_;
   }
 
+  int64_t tiles() const {
+    return tiles_;
+  }
+
   Value of_row() const {
     return *std::max_element(of_tiles(), of_tiles() + tiles_);
   }
@@ -78,8 +82,15 @@ class Tops {
   // at least `least`, until that returns false. A part is at most a tile.
   template <class Use>
   void for_each_part(const LogitRow<Value>& row, Value least, Use use) const {
+    for_each_part(row, least, 0, tiles_, use);
+  }
+
+  // The same for some of the tiles.
+  template <class Use>
+  void for_each_part(
+      const LogitRow<Value>& row, Value least, int64_t begin, int64_t end, Use use) const {
     alignas(64) Value buffer[kTile];
-    for (int64_t tile = 0; tile < tiles_; ++tile) {
+    for (int64_t tile = begin; tile < end; ++tile) {
       if (!(of_tiles_[tile] >= least)) {
         continue;
       }
