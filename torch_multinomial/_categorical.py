@@ -61,6 +61,8 @@ class Categorical(distributions.Categorical):
         mask: torch.Tensor | None = None,
     ) -> None:
         self._raw = None
+        if logits is not None:
+            check_tensor("logits", logits)
         if mask is not None:
             check_tensor("mask", mask)
         if logits is None or probs is not None or logits.ndim == 0:
