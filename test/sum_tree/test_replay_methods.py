@@ -55,6 +55,13 @@ def test_extremes_of_trees_that_were_saved_without_them():
     assert_extremes(assigned)
 
 
+def test_the_layout_of_the_extremes_is_format_1():
+    """An exported program holds them as they are."""
+    saved = torch.load(TEST_DIR / "fixtures/sum_tree_extremes_v1.pt", weights_only=True)
+    for weights, extremes in saved:
+        assert_same(tm.SumTree(weights).extremes, extremes)
+
+
 def test_extremes_of_another_tree_are_refused():
     tree, other = tm.SumTree(torch.ones(5)), tm.SumTree(torch.ones(5000))
     change = torch.tensor([0]), torch.ones(1)
