@@ -6,7 +6,8 @@
 #include "core/alias.h"
 #include "core/tiles.h"
 #include "cpu/support/driver.h"
-#include "cpu/support/simd.h"
+#include "cpu/support/read.h"
+#include "cpu/support/scan.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "cpu/logits/select.h"
 #include "cpu/logits/tops.h"
+#include "cpu/support/scan.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 

@@ -10,8 +10,10 @@
 
 #include "core/jobs/sample_logits.h"
 #include "cpu/logits/load.h"
+#include "cpu/support/lane_math.h"
 #include "cpu/support/memory.h"
 #include "cpu/support/quads.h"
+#include "cpu/support/read.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 

@@ -5,6 +5,8 @@
 
 #include "cpu/logits/lane_filters.h"
 #include "cpu/support/driver.h"
+#include "cpu/support/lane_math.h"
+#include "cpu/support/scan.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 

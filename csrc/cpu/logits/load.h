@@ -3,6 +3,8 @@
 
 #include "core/logit_row.h"
 #include "cpu/logits/weigh.h"
+#include "cpu/support/read.h"
+#include "cpu/support/scan.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 

@@ -2,6 +2,9 @@
 #include "core/jobs/logit_gradient.h"
 
 #include "cpu/logits/filtered_batch.h"
+#include "cpu/support/lane_math.h"
+#include "cpu/support/read.h"
+#include "cpu/support/scan.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 namespace {

@@ -6,6 +6,7 @@
 #include "cpu/logits/filtered_row.h"
 #include "cpu/logits/shortlist.h"
 #include "cpu/support/driver.h"
+#include "cpu/support/scan.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 namespace {

@@ -4,6 +4,9 @@
 #include <bit>
 
 #include "cpu/logits/tops.h"
+#include "cpu/support/lane_math.h"
+#include "cpu/support/read.h"
+#include "cpu/support/scan.h"
 #include "cpu/tree/tile.h"
 
 namespace mylib::cpu::MYLIB_ISA {

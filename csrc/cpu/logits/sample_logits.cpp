@@ -3,6 +3,7 @@
 
 #include "cpu/logits/filtered_batch.h"
 #include "cpu/logits/filtered_row.h"
+#include "cpu/support/scan.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 namespace {

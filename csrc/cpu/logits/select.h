@@ -5,7 +5,10 @@
 
 #include "core/filters.h"
 #include "cpu/logits/load.h"
+#include "cpu/support/lane_math.h"
 #include "cpu/support/memory.h"
+#include "cpu/support/read.h"
+#include "cpu/support/scan.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 

@@ -8,6 +8,7 @@
 #include <variant>
 
 #include "cpu/logits/candidates.h"
+#include "cpu/support/scan.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 

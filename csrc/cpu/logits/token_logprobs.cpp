@@ -4,6 +4,7 @@
 #include "cpu/logits/filtered_batch.h"
 #include "cpu/logits/filtered_row.h"
 #include "cpu/logits/shortlist.h"
+#include "cpu/support/scan.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 namespace {

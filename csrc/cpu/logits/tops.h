@@ -4,6 +4,8 @@
 #include "cpu/logits/load.h"
 #include "cpu/support/memory.h"
 #include "cpu/support/parallel.h"
+#include "cpu/support/read.h"
+#include "cpu/support/scan.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 

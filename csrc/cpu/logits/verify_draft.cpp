@@ -3,6 +3,7 @@
 
 #include "cpu/logits/filtered_row.h"
 #include "cpu/support/driver.h"
+#include "cpu/support/read.h"
 #include "cpu/tree/weight_source.h"
 
 namespace mylib::cpu::MYLIB_ISA {

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "core/softmax.h"
-#include "cpu/support/simd.h"
+#include "cpu/support/lane_math.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "cpu/multinomial/marks.h"
+#include "cpu/support/scan.h"
 #include "cpu/support/sort.h"
 
 namespace mylib::cpu::MYLIB_ISA {

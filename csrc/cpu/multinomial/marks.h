@@ -10,6 +10,7 @@
 #include "cpu/support/memory.h"
 #include "cpu/support/parallel.h"
 #include "cpu/support/random.h"
+#include "cpu/support/read.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 

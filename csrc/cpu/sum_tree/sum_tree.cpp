@@ -3,6 +3,7 @@
 
 #include "cpu/support/driver.h"
 #include "cpu/support/random.h"
+#include "cpu/support/read.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "cpu/support/memory.h"
 #include "cpu/support/parallel.h"
-#include "cpu/support/simd.h"
+#include "cpu/support/read.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 

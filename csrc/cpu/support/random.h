@@ -6,7 +6,7 @@
 #include "core/jobs/job.h"
 #include "core/race.h"
 #include "core/tiles.h"
-#include "cpu/support/simd.h"
+#include "cpu/support/read.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 

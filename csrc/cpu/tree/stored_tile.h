@@ -6,7 +6,10 @@
 // OpenTile.
 #pragma once
 
+#include "cpu/support/lane_math.h"
 #include "cpu/support/quads.h"
+#include "cpu/support/read.h"
+#include "cpu/support/scan.h"
 #include "cpu/tree/tile.h"
 
 namespace mylib::cpu::MYLIB_ISA {

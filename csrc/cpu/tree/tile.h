@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "core/tiles.h"
-#include "cpu/support/simd.h"
+#include "cpu/support/read.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 

@@ -5,6 +5,7 @@
 #include "cpu/support/memory.h"
 #include "cpu/support/parallel.h"
 #include "cpu/support/random.h"
+#include "cpu/support/read.h"
 #include "cpu/tree/stored_tile.h"
 
 namespace mylib::cpu::MYLIB_ISA {

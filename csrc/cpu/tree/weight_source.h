@@ -1,6 +1,8 @@
 // A row of weights, as the Source of a Tree.
 #pragma once
 
+#include "cpu/support/read.h"
+#include "cpu/support/scan.h"
 #include "cpu/tree/tree.h"
 
 namespace mylib::cpu::MYLIB_ISA {

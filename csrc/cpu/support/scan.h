@@ -1,0 +1,193 @@
+// Finds and copies the values of an array that pass a test, a vector at a time.
+#pragma once
+
+#include <array>
+#include <bit>
+
+#include "cpu/support/simd.h"
+
+namespace mylib::cpu::MYLIB_ISA {
+
+// How many of 32 values are at most `bound`.
+MYLIB_INLINE int count_32_up_to(const int32_t* values, int32_t bound) {
+#if defined(__AVX512F__)
+  const auto above = [&](int at) {
+    return _mm512_cmpgt_epi32_mask(__m512i(load(values + at)), _mm512_set1_epi32(bound));
+  };
+  return 32 - __builtin_popcount(_mm512_kunpackw(above(0), above(16)));
+#elif defined(__AVX2__)
+  const auto above = [&](int at) { return __m256i(load(values + at) > bound); };
+  const __m256i bytes = _mm256_packs_epi16(
+      _mm256_packs_epi32(above(0), above(8)), _mm256_packs_epi32(above(16), above(24)));
+  return 32 - __builtin_popcount(_mm256_movemask_epi8(bytes));
+#else
+  const auto above = [&](int at) {
+    return (load(values + at) > bound) + (load(values + at + 4) > bound);
+  };
+  const Vector<int32_t> sum = above(0) + above(8) + above(16) + above(24);
+  return 32 + sum[0] + sum[1] + sum[2] + sum[3];
+#endif
+}
+
+// A bit for each of up to 64 values, set where `test` holds. It is given vectors, or else scalars.
+template <class T, class Test>
+MYLIB_INLINE uint64_t match_bits(const T* values, int count, Test test) {
+  uint64_t matches = 0;
+  if (count == 64) {
+    for (int lane = 0; lane < 64; lane += kLanes<T>) {
+      matches |= lane_bits(test(load(values + lane))) << lane;
+    }
+  } else {
+    for (int lane = 0; lane < count; ++lane) {
+      matches |= uint64_t(test(values[lane])) << lane;
+    }
+  }
+  return matches;
+}
+
+// Calls use(index), in order, wherever `test` holds.
+template <class T, class Test, class Use>
+MYLIB_INLINE void for_each_match(const T* values, int count, Test test, Use use) {
+  for (int start = 0; start < count; start += 64) {
+    for_each_bit(match_bits(values + start, lesser(64, count - start), test), [&](int lane) {
+      use(start + lane);
+    });
+  }
+}
+
+// Writes the lanes that `chosen` has bits for, and then up to a vector of anything. Returns where
+// the chosen ones end.
+template <class T>
+MYLIB_INLINE T* store_chosen(T* to, Vector<T> lanes, uint64_t chosen) {
+#if defined(__AVX512F__)
+  store(
+      to,
+      Vector<T>(
+          sizeof(T) == 4 ? _mm512_maskz_compress_epi32(chosen, __m512i(lanes))
+                         : _mm512_maskz_compress_epi64(chosen, __m512i(lanes))));
+#elif defined(__AVX2__)
+  static constexpr auto kOrders = [] {
+    std::array<uint64_t, 1 << kLanes<T>> orders = {};
+    for (size_t bits = 0; bits < orders.size(); ++bits) {
+      for (int word = 7; word >= 0; --word) {
+        orders[bits] = bits >> (word * 4 / sizeof(T)) & 1 ? orders[bits] << 8 | word : orders[bits];
+      }
+    }
+    return orders;
+  }();
+  const __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kOrders[chosen]));
+  store(to, Vector<T>(_mm256_permutevar8x32_epi32(__m256i(lanes), order)));
+#else
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    *to = lanes[lane];
+    to += chosen >> lane & 1;
+  }
+  return to;
+#endif
+  return to + __builtin_popcountll(chosen);
+}
+
+template <class T>
+MYLIB_INLINE uint64_t lanes_within(Vector<T> values, T low, T high) {
+#ifdef __AVX512F__
+  if constexpr (std::is_same_v<T, float>) {
+    const __mmask16 is_above = _mm512_cmp_ps_mask(values, broadcast(low), _CMP_GE_OQ);
+    return _mm512_mask_cmp_ps_mask(is_above, values, broadcast(high), _CMP_LE_OQ);
+  }
+#endif
+  return lane_bits((values >= low) & (values <= high));
+}
+
+// Whether one of 64 values without NaN is at least `least`.
+template <class T>
+MYLIB_INLINE bool any_of_64_reach(const T* values, T least) {
+  Vector<T> top = load(values);
+  for (int lane = kLanes<T>; lane < 64; lane += kLanes<T>) {
+    top = greater(top, load(values + lane));
+  }
+  return lane_bits(top >= least) != 0;
+}
+
+// A bit for each 64 of at most 2,048 values that reach `least`. Finding them all first leaves one
+// branch that is hard to predict, and not one for each.
+template <class T>
+MYLIB_INLINE uint32_t each_64_reaching(const T* values, int count, T least) {
+  uint32_t reaching = 0;
+  for (int group = 0; group < count / 64; ++group) {
+    reaching |= uint32_t{any_of_64_reach(values + 64 * group, least)} << group;
+  }
+  return reaching;
+}
+
+// Copies the values in [low, high] to `to`, which may be `from` and needs a vector to spare.
+// Returns where they end.
+template <class T>
+T* copy_within(const T* from, int64_t count, T low, T high, T* to) {
+  int64_t index = 0;
+  const auto copy_vector = [&](int64_t start) __attribute__((always_inline)) {
+    const Vector<T> values = load(from + start);
+    to = store_chosen(to, values, lanes_within(values, low, high));
+  };
+  for (int size; (size = lesser<int64_t>(1024, (count - index) / 64 * 64)) > 0; index += size) {
+    for_each_bit(each_64_reaching(from + index, size, low), [&](int group) {
+      for (int lane = 0; lane < 64; lane += kLanes<T>) {
+        copy_vector(index + 64 * group + lane);
+      }
+    });
+  }
+  for (; index + kLanes<T> <= count; index += kLanes<T>) {
+    copy_vector(index);
+  }
+  for (; index < count; ++index) {
+    const T value = from[index];
+    *to = value;
+    to += (value >= low) & (value <= high);
+  }
+  return to;
+}
+
+// For lanes without NaN.
+template <class Lanes>
+MYLIB_INLINE auto largest_lane(Lanes lanes) {
+  constexpr int kCount = sizeof lanes / sizeof lanes[0];
+  const auto swapped = [&]<int kDistance, int... kLane>(
+                           std::integral_constant<int, kDistance>,
+                           std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(lanes, lanes, (kLane ^ kDistance % kCount)...);
+  };
+  [&]<int... kStep>(std::integer_sequence<int, kStep...>) {
+    ((lanes = greater(
+          lanes,
+          swapped(
+              std::integral_constant<int, 1 << kStep>{},
+              std::make_integer_sequence<int, kCount>{}))),
+     ...);
+  }(std::make_integer_sequence<int, std::countr_zero(unsigned{kCount})>{});
+  return +lanes[0];
+}
+
+// Ignores NaN.
+template <class T>
+T largest(const T* values, int count) {
+  constexpr int kChains = 4;
+  Vector<T> chains[kChains];
+  for (Vector<T>& chain : chains) {
+    chain = broadcast(-kInfinity<T>);
+  }
+  int index = 0;
+  for (; index + kChains * kLanes<T> <= count; index += kChains * kLanes<T>) {
+    for (int chain = 0; chain < kChains; ++chain) {
+      chains[chain] = greater(chains[chain], load(values + index + chain * kLanes<T>));
+    }
+  }
+  for (; index + kLanes<T> <= count; index += kLanes<T>) {
+    chains[0] = greater(chains[0], load(values + index));
+  }
+  T top = largest_lane(greater(greater(chains[0], chains[1]), greater(chains[2], chains[3])));
+  for (; index < count; ++index) {
+    top = greater(top, values[index]);
+  }
+  return top;
+}
+
+} // namespace mylib::cpu::MYLIB_ISA
