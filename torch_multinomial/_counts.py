@@ -110,9 +110,12 @@ class Multinomial(distributions.Multinomial):
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Multinomial":
         """The same distribution for each row of a larger batch, without a copy."""
-        new = super().expand(batch_shape, self._get_checked_instance(Multinomial, _instance))
-        if isinstance(self.total_count, torch.Tensor):
-            new.total_count = self.total_count.expand(batch_shape)
+        new = self._get_checked_instance(Multinomial, _instance)
+        shape, total = torch.Size(batch_shape), self.total_count
+        new._categorical = self._categorical.expand(shape)
+        new.total_count = total.expand(shape) if isinstance(total, torch.Tensor) else total
+        distributions.Distribution.__init__(new, shape, self.event_shape, validate_args=False)
+        new._validate_args = self._validate_args
         return new
 
     def _totals(self) -> torch.Tensor:
