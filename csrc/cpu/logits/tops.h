@@ -16,7 +16,7 @@ template <class Value>
 MYLIB_INLINE uint64_t blocks_reaching(const Value* block_tops, int64_t tile, Value least) {
   uint64_t blocks = 0;
   for (int block = 0; block < kBlocksInTile; block += kLanes<Value>) {
-    blocks |= lane_bits(load(block_tops + tile * kBlocksInTile + block) >= least) << block;
+    blocks |= lanes_reaching(load(block_tops + tile * kBlocksInTile + block), least) << block;
   }
   return blocks;
 }

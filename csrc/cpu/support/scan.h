@@ -87,6 +87,25 @@ MYLIB_INLINE T* store_chosen(T* to, Vector<T> lanes, uint64_t chosen) {
   return to + __builtin_popcountll(chosen);
 }
 
+// These three give lane_bits of a comparison. With AVX-512, GCC would pass them through a vector.
+MYLIB_INLINE uint64_t lanes_above(Ints values, int32_t bound) {
+#ifdef __AVX512F__
+  return _mm512_cmpgt_epi32_mask(__m512i(values), _mm512_set1_epi32(bound));
+#else
+  return lane_bits(values > bound);
+#endif
+}
+
+template <class T>
+MYLIB_INLINE uint64_t lanes_reaching(Vector<T> values, T least) {
+#ifdef __AVX512F__
+  if constexpr (std::is_same_v<T, float>) {
+    return _mm512_cmp_ps_mask(values, broadcast(least), _CMP_GE_OQ);
+  }
+#endif
+  return lane_bits(values >= least);
+}
+
 template <class T>
 MYLIB_INLINE uint64_t lanes_within(Vector<T> values, T low, T high) {
 #ifdef __AVX512F__
@@ -105,7 +124,7 @@ MYLIB_INLINE bool any_of_64_reach(const T* values, T least) {
   for (int lane = kLanes<T>; lane < 64; lane += kLanes<T>) {
     top = greater(top, load(values + lane));
   }
-  return lane_bits(top >= least) != 0;
+  return lanes_reaching(top, least) != 0;
 }
 
 // A bit for each 64 of at most 2,048 values that reach `least`. Finding them all first leaves one

@@ -126,9 +126,9 @@ class alignas(64) StoredTile {
 
   // As `search`, but mostly with one vector of ends from the guess on.
   MYLIB_INLINE int search_from(unsigned guess, int32_t fraction) const {
-    const Vector<int32_t> gaps = load(ends() + guess) - fraction;
-    const uint64_t surely_above = lane_bits(gaps > 1);
-    if (surely_above != 0 && surely_above == lane_bits(gaps > -2)) [[likely]] {
+    const Ints near = load(ends() + guess);
+    const uint64_t surely_above = lanes_above(near, fraction + 1);
+    if (surely_above != 0 && surely_above == lanes_above(near, fraction - 2)) [[likely]] {
       const unsigned bucket = guess + __builtin_ctzll(surely_above);
       return bucket % kStrandLength * kStrands + bucket / kStrandLength;
     }
