@@ -4,7 +4,6 @@
 #include "core/alias.h"
 #include "ops/support/checks.h"
 #include "ops/support/registry.h"
-#include "ops/support/seeds.h"
 
 namespace mylib {
 
@@ -12,13 +11,9 @@ at::Tensor alias_draw(
     const at::Tensor& q,
     const at::Tensor& J,
     c10::SymInt num_samples,
-    const std::optional<at::Generator>& generator,
-    std::optional<c10::SymInt> seed,
-    c10::SymInt offset,
+    MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    const OptionalTensor& seed_tensor,
-    const OptionalTensor& offset_tensor,
-    const OptionalTensor& row_ids) {
+    MYLIB_SEED_TENSOR_PARAMETERS) {
   AliasDrawJob job;
   job.on_invalid = parse_on_invalid(on_invalid, false);
   constexpr const char* kOrder = "; alias_setup returns (J, q), and alias_draw takes (q, J)";
@@ -35,7 +30,7 @@ at::Tensor alias_draw(
   check_num_samples(num_samples);
   check_categories(q.sym_size(-1), kMaxAliasCategories);
   Batch batch(q, q.dim() - 1);
-  const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
+  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
 
   const at::Tensor samples = batch.empty(num_samples, at::kLong);

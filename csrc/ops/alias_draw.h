@@ -1,7 +1,7 @@
 // The operator's kernel, for the direct entry from Python.
 #pragma once
 
-#include "ops/support/batch.h"
+#include "ops/support/seeds.h"
 
 namespace mylib {
 
@@ -9,12 +9,8 @@ at::Tensor alias_draw(
     const at::Tensor& q,
     const at::Tensor& J,
     c10::SymInt num_samples,
-    const std::optional<at::Generator>& generator,
-    std::optional<c10::SymInt> seed,
-    c10::SymInt offset,
+    MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    const OptionalTensor& seed_tensor,
-    const OptionalTensor& offset_tensor,
-    const OptionalTensor& row_ids);
+    MYLIB_SEED_TENSOR_PARAMETERS);
 
 } // namespace mylib

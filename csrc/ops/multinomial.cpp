@@ -6,7 +6,6 @@
 #include "ops/support/checks.h"
 #include "ops/support/out.h"
 #include "ops/support/registry.h"
-#include "ops/support/seeds.h"
 
 namespace mylib {
 
@@ -14,15 +13,11 @@ at::Tensor multinomial(
     const at::Tensor& input,
     c10::SymInt num_samples,
     bool replacement,
-    const std::optional<at::Generator>& generator,
-    std::optional<c10::SymInt> seed,
-    c10::SymInt offset,
+    MYLIB_SEED_NUMBER_PARAMETERS,
     std::optional<int64_t> dim,
     std::string_view on_invalid,
     std::string_view on_shortfall,
-    const OptionalTensor& seed_tensor,
-    const OptionalTensor& offset_tensor,
-    const OptionalTensor& row_ids) {
+    MYLIB_SEED_TENSOR_PARAMETERS) {
   MultinomialJob job;
   job.replacement = replacement;
   job.on_invalid = parse_on_invalid(on_invalid, true);
@@ -46,7 +41,7 @@ at::Tensor multinomial(
   }
   check_categories(categories, kMaxCategories);
   Batch batch(input, axis);
-  const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
+  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
 
   const at::Tensor samples = batch.empty(num_samples, at::kLong);

@@ -9,13 +9,9 @@ namespace mylib {
 at::Tensor multinomial_counts(
     const at::Tensor& input,
     c10::SymInt total_count,
-    const std::optional<at::Generator>& generator,
-    std::optional<c10::SymInt> seed,
-    c10::SymInt offset,
+    MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    const OptionalTensor& seed_tensor,
-    const OptionalTensor& offset_tensor,
-    const OptionalTensor& row_ids,
+    MYLIB_SEED_TENSOR_PARAMETERS,
     const OptionalTensor& total_count_tensor) {
   CountsJob job;
   job.on_invalid = parse_on_invalid(on_invalid, true);
@@ -28,7 +24,7 @@ at::Tensor multinomial_counts(
       !total_count_tensor || known == 0, "pass total_count or total_count_tensor, not both");
   Batch batch(input, input.dim() - 1);
   batch.check_integers("total_count", total_count_tensor);
-  const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
+  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
   const at::Tensor counts = batch.empty(input.sym_size(-1), at::kLong);
   if (!input.is_meta()) {

@@ -8,13 +8,9 @@ namespace mylib {
 at::Tensor multinomial_counts(
     const at::Tensor& input,
     c10::SymInt total_count,
-    const std::optional<at::Generator>& generator,
-    std::optional<c10::SymInt> seed,
-    c10::SymInt offset,
+    MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    const OptionalTensor& seed_tensor,
-    const OptionalTensor& offset_tensor,
-    const OptionalTensor& row_ids,
+    MYLIB_SEED_TENSOR_PARAMETERS,
     const OptionalTensor& total_count_tensor);
 
 } // namespace mylib

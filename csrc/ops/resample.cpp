@@ -12,13 +12,9 @@ at::Tensor resample(
     c10::SymInt num_samples,
     std::string_view method,
     bool log_weights,
-    const std::optional<at::Generator>& generator,
-    std::optional<c10::SymInt> seed,
-    c10::SymInt offset,
+    MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    const OptionalTensor& seed_tensor,
-    const OptionalTensor& offset_tensor,
-    const OptionalTensor& row_ids) {
+    MYLIB_SEED_TENSOR_PARAMETERS) {
   ResampleJob job;
   job.on_invalid = parse_on_invalid(on_invalid, true);
   job.are_logs = log_weights;
@@ -32,7 +28,7 @@ at::Tensor resample(
   const int64_t known = num_samples.maybe_as_int().value_or(0);
   TORCH_CHECK(known <= kMaxResampled, "num_samples must be at most 2**31, but is ", known);
   Batch batch(weights, weights.dim() - 1);
-  const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
+  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
   const at::Tensor indices = batch.empty(num_samples, at::kLong);
   if (!weights.is_meta()) {

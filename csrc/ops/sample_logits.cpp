@@ -10,14 +10,10 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
     MYLIB_FILTER_NUMBER_PARAMETERS,
     std::optional<c10::SymInt> num_samples,
     bool return_logprobs,
-    const std::optional<at::Generator>& generator,
-    std::optional<c10::SymInt> seed,
-    c10::SymInt offset,
+    MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
     MYLIB_FILTER_TENSOR_PARAMETERS,
-    const OptionalTensor& seed_tensor,
-    const OptionalTensor& offset_tensor,
-    const OptionalTensor& row_ids,
+    MYLIB_SEED_TENSOR_PARAMETERS,
     std::string_view method,
     bool replacement,
     std::string_view on_shortfall,
@@ -43,7 +39,7 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
         R"(; draw fewer, or pass on_shortfall="pad")");
   }
   Batch batch(logits, logits.dim() - 1);
-  const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
+  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
   const FilterArguments filters = MYLIB_FILTER_ARGUMENTS;
   filters.check(logits, batch, job);

@@ -13,14 +13,10 @@ at::Tensor segment_multinomial(
     c10::SymInt num_samples,
     bool replacement,
     const OptionalTensor& segments,
-    const std::optional<at::Generator>& generator,
-    std::optional<c10::SymInt> seed,
-    c10::SymInt offset,
+    MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
     std::string_view on_shortfall,
-    const OptionalTensor& seed_tensor,
-    const OptionalTensor& offset_tensor,
-    const OptionalTensor& row_ids) {
+    MYLIB_SEED_TENSOR_PARAMETERS) {
   SegmentJob job = {};
   job.replacement = replacement;
   job.on_invalid = parse_on_invalid(on_invalid, true);
@@ -44,7 +40,7 @@ at::Tensor segment_multinomial(
   if (segments) {
     batch.check_indices("segments", *segments);
   }
-  const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
+  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
 
   const at::Tensor samples = batch.empty(num_samples, at::kLong);

@@ -214,13 +214,9 @@ at::Tensor sum_tree_sample(
     const at::Tensor& tree,
     int64_t length,
     c10::SymInt num_samples,
-    const std::optional<at::Generator>& generator,
-    std::optional<c10::SymInt> seed,
-    c10::SymInt offset,
+    MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    const OptionalTensor& seed_tensor,
-    const OptionalTensor& offset_tensor,
-    const OptionalTensor& row_ids,
+    MYLIB_SEED_TENSOR_PARAMETERS,
     std::string_view method) {
   TreeSampleJob job = {};
   job.is_stratified = method == "stratified";
@@ -231,7 +227,7 @@ at::Tensor sum_tree_sample(
   job.tree = memory_of(tree, length);
   check_num_samples(num_samples);
   Batch batch(tree, 0);
-  const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
+  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
   const at::Tensor samples = batch.empty(num_samples, at::kLong);
   if (!tree.is_meta()) {

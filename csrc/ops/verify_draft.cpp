@@ -35,13 +35,9 @@ std::tuple<at::Tensor, at::Tensor> verify_draft(
     const at::Tensor& logits,
     const at::Tensor& draft_tokens,
     const OptionalTensor& draft_probs,
-    const std::optional<at::Generator>& generator,
-    std::optional<c10::SymInt> seed,
-    c10::SymInt offset,
+    MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    const OptionalTensor& seed_tensor,
-    const OptionalTensor& offset_tensor,
-    const OptionalTensor& row_ids,
+    MYLIB_SEED_TENSOR_PARAMETERS,
     MYLIB_FILTER_PARAMETERS) {
   VerifyJob job;
   job.on_invalid = job.target.on_invalid = parse_on_invalid(on_invalid, true);
@@ -55,7 +51,7 @@ std::tuple<at::Tensor, at::Tensor> verify_draft(
   check_draft(logits, draft_tokens, draft_probs);
   const at::Tensor first_position = logits.select(1, 0);
   Batch sequences(first_position, 1);
-  const SeedArguments seeds{generator, seed, offset, seed_tensor, offset_tensor, row_ids};
+  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(sequences);
   FilterArguments filters = MYLIB_FILTER_ARGUMENTS;
   for (FilterArguments::Setting& setting : filters.settings) {

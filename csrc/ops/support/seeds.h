@@ -6,8 +6,16 @@
 namespace mylib {
 
 #define MYLIB_SEED_NUMBERS "Generator? generator=None, SymInt? seed=None, SymInt offset=0"
+#define MYLIB_SEED_NUMBER_PARAMETERS \
+  const std::optional<at::Generator>&generator, std::optional<c10::SymInt> seed, c10::SymInt offset
+
 #define MYLIB_SEED_TENSORS \
   "Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None"
+#define MYLIB_SEED_TENSOR_PARAMETERS                                      \
+  const OptionalTensor &seed_tensor, const OptionalTensor &offset_tensor, \
+      const OptionalTensor &row_ids
+
+#define MYLIB_SEED_ARGUMENTS {generator, seed, offset, seed_tensor, offset_tensor, row_ids}
 
 struct SeedArguments {
   const std::optional<at::Generator>& generator;
