@@ -138,6 +138,10 @@ class FilteredBatch {
     return {totals_[lane], columns_.tops()[lane]};
   }
 
+  Tempering tempering(int lane) const {
+    return filters_[lane].tempering;
+  }
+
   double log_total(int lane) const {
     return log_totals_[lane];
   }

@@ -7,6 +7,31 @@
 namespace mylib::cpu::MYLIB_ISA {
 namespace {
 
+// For up to a tile of a row, from `first` on.
+template <class Value>
+void write_logprobs(
+    const LogitRow<Value>& row,
+    int64_t first,
+    int size,
+    Tempering tempering,
+    double top,
+    double log_total,
+    float* __restrict logprobs) {
+  alignas(64) Value buffer[kTile];
+  const Value* logits = load_part(row, first, size, buffer);
+  const auto write = [&](Tempering own) __attribute__((always_inline)) {
+    for (int index = 0; index < size; ++index) {
+      logprobs[index] = own.log_probability(logits[index], top, log_total);
+    }
+  };
+  if (!tempering.is_ordinary()) {
+    return write(tempering);
+  }
+  // So that the compiler drops the multiplications by it.
+  tempering.stretch = 1;
+  write(tempering);
+}
+
 template <class Value>
 class LogSoftmaxWorker {
  public:
@@ -19,20 +44,16 @@ class LogSoftmaxWorker {
     }
     parallel_for(divide_up(values.length, kTile), 3 * kTile, [&](int64_t begin, int64_t end) {
       const LogitSource<Value> source = row_.source();
-      const double top = root.top;
       const double log_total = shared_log(root.sum);
       for (int64_t tile = begin; tile < end; ++tile) {
         const int size = tile_size(values.length, tile);
-        float* __restrict logprobs = job_.logprobs + row * values.length + tile * kTile;
+        float* logprobs = job_.logprobs + row * values.length + tile * kTile;
         if (source.tile_tops[tile] < source.row.threshold.value) {
           std::fill_n(logprobs, size, -kInfinity<float>);
           continue;
         }
-        alignas(64) Value buffer[kTile];
-        const Value* logits = load_tile(source.row, tile, buffer);
-        for (int index = 0; index < size; ++index) {
-          logprobs[index] = source.tempering.log_probability(logits[index], top, log_total);
-        }
+        write_logprobs(
+            source.row, tile * kTile, size, source.tempering, root.top, log_total, logprobs);
       }
     });
     return true;
@@ -51,9 +72,17 @@ class LogSoftmaxBatch {
     batch_.open(first, count);
     const uint64_t served = batch_.weigh();
     batch_.take_logarithms();
+    const int length = job_.length();
+    if (reads_rows_again()) {
+      for_each_bit(served, [&](int lane) {
+        write_logprobs<float>(
+            {job_.rows[first + lane]}, 0, length, batch_.tempering(lane), batch_.root(lane).top,
+            batch_.log_total(lane), job_.logprobs + (first + lane) * length);
+      });
+      return served;
+    }
     const LaneLogprobs logprobs_of = batch_.log_probabilities();
     const Floats* logits = batch_.columns().data();
-    const int length = job_.length();
     store_rows(job_.logprobs + first * length, count, length, [&](int index) {
       return logprobs_of(logits[index]);
     });
@@ -61,6 +90,12 @@ class LogSoftmaxBatch {
   }
 
  private:
+  // Whether that costs less than turning the columns back into rows.
+  bool reads_rows_again() const {
+    return job_.length() >= 64 && job_.rows.first.stride == 1 && !job_.masks.first.data &&
+        batch_.filtered_lanes() == 0;
+  }
+
   const LogSoftmaxJob& job_;
   FilteredBatch batch_;
 };
