@@ -8,6 +8,25 @@
 
 namespace mylib::cpu::MYLIB_ISA {
 
+// The exact sum of each lane's masses, while that stays within 2^62.
+struct MassSums {
+  Vector<uint32_t> highs = {};
+  Vector<uint32_t> lows = {};
+
+  // They are truncated as by Masses::of.
+  MYLIB_INLINE void add(Floats masses) {
+    const Ints high = __builtin_convertvector(masses * 0x1p-31f, Ints);
+    const Floats rest = fused(__builtin_convertvector(high, Floats), broadcast(-0x1p31f), masses);
+    lows += Vector<uint32_t>(__builtin_convertvector(rest, Ints));
+    highs += Vector<uint32_t>(high) + (lows >> 31);
+    lows &= 0x7fffffff;
+  }
+
+  uint64_t operator[](int lane) const {
+    return uint64_t{highs[lane]} << 31 | lows[lane];
+  }
+};
+
 class LaneFilters {
  public:
   explicit LaneFilters(const LogitColumns& columns)

@@ -123,9 +123,7 @@ struct LogitSource {
       }
     }
     const Loaded own = load_leaf(tile, size, buffer);
-    // A tile whose first two blocks keep some is probably dense.
-    if (may_be_sparse && !block_tops &&
-        !(any_of_64_reach(own.logits, least) && any_of_64_reach(own.logits + kBlock, least))) {
+    if (may_be_sparse && !block_tops && !seems_dense(own.logits, least)) {
       const auto block_at = [&](int start) { return own.logits + start; };
       if (sum_if_sparse(tile, each_64_reaching(own.logits, kTile, least), block_at, node)) {
         return node;

@@ -12,26 +12,50 @@
 
 namespace mylib::cpu::MYLIB_ISA {
 
+// The exact sum of the masses of some weights, which are followed by zeros up to a whole vector.
+// Each mass is cut into two halves, and many of those fit in a lane of 32 bits before it can carry.
+inline uint64_t sum_masses(const float* weights, int count, Masses masses) {
+  const int bits = std::ilogb(masses.unit);
+  const int low_bits = bits - bits / 2;
+  const float high_unit = 1u << bits / 2;
+  const float low_unit = 1u << low_bits;
+  const int most_at_once = lesser<int64_t>(count, int64_t{kLanes<float>} << (31 - low_bits));
+  Vector<uint64_t> sums = {};
+  const auto in_pairs = [](Vector<uint32_t> halves) {
+    return (Vector<uint64_t>(halves) >> 32) + (Vector<uint64_t>(halves) & 0xffffffff);
+  };
+  for (int start = 0; start < count;) {
+    Vector<uint32_t> highs = {};
+    Vector<uint32_t> lows = {};
+    for (const int end = lesser(count, start + most_at_once); start < end; start += kLanes<float>) {
+      const Floats own = load(weights + start) * high_unit;
+      const Ints high = __builtin_convertvector(own, Ints);
+      const Floats rest = own - __builtin_convertvector(high, Floats);
+      highs += Vector<uint32_t>(high);
+      lows += Vector<uint32_t>(__builtin_convertvector(rest * low_unit, Ints));
+    }
+    sums += (in_pairs(highs) << low_bits) + in_pairs(lows);
+  }
+  uint64_t sum = 0;
+  for (int lane = 0; lane < kLanes<uint64_t>; ++lane) {
+    sum += sums[lane];
+  }
+  return sum;
+}
+
 // The measure of the listed logits in [low, high].
 template <class Value>
 uint64_t measure_within(
     const Value* logits, int64_t count, Value low, Value high, Measure<Value> measure) {
   if (measure.is_count) {
-    uint64_t sum = 0;
-    for (int64_t start = 0; start < count; start += 1 << 30) {
-      std::conditional_t<sizeof(Value) == 4, int32_t, int64_t> part = 0;
-      for (int64_t index = start, end = lesser(count, start + (1 << 30)); index < end; ++index) {
-        part += (logits[index] >= low) & (logits[index] <= high);
-      }
-      sum += part;
-    }
-    return sum;
+    return count_matches(
+        logits, count, [=](auto logit) { return (logit >= low) & (logit <= high); });
   }
   // A logit above the top was written since. See Note [Other writers].
   const auto is_within = [=, most = lesser(high, measure.top)](auto logit) {
     return (logit >= low) & (logit <= most);
   };
-  MassSums sums;
+  uint64_t sum = 0;
   // Two short loops overlap more of their steps than one long one.
   alignas(64) float weights[kTile];
   for (int64_t first = 0; first < count; first += kTile) {
@@ -39,22 +63,22 @@ uint64_t measure_within(
     with_exponents(measure.tempering, measure.top, [&](auto exponents_of) {
       for_each_block(logits + first, size, [&](int start, const Value* own) {
         prefetch_ahead(own, kBlock * sizeof(Value));
+        MYLIB_UNROLL
         for (int lane = 0; lane < kBlock; lane += kLanes<float>) {
           const auto kept = kept_if(load_logits(own + lane), is_within);
           store(weights + start + lane, exp2_of_lanes(exponents_of(kept)));
         }
       });
     });
-    for (int start = 0; start < size; start += kLanes<float>) {
-      sums.add(load(weights + start) * measure.masses.unit);
-    }
+    sum += sum_masses(weights, size, measure.masses);
   }
-  return sums.total();
+  return sum;
 }
 
 template <class Value>
 uint64_t measure_from(const Value* logits, int64_t count, Value least, Measure<Value> measure) {
-  return measure_within(logits, count, least, kInfinity<Value>, measure);
+  return measure.is_count ? count_matches(logits, count, [=](auto logit) { return logit >= least; })
+                          : measure_within(logits, count, least, kInfinity<Value>, measure);
 }
 
 // A value in (low, high]. Halving the bits bounds the steps, and halving the gap mostly needs

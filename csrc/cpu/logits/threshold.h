@@ -316,11 +316,7 @@ class ThresholdFinder {
   }
 
   static int count_equal(const Value* logits, int count, Value value) {
-    std::conditional_t<sizeof(Value) == 4, int32_t, int64_t> equal = 0;
-    for (int index = 0; index < count; ++index) {
-      equal += logits[index] == value;
-    }
-    return equal;
+    return count_matches(logits, count, [=](auto logit) { return logit == value; });
   }
 
   const Tops<Value>& tops_;

@@ -58,11 +58,10 @@ class ScoreWorker {
 
   int64_t count_above(Value logit) const {
     const Value least = logit == -kInfinity<Value> ? -kLargest<Value> : next_above(logit);
-    const Measure<Value> counting({Search::kCount}, job_.length(), 0);
     const auto count_part = [&](int64_t begin, int64_t end) {
       int64_t above = 0;
       for_each_part(least, begin, end, [&](int64_t, const Value* logits, int size) {
-        above += measure_from(logits, size, least, counting);
+        above += count_matches(logits, size, [=](auto own) { return own >= least; });
       });
       return above;
     };

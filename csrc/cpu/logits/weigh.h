@@ -92,33 +92,6 @@ MYLIB_INLINE Floats add_weighted_depths(Floats sums, Floats weights, Floats expo
   return fused(-weights, at_least(exponents, -127), sums);
 }
 
-// The exact sum of each lane's masses, while that stays within 2^62.
-struct MassSums {
-  Vector<uint32_t> highs = {};
-  Vector<uint32_t> lows = {};
-
-  // They are truncated as by Masses::of.
-  MYLIB_INLINE void add(Floats masses) {
-    const Ints high = __builtin_convertvector(masses * 0x1p-31f, Ints);
-    const Floats rest = fused(__builtin_convertvector(high, Floats), broadcast(-0x1p31f), masses);
-    lows += Vector<uint32_t>(__builtin_convertvector(rest, Ints));
-    highs += Vector<uint32_t>(high) + (lows >> 31);
-    lows &= 0x7fffffff;
-  }
-
-  uint64_t operator[](int lane) const {
-    return uint64_t{highs[lane]} << 31 | lows[lane];
-  }
-
-  uint64_t total() const {
-    uint64_t sum = 0;
-    for (int lane = 0; lane < kLanes<float>; ++lane) {
-      sum += (*this)[lane];
-    }
-    return sum;
-  }
-};
-
 // Note [Rough sums]
 // To find the tile that a draw falls in, the tiles' sums need not be exact. Weights from a cubic,
 // summed in float, cost half as much, and each sum is within a relative 8e-5 of the exact one. A

@@ -55,6 +55,28 @@ MYLIB_INLINE void for_each_match(const T* values, int count, Test test, Use use)
   }
 }
 
+// How many values pass `test`, which is given vectors and scalars.
+template <class T, class Test>
+MYLIB_INLINE int64_t count_matches(const T* values, int64_t count, Test test) {
+  int64_t matches = 0;
+  int64_t index = 0;
+  while (index + kLanes<T> <= count) {
+    decltype(test(Vector<T>{})) counts = {};
+    const int64_t last = lesser(count - kLanes<T>, index + (1 << 30));
+#pragma GCC unroll 4
+    for (; index <= last; index += kLanes<T>) {
+      counts -= test(load(values + index));
+    }
+    for (int lane = 0; lane < kLanes<T>; ++lane) {
+      matches += counts[lane];
+    }
+  }
+  for (; index < count; ++index) {
+    matches += test(values[index]);
+  }
+  return matches;
+}
+
 // Writes the lanes that `chosen` has bits for, and then up to a vector of anything. Returns where
 // the chosen ones end.
 template <class T>
@@ -138,6 +160,12 @@ MYLIB_INLINE uint32_t each_64_reaching(const T* values, int count, T least) {
   return reaching;
 }
 
+// Whether the first two 64 both reach `least`. Then the others probably do too.
+template <class T>
+MYLIB_INLINE bool seems_dense(const T* values, T least) {
+  return any_of_64_reach(values, least) && any_of_64_reach(values + 64, least);
+}
+
 // Copies the values in [low, high] to `to`, which may be `from` and needs a vector to spare.
 // Returns where they end.
 template <class T>
@@ -148,7 +176,10 @@ T* copy_within(const T* from, int64_t count, T low, T high, T* to) {
     to = store_chosen(to, values, lanes_within(values, low, high));
   };
   for (int size; (size = lesser<int64_t>(1024, (count - index) / 64 * 64)) > 0; index += size) {
-    for_each_bit(each_64_reaching(from + index, size, low), [&](int group) {
+    const uint64_t groups = size == 1024 && seems_dense(from + index, low)
+        ? low_bits(size / 64)
+        : each_64_reaching(from + index, size, low);
+    for_each_bit(groups, [&](int group) {
       for (int lane = 0; lane < 64; lane += kLanes<T>) {
         copy_vector(index + 64 * group + lane);
       }
