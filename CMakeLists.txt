@@ -32,6 +32,10 @@ set(HOST_FLAGS -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wno-p
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:${HOST_FLAGS}>" "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>")
 
+# It interleaves the long chains of neighbouring exponentials there. Other kernels lose by it.
+set_source_files_properties(csrc/cpu/logits/filtered_row.cpp PROPERTIES
+  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+
 add_library(mylib_cpu SHARED csrc/cpu/library.cpp)
 # These link last, and in this order. See Note [Instruction sets].
 function(add_cpu_kernels name)
