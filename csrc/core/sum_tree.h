@@ -202,7 +202,7 @@ class SumTree {
     const double start = landing.base + before;
     const double width = landing.base + through - start;
     // Among subnormal sums the point was rounded down, so it stands for the middle of its step.
-    const double boost = width > 0x1p-900 ? 1 : 0x1p200;
+    const double boost = boost_of(width);
     const double passed = (landing.point - start) * boost + (boost > 1 ? 0x1p-875 : 0);
     return lesser(kLargestUniform, greater(0.0, passed / (width * boost)));
   }

@@ -136,6 +136,11 @@ MYLIB_INLINE double uniform_of_level(PhiloxBlock block, int level) {
   return unit_interval(level % 2 == 0 ? block.low : block.high);
 }
 
+// What a total is first multiplied by, so that it is not too small to divide by. That is exact.
+MYLIB_INLINE double boost_of(double total) {
+  return total > 0x1p-900 ? 1 : 0x1p200;
+}
+
 // Note [Last bucket set to 1]
 // Torch7 kept its cumulative distribution in double and set the last bucket to 1, so that no
 // uniform fell off the end. This is that fix without the divisions: the last bucket of positive

@@ -18,9 +18,9 @@ constexpr int64_t kMaxResampled = int64_t{1} << 31;
 // Gives a tile about 2^51 quanta.
 class Quantiser {
  public:
-  // For a valid total. One too small to divide by is first enlarged, which is exact.
+  // For a valid total.
   MYLIB_INLINE explicit Quantiser(double total)
-      : boost_(total > 0x1p-900 ? 1 : 0x1p200), scale_(0x1p51 / (total * boost_)) {}
+      : boost_(boost_of(total)), scale_(0x1p51 / (total * boost_)) {}
 
   MYLIB_INLINE uint64_t operator()(double weight) const {
     return bit_cast<uint64_t>(weight * boost_ * scale_ + 0x1p52) - bit_cast<uint64_t>(0x1p52);

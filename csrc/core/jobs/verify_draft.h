@@ -43,7 +43,7 @@ struct DraftDistribution {
 
   // `root` is the row's by Note [Tiles].
   MYLIB_INLINE void normalise(Node root) {
-    const double enlarged = root.sum < 0x1p-900 ? 0x1p200 : 1;
+    const double enlarged = boost_of(root.sum);
     boost = root.top > 0 ? WeightScale::kShrink : enlarged;
     inverse_total = 1 / (root.sum * enlarged);
   }

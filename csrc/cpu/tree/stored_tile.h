@@ -69,8 +69,7 @@ class alignas(64) StoredTile {
     alignas(64) double bases[kStrands];
     const double total = strands.write_bases(bases);
     if (is_valid_total(total)) {
-      // A total too small to divide by is first enlarged, which is exact.
-      const double boost = total > 0x1p-900 ? 1 : 0x1p200;
+      const double boost = boost_of(total);
       for (int depth = 0; boost > 1 && depth <= depths; ++depth) {
         for (double& sum : depth == 0 ? bases : prefixes[depth]) {
           sum *= boost;
