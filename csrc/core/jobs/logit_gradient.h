@@ -32,7 +32,7 @@ struct RowGradient {
 };
 
 // It checks no value, and takes its settings from the summaries.
-struct LogitGradientJob : LogitsJob {
+struct LogitGradientJob : GivenTokensJob {
   // A row with more tokens has them sorted, so that a tile can look up its own.
   static constexpr int64_t kMostUnsortedTokens = 8;
 
@@ -42,9 +42,6 @@ struct LogitGradientJob : LogitsJob {
   };
 
   const RowSummary* summaries;
-  const int64_t* tokens;
-  int64_t tokens_per_row;
-  IgnoredToken ignored;
   // Either may be null for zeros.
   const float* logprob_gradients;
   const float* entropy_gradients;
@@ -80,7 +77,7 @@ struct LogitGradientJob : LogitsJob {
     return sum;
   }
 
-  // Only for a row whose summary has a gradient.
+  // Under the threshold that the forward pass found.
   template <class Value>
   MYLIB_INLINE LogitRow<Value> logits_of(int64_t row) const {
     return {rows[row], token_mask(row), summaries[row].threshold<Value>()};
@@ -110,10 +107,6 @@ struct LogitGradientJob : LogitsJob {
   }
 
  private:
-  MYLIB_INLINE int64_t stored_token(int64_t row, int64_t column) const {
-    return Indices{tokens, 1}.at(row * tokens_per_row + column);
-  }
-
   MYLIB_INLINE int64_t count_below(int64_t row, int64_t bound) const {
     int64_t low = 0;
     for (int64_t high = tokens_per_row; low < high;) {

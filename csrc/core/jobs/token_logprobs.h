@@ -36,11 +36,19 @@ struct RowSummary {
   }
 };
 
-// It draws nothing: `draws.count` is the widest result's width.
-struct TokenLogprobsJob : LogitsJob {
+// A job on logits that is given some tokens of each row.
+struct GivenTokensJob : LogitsJob {
   const int64_t* tokens;
   int64_t tokens_per_row;
   IgnoredToken ignored;
+
+  MYLIB_INLINE int64_t stored_token(int64_t row, int64_t column) const {
+    return Indices{tokens, 1}.at(row * tokens_per_row + column);
+  }
+};
+
+// It draws nothing: `draws.count` is the widest result's width.
+struct TokenLogprobsJob : GivenTokensJob {
   // Whether a token may be -1.
   bool allows_padding = true;
   float* entropies;
@@ -150,11 +158,6 @@ struct TokenLogprobsJob : LogitsJob {
       }
     }
     return fault;
-  }
-
- private:
-  MYLIB_INLINE int64_t stored_token(int64_t row, int64_t column) const {
-    return Indices{tokens, 1}.at(row * tokens_per_row + column);
   }
 };
 
