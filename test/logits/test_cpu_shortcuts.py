@@ -66,6 +66,12 @@ def test_rows_of_a_batch_have_their_own_settings(kind, length, ties):
     )
 
 
+@pytest.mark.parametrize("length", [63, 64, 257])
+def test_unfiltered_rows_of_a_batch_have_their_own_temperatures(length):
+    temperature = torch.tensor([1, 0.5, 2, 1e-30, 1e30], dtype=torch.float64).repeat(ROWS // 5)
+    assert_equal_to_single_rows(inputs.logits("peaked", ROWS, length), temperature=temperature)
+
+
 @pytest.mark.parametrize("top_p", [0.5 - 1e-12, 0.5, 0.5 + 1e-12, 1 - 1e-9, 1 - 1e-15])
 def test_shares_that_float_sums_cannot_place(top_p):
     logits = torch.tensor([0, -1, -1, -24, -25, -30, -40, -45]) * math.log(2)
