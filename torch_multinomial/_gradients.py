@@ -8,18 +8,28 @@ import functools
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from ._after_import import after_import
 from ._filters import DEFAULT_ORDER, allowed_tokens
-from ._library import ops
+from ._library import ops, plain_call
 from ._torch_private import below_autograd, is_under_transform, may_need_derivative
 
 Results = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
-_forward = ops.log_prob_and_entropy.default
-_backward = ops.log_prob_and_entropy_backward.default
+_forward_operator = ops.log_prob_and_entropy.default
+_backward_operator = ops.log_prob_and_entropy_backward.default
 _SETTINGS = tuple(f"{name}_tensor" for name in DEFAULT_ORDER)
 _TENSORS = ("mask", *_SETTINGS)
+# What the direct entry takes after the tokens, in its order.
+_PLAIN_DEFAULTS: dict[str, Any] = {
+    "allow_padding": True,
+    "temperature": 1.0,
+    "top_k": 0,
+    "top_p": 1.0,
+    "min_p": 0.0,
+    "mask": None,
+}
 # A logit that lies this far below the best one has probability 0 in any dtype.
 _FARTHEST = -1e4
 
@@ -90,12 +100,32 @@ class _Distribution:
         return own if self._has_several else own.squeeze(-1), entropy
 
 
+def _forward(logits: torch.Tensor, tokens: torch.Tensor, **options: Any) -> Results:
+    plain = _PLAIN_DEFAULTS | options
+    is_plain = plain.pop("on_invalid", "assert") == "assert" and len(plain) == len(_PLAIN_DEFAULTS)
+    with below_autograd():
+        if is_plain and not is_dynamo_compiling():
+            results = plain_call.log_prob_and_entropy(logits, tokens, *plain.values())
+            if results is not None:
+                return results
+        return _forward_operator(logits, tokens, **options)
+
+
+def _backward(
+    *tensors: torch.Tensor | None, ignore_index: int | None, mask: torch.Tensor | None
+) -> torch.Tensor:
+    if ignore_index is None and not is_dynamo_compiling():
+        gradient = plain_call.log_prob_and_entropy_backward(*tensors, mask)
+        if gradient is not None:
+            return gradient
+    return _backward_operator(*tensors, ignore_index=ignore_index, mask=mask)
+
+
 def _run(operator: functools.partial[Results], *tensors: Any) -> Results:
     """Takes the operator with its numbers bound, and then each tensor, for transforms to see."""
     logits, tokens, *others = tensors
     given = {name: one for name, one in zip(_TENSORS, others, strict=True) if one is not None}
-    with below_autograd():
-        return operator(logits, tokens, **given)
+    return operator(logits, tokens, **given)
 
 
 def _save(context: Any, inputs: Any, output: Results) -> None:
@@ -153,8 +183,7 @@ def differentiable(logits: torch.Tensor, tokens: torch.Tensor, **options: Any) -
         if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
             raise _refuse_derivative(setting)
     if not may_need_derivative(logits):
-        with below_autograd():
-            return _forward(logits, tokens, **options)
+        return _forward(logits, tokens, **options)
     tensors = [options.pop(name, None) for name in _TENSORS]
     function = _UnderTransforms if is_under_transform() else _LogProbAndEntropy
     return function.apply(functools.partial(_forward, **options), logits, tokens, *tensors)

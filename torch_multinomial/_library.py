@@ -5,8 +5,8 @@ import filecmp
 import importlib.util
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -40,15 +40,20 @@ def _find_kernels() -> Path:
     )
 
 
+class _NoDirectEntries:
+    """Each entry returns None, which sends the call through torch.ops."""
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        return lambda *_: None
+
+
 def _load(binding: Path) -> Any:
     # The binding asks for these by name, so a cached one serves wherever the package lies.
     for kernels in ("libmylib_cpu.so", "libmylib_cuda.so"):
         ctypes.CDLL(str(NATIVE / kernels))
     torch.ops.load_library(str(binding / LIBRARY))
     if (binding / NO_MODULE).exists():
-        # An entry returns None for a call that is to go through torch.ops.
-        entries = ("multinomial", "sample_logits", "multinomial_counts", "alias_draw")
-        return SimpleNamespace(**dict.fromkeys(entries, lambda *_: None))
+        return _NoDirectEntries()
     spec: Any = importlib.util.spec_from_file_location("_plain_call", binding / MODULE)
     return importlib.util.module_from_spec(spec)
 

@@ -1,8 +1,9 @@
 // mylib::log_prob_and_entropy and its backward pass. _gradients.py ties them to autograd.
+#include "ops/log_prob_and_entropy.h"
+
 #include <ATen/ops/gather.h>
 #include <ATen/ops/sort.h>
 
-#include "ops/support/filters.h"
 #include "ops/support/registry.h"
 
 namespace mylib {
@@ -14,6 +15,23 @@ constexpr int64_t kSummaryWidth = sizeof(RowSummary) / sizeof(double);
 IgnoredToken ignoring(std::optional<int64_t> ignore_index) {
   return {ignore_index.has_value(), ignore_index.value_or(0)};
 }
+
+void check_like_result(
+    const char* name,
+    const OptionalTensor& tensor,
+    c10::SymIntArrayRef shape,
+    at::ScalarType dtype,
+    const Batch& batch) {
+  TORCH_CHECK(
+      !tensor ||
+          (tensor->sym_sizes().equals(shape) && tensor->scalar_type() == dtype &&
+           tensor->device() == batch.device()),
+      name, " must be ", dtype, " of shape ", shape, " on ", batch.device(),
+      ", like that result of log_prob_and_entropy, but is ", tensor->scalar_type(), " of shape ",
+      tensor->sym_sizes(), " on ", tensor->device());
+}
+
+} // namespace
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> log_prob_and_entropy(
     const at::Tensor& logits,
@@ -44,21 +62,6 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> log_prob_and_entropy(
     filters.raise_if_faulty(batch.run(job), logits);
   }
   return {logprobs, entropy, summary};
-}
-
-void check_like_result(
-    const char* name,
-    const OptionalTensor& tensor,
-    c10::SymIntArrayRef shape,
-    at::ScalarType dtype,
-    const Batch& batch) {
-  TORCH_CHECK(
-      !tensor ||
-          (tensor->sym_sizes().equals(shape) && tensor->scalar_type() == dtype &&
-           tensor->device() == batch.device()),
-      name, " must be ", dtype, " of shape ", shape, " on ", batch.device(),
-      ", like that result of log_prob_and_entropy, but is ", tensor->scalar_type(), " of shape ",
-      tensor->sym_sizes(), " on ", tensor->device());
 }
 
 at::Tensor log_prob_and_entropy_backward(
@@ -102,8 +105,6 @@ at::Tensor log_prob_and_entropy_backward(
   }
   return gradient;
 }
-
-} // namespace
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_operator(

@@ -9,6 +9,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "ops/alias_draw.h"
+#include "ops/log_prob_and_entropy.h"
 #include "ops/multinomial.h"
 #include "ops/multinomial_counts.h"
 #include "ops/sample_logits.h"
@@ -99,6 +100,13 @@ PyObject* to_python(std::tuple<at::Tensor, at::Tensor> pair) {
       : to_python(std::move(first));
 }
 
+PyObject* to_python(std::tuple<at::Tensor, at::Tensor, at::Tensor> triple) {
+  auto& [first, second, third] = triple;
+  return Py_BuildValue(
+      "NNN", to_python(std::move(first)), to_python(std::move(second)),
+      to_python(std::move(third)));
+}
+
 template <class Call>
 PyObject* call_if_plain(const PlainArguments& arguments, Call call) {
   if (!arguments.are_plain()) {
@@ -149,6 +157,40 @@ PyObject* plain_sample_logits(PyObject*, PyObject* const* given, Py_ssize_t coun
   });
 }
 
+PyObject* plain_log_prob_and_entropy(PyObject*, PyObject* const* given, Py_ssize_t count) {
+  PlainArguments arguments(given, count);
+  const at::Tensor* logits = arguments.tensor();
+  const at::Tensor* tokens = arguments.tensor();
+  const bool allow_padding = arguments.flag();
+  const double temperature = arguments.real();
+  const int64_t top_k = arguments.integer();
+  const double top_p = arguments.real();
+  const double min_p = arguments.real();
+  const OptionalTensor mask = arguments.optional_tensor();
+  return call_if_plain(arguments, [&] {
+    static const auto handle =
+        handle_of<decltype(log_prob_and_entropy)>("mylib::log_prob_and_entropy");
+    return handle.call(
+        *logits, *tokens, {}, allow_padding, "assert", temperature, top_k, top_p, min_p, {}, {}, {},
+        {}, mask, {}, "keep");
+  });
+}
+
+PyObject* plain_log_prob_and_entropy_backward(PyObject*, PyObject* const* given, Py_ssize_t count) {
+  PlainArguments arguments(given, count);
+  const at::Tensor* logits = arguments.tensor();
+  const at::Tensor* tokens = arguments.tensor();
+  const at::Tensor* summary = arguments.tensor();
+  const OptionalTensor grad_logprobs = arguments.optional_tensor();
+  const OptionalTensor grad_entropy = arguments.optional_tensor();
+  const OptionalTensor mask = arguments.optional_tensor();
+  return call_if_plain(arguments, [&] {
+    static const auto handle =
+        handle_of<decltype(log_prob_and_entropy_backward)>("mylib::log_prob_and_entropy_backward");
+    return handle.call(*logits, *tokens, *summary, grad_logprobs, grad_entropy, {}, mask);
+  });
+}
+
 PyObject* plain_multinomial_counts(PyObject*, PyObject* const* given, Py_ssize_t count) {
   PlainArguments arguments(given, count);
   const at::Tensor* input = arguments.tensor();
@@ -184,6 +226,8 @@ PyMethodDef entry(
 PyMethodDef methods[] = {
     entry("multinomial", plain_multinomial),
     entry("sample_logits", plain_sample_logits),
+    entry("log_prob_and_entropy", plain_log_prob_and_entropy),
+    entry("log_prob_and_entropy_backward", plain_log_prob_and_entropy_backward),
     entry("multinomial_counts", plain_multinomial_counts),
     entry("alias_draw", plain_alias_draw),
     {}};
