@@ -3,7 +3,7 @@
 import inputs
 import torch
 import torch.distributed as dist
-from targets import assert_same, error_of
+from targets import assert_same, error_of, finish_rank
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Shard, distribute_tensor
 
@@ -80,6 +80,4 @@ if __name__ == "__main__":
     mesh = init_device_mesh("cpu", (2,))
     check_random_calls(mesh)
     check_errors_and_traffic(mesh)
-    dist.barrier()
-    dist.destroy_process_group()
-    print("all checks passed", flush=True)
+    finish_rank()

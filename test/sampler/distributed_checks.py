@@ -3,7 +3,7 @@
 import inputs
 import torch
 import torch.distributed as dist
-from targets import assert_same, error_of
+from targets import assert_same, error_of, finish_rank
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
@@ -96,6 +96,4 @@ if __name__ == "__main__":
     torch.manual_seed(dist.get_rank())
     check_sampler(dist.get_rank())
     check_dtensor()
-    dist.barrier()
-    dist.destroy_process_group()
-    print("all checks passed", flush=True)
+    finish_rank()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from targets import finish_rank
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -172,6 +173,4 @@ if __name__ == "__main__":
         assert_whole_passes(whole)
         resumed = globals()[name](folder, resume=True)
         assert resumed == whole[STOP * BATCH :], (resumed, whole)
-    dist.barrier()
-    dist.destroy_process_group()
-    print("all checks passed", flush=True)
+    finish_rank()

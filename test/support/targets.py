@@ -96,6 +96,15 @@ def torchrun(ranks, *arguments):
     return output_of("-m", "torch.distributed.run", *options, *arguments)
 
 
+def finish_rank():
+    """Ends a rank of `torchrun` whose checks have all passed."""
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+    print("all checks passed", flush=True)
+    # DTensor keeps gloo's threads alive, and one that frees a tensor while Python shuts down aborts.
+    os._exit(0)
+
+
 def assert_same(actual, expected, context=None):
     """Equal in every element, for a tensor or a tuple of them."""
     torch.testing.assert_close(
