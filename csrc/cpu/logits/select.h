@@ -19,7 +19,7 @@ inline uint64_t sum_masses(const float* weights, int count, Masses masses) {
   const int low_bits = bits - bits / 2;
   const float high_unit = 1u << bits / 2;
   const float low_unit = 1u << low_bits;
-  const int most_at_once = lesser<int64_t>(count, int64_t{kLanes<float>} << (31 - low_bits));
+  const int most_at_once = kLanes<float> << (31 - low_bits);
   Vector<uint64_t> sums = {};
   const auto in_pairs = [](Vector<uint32_t> halves) {
     return (Vector<uint64_t>(halves) >> 32) + (Vector<uint64_t>(halves) & 0xffffffff);
@@ -77,8 +77,7 @@ uint64_t measure_within(
 
 template <class Value>
 uint64_t measure_from(const Value* logits, int64_t count, Value least, Measure<Value> measure) {
-  return measure.is_count ? count_matches(logits, count, [=](auto logit) { return logit >= least; })
-                          : measure_within(logits, count, least, kInfinity<Value>, measure);
+  return measure_within(logits, count, least, kInfinity<Value>, measure);
 }
 
 // A value in (low, high]. Halving the bits bounds the steps, and halving the gap mostly needs
