@@ -32,7 +32,7 @@ set(HOST_FLAGS -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wno-p
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:${HOST_FLAGS}>" "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>")
 
-# It interleaves the long chains of neighbouring exponentials there. Other kernels lose by it.
+# GCC's early scheduling overlaps the exponentials of neighbouring vectors. It slows other kernels.
 set_source_files_properties(csrc/cpu/logits/filtered_row.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
