@@ -25,6 +25,16 @@ struct Band {
   }
 };
 
+// What is left of a search: to find the largest logit in the band that has `needed` of the band's
+// measure at or above it. If there is none, the search has no answer.
+template <class Value>
+struct Goal {
+  Band<Value> band;
+  uint64_t needed;
+  // About the band's mass. It only steers, and a count needs none.
+  uint64_t total;
+};
+
 // Logits are added until the room is used up. From then on only their measure is kept.
 template <class Value>
 class CandidateList {
@@ -105,20 +115,61 @@ class CandidateList {
 template <class Value>
 class RowSample {
  public:
-  // For a new row. It is read at the first `members`.
+  // For a new row. It is read at the first `bracket`.
   void reset(int64_t length) {
+    length_ = length;
     size_ = lesser(length / 16, std::clamp<int64_t>(length / 128, 1024, 65536));
     is_taken_ = false;
   }
 
-  int64_t size() const {
-    return size_;
+  // A bracket of width 1 seldom holds more of the row's logits, unless they tie.
+  int64_t most_in_bracket() const {
+    return 8 * length_ / std::sqrt(size_);
   }
 
-  std::span<const Value> members(const LogitRow<Value>& row, Band<Value> band) {
+  // A part of the goal's band that probably holds the answer.
+  //
+  // A few heavy logits may hold most of the mass, and a sample misses them. But the total is known,
+  // and the sample gives a good estimate of the light ones that the search must leave out.
+  Band<Value> bracket(
+      const LogitRow<Value>& row,
+      ListSelector<Value>& selector,
+      Goal<Value> goal,
+      Measure<Value> measure,
+      int width) {
+    const std::span<const Value> members = members_of(row, goal.band);
+    const int64_t count = members.size();
+    const auto select = [&](uint64_t needed, Measure<Value> own) {
+      return selector.select(members.data(), count, goal.band.low, goal.band.high, needed, own);
+    };
+    const double share = double(size_) / length_;
+    Measure<Value> counting = measure;
+    counting.is_count = true;
+    double rank = lesser<double>(goal.needed * share, count);
+    if (!measure.is_count) {
+      const uint64_t light = (goal.total - lesser(goal.total, goal.needed)) * share;
+      const uint64_t total = measure_from(members.data(), count, goal.band.low, measure);
+      rank = 0;
+      if (light < total) {
+        const Crossing<Value> crossing = select(total - light, measure);
+        rank = measure_from(members.data(), count, next_above(crossing.value), counting) +
+            double(crossing.lacking) / greater<uint64_t>(1, measure(crossing.value));
+      }
+    }
+    const double margin = (2.5 * std::sqrt(greater(0.0, lesser(rank, count - rank))) + 5) * width;
+    const auto at_rank = [&](double wanted) {
+      return wanted < 1    ? goal.band.high
+          : wanted > count ? goal.band.low
+                           : select(wanted, counting).value;
+    };
+    return {at_rank(rank + margin), at_rank(rank - margin)};
+  }
+
+ private:
+  std::span<const Value> members_of(const LogitRow<Value>& row, Band<Value> band) {
     Value* sample = logits_.reserve(2 * size_ + kLanes<Value>);
     if (!std::exchange(is_taken_, true)) {
-      const uint64_t step = (row.length() << 16) / size_;
+      const uint64_t step = (length_ << 16) / size_;
       for (int64_t number = 0; number < size_; ++number) {
         const uint64_t within = (number * number * 0x9E3779B97F4A7C15u >> 48) * (step >> 16);
         sample[number] = row.unfiltered((number * step + within) >> 16);
@@ -127,9 +178,9 @@ class RowSample {
     return {sample + size_, copy_within(sample, size_, band.low, band.high, sample + size_)};
   }
 
- private:
   // The sample, and then room for its members.
   Buffer<Value> logits_;
+  int64_t length_ = 0;
   int64_t size_ = 0;
   bool is_taken_ = false;
 };

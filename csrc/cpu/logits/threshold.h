@@ -21,7 +21,7 @@ class ThresholdFinder {
   Threshold<Value> find(const Filters& filters, double row_total) {
     const Value top = tops_.of_row();
     sample_.reset(length());
-    list_.reset(is_short() ? length() : 8 * length() / std::sqrt(sample_.size()));
+    list_.reset(is_short() ? length() : sample_.most_in_bracket());
     FilterChain<Value> chain(filters, top);
     for (Search search = chain.next(); search.kind != Search::kNone; search = chain.next()) {
       if (search.kind == Search::kTie) {
@@ -43,15 +43,7 @@ class ThresholdFinder {
   // After these, brackets halve the bits of what is left, which ends any search.
   static constexpr int kSampledRounds = 3;
 
-  // What is left of a search: to find the largest logit in the band that has `needed` of the band's
-  // measure at or above it. If there is none, the search has no answer.
-  struct Goal {
-    Band<Value> band;
-    uint64_t needed;
-    // About the band's mass. It only steers, and a count needs none.
-    uint64_t total;
-  };
-
+  using Goal = MYLIB_ISA::Goal<Value>;
   // Each stage either answers the search, or leaves a goal with the same answer.
   using Outcome = std::variant<Crossing<Value>, Goal>;
 
@@ -130,8 +122,7 @@ class ThresholdFinder {
       if (list_.has_all_from(goal->band.low)) {
         return list_.select(selector_, goal->band, goal->needed, measure);
       }
-      const Band<Value> bracket = round < kSampledRounds ? bracket_by_sample(*goal, measure, round)
-                                                         : lower_half(goal->band);
+      const Band<Value> bracket = choose_bracket(*goal, measure, round);
       outcome = judge(*goal, bracket, sweep(bracket, goal->band.high, measure), measure);
     }
     return std::get<Crossing<Value>>(outcome);
@@ -139,41 +130,12 @@ class ThresholdFinder {
 
   // Stage 2. It gives a bracket within the goal's band, which probably holds the answer. A wrong
   // one only costs a round.
-  //
-  // A few heavy logits may hold most of the mass, and a sample misses them. But the total is known,
-  // and the sample gives a good estimate of the light ones that the search must leave out.
-  Band<Value> bracket_by_sample(Goal goal, Measure<Value> measure, int round) {
-    const std::span<const Value> members = sample_.members(tops_.row(), goal.band);
-    const int64_t count = members.size();
-    const auto select = [&](uint64_t needed, Measure<Value> own) {
-      return selector_.select(members.data(), count, goal.band.low, goal.band.high, needed, own);
-    };
-    const double share = double(sample_.size()) / length();
-    Measure<Value> counting = measure;
-    counting.is_count = true;
-    double rank = lesser<double>(goal.needed * share, count);
-    if (!measure.is_count) {
-      const uint64_t light = (goal.total - lesser(goal.total, goal.needed)) * share;
-      const uint64_t total = measure_from(members.data(), count, goal.band.low, measure);
-      rank = 0;
-      if (light < total) {
-        const Crossing<Value> crossing = select(total - light, measure);
-        rank = measure_from(members.data(), count, next_above(crossing.value), counting) +
-            double(crossing.lacking) / greater<uint64_t>(1, measure(crossing.value));
-      }
+  Band<Value> choose_bracket(Goal goal, Measure<Value> measure, int round) {
+    if (round < kSampledRounds) {
+      return sample_.bracket(tops_.row(), selector_, goal, measure, 1 + 2 * round);
     }
-    const double margin =
-        (2.5 * std::sqrt(greater(0.0, lesser(rank, count - rank))) + 5) * (1 + 2 * round);
-    const auto at_rank = [&](double wanted) {
-      return wanted < 1    ? goal.band.high
-          : wanted > count ? goal.band.low
-                           : select(wanted, counting).value;
-    };
-    return {at_rank(rank + margin), at_rank(rank - margin)};
-  }
-
-  static Band<Value> lower_half(Band<Value> band) {
-    return {band.low, band.low < band.high ? between(band.low, band.high, false) : band.low};
+    const auto [low, high] = goal.band;
+    return {low, low < high ? between(low, high, false) : low};
   }
 
   // Stage 3. One pass over the row measures the logits from the bracket's low end up to `high`.
