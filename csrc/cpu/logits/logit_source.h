@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "cpu/logits/rough_sums.h"
 #include "cpu/logits/tops.h"
 #include "cpu/support/lane_math.h"
 #include "cpu/support/read.h"
