@@ -71,7 +71,7 @@ class Tops {
     return of_strands_.data();
   }
 
-  // Null unless `find` read the row.
+  // Null unless `find` read the row. Only whole tiles have them.
   Value* of_blocks() const {
     return has_strands_ ? &of_strands_[strands()] : nullptr;
   }
@@ -122,6 +122,7 @@ class Tops {
       Vector<Value> tops[kVectors];
       std::fill_n(tops, kVectors, broadcast(-kInfinity<Value>));
       auto has_nan = tops[0] != tops[0];
+      Vector<Value> blocks[kBlocksInTile];
       for (int start = 0; start < size; start += kBlock) {
         prefetch_ahead(stored + start, kBlock * sizeof *stored);
         Vector<Value> top;
@@ -134,7 +135,10 @@ class Tops {
           tops[vector] = greater(tops[vector], both);
           top = vector == 0 ? both : greater(top, both);
         }
-        block_tops[start / kBlock] = largest_lane(top);
+        blocks[start / kBlock] = top;
+      }
+      for (int block = 0; size == kTile && block < kBlocksInTile; block += kLanes<Value>) {
+        store(block_tops + block, largest_lane_of_each<Value>(blocks + block));
       }
       Vector<Value> top = tops[0];
       for (int vector = 0; vector < kVectors; ++vector) {

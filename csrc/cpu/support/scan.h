@@ -196,24 +196,41 @@ T* copy_within(const T* from, int64_t count, T low, T high, T* to) {
   return to;
 }
 
+// Combines the lanes by halves.
+template <int kCount = 0, class Lanes, class Combine>
+MYLIB_INLINE auto fold_lanes(Lanes lanes, Combine combine) {
+  constexpr int kHalf = (kCount ? kCount : sizeof lanes / sizeof lanes[0]) / 2;
+  if constexpr (kHalf == 0) {
+    return +lanes[0];
+  } else {
+    const auto partner = [](int lane) { return lane ^ kHalf; };
+    return fold_lanes<kHalf>(combine(lanes, shuffled(lanes, lanes, partner)), combine);
+  }
+}
+
 // For lanes without NaN.
 template <class Lanes>
 MYLIB_INLINE auto largest_lane(Lanes lanes) {
-  constexpr int kCount = sizeof lanes / sizeof lanes[0];
-  const auto swapped = [&]<int kDistance, int... kLane>(
-                           std::integral_constant<int, kDistance>,
-                           std::integer_sequence<int, kLane...>) {
-    return __builtin_shufflevector(lanes, lanes, (kLane ^ kDistance % kCount)...);
-  };
-  [&]<int... kStep>(std::integer_sequence<int, kStep...>) {
-    ((lanes = greater(
-          lanes,
-          swapped(
-              std::integral_constant<int, 1 << kStep>{},
-              std::make_integer_sequence<int, kCount>{}))),
-     ...);
-  }(std::make_integer_sequence<int, std::countr_zero(unsigned{kCount})>{});
-  return +lanes[0];
+  return fold_lanes(lanes, [](Lanes left, Lanes right) { return greater(left, right); });
+}
+
+// Lane i gets largest_lane(vectors[i]), for a third of the work. It overwrites the vectors.
+template <class T, int kHalf = kLanes<T> / 2>
+MYLIB_INLINE Vector<T> largest_lane_of_each(Vector<T>* vectors) {
+  if constexpr (kHalf == 0) {
+    return vectors[0];
+  } else {
+    // Each pair becomes one vector, in which both keep half of their lanes.
+    const auto own = [](int lane) { return lane + (lane & kHalf ? kLanes<T> : 0); };
+    const auto partner = [](int lane) { return (lane ^ kHalf) + (lane & kHalf ? kLanes<T> : 0); };
+    MYLIB_UNROLL
+    for (int index = 0; index < kHalf; ++index) {
+      const Vector<T> first = vectors[index];
+      const Vector<T> second = vectors[index + kHalf];
+      vectors[index] = greater(shuffled(first, second, own), shuffled(first, second, partner));
+    }
+    return largest_lane_of_each<T, kHalf / 2>(vectors);
+  }
 }
 
 // Ignores NaN.

@@ -64,13 +64,20 @@ MYLIB_INLINE Vector<T> lane_numbers() {
   return numbers;
 }
 
+// Lane i gets lane source(i) of the two vectors laid end to end. `source` captures nothing.
+template <class Lanes, class Source>
+MYLIB_INLINE Lanes shuffled(Lanes first, Lanes second, Source) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(first, second, Source{}(kLane)...);
+  }(std::make_integer_sequence<int, sizeof first / sizeof first[0]>{});
+}
+
 // The lanes of one half of each vector, taken in turn.
 template <int kHalf, class Lanes>
 MYLIB_INLINE Lanes interleave(Lanes even, Lanes odd) {
   constexpr int kCount = sizeof even / sizeof even[0];
-  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-    return __builtin_shufflevector(even, odd, (kHalf * kCount + kLane) / 2 + kLane % 2 * kCount...);
-  }(std::make_integer_sequence<int, kCount>{});
+  return shuffled(
+      even, odd, [](int lane) { return (kHalf * kCount + lane) / 2 + lane % 2 * kCount; });
 }
 
 MYLIB_INLINE Vector<double> load_as_double(const double* from) {
