@@ -118,6 +118,31 @@ def test_rough_sums_change_no_token(top):
     assert_same(tm.sample_logits(logits, num_samples=2, seed=1), exact)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("temperature", [1, 0.01, 50])
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_rough_sums_of_tiles_that_rise_and_fall(has_mask, temperature, dtype):
+    """A run of tiles shares the first one's scale, until a tile lies 32 octaves above it."""
+    rows, length = 400, 9 * 1024 + 77
+    octaves = torch.tensor([0, 0, 0, -1, -20, -31, -33, -126, -129, -300, -1e9, -math.inf])
+    heights = octaves[torch.randint(len(octaves), (rows, 10))]
+    heights[:, 8] = 0
+    heights = heights.repeat_interleave(1024, -1)[:, :length] * math.log(2)
+    logits = ((heights + torch.randn(rows, length)) * temperature).to(dtype)
+    mask = torch.rand(rows, length) < 0.5 if has_mask else None
+    options = {"temperature": temperature, "mask": mask, "seed": 2}
+    exact, _ = tm.sample_logits(logits, return_logprobs=True, **options)
+    assert_same(tm.sample_logits(logits, **options), exact)
+
+
+@pytest.mark.parametrize("column", [0, 1024, 5000, 9000])
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_rough_sums_miss_no_invalid_logit(bad, column):
+    logits = inputs.logits("peaked", 3, 9001)
+    logits[1, column] = bad
+    assert "row 1" in error_of(tm.sample_logits, logits)
+
+
 @pytest.mark.parametrize("case", range(40))
 def test_rough_sums_under_filters(case):
     logits, settings = inputs.filtered_logits(case, 20, (2049, 9000, 40_000))

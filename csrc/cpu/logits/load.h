@@ -8,6 +8,26 @@
 
 namespace mylib::cpu::MYLIB_ISA {
 
+// Fetches what follows a tile of the stored row, while that tile or a copy of it is being weighed.
+template <class Value>
+class TileFetcher {
+ public:
+  TileFetcher(const Row& row, int64_t tile)
+      : bytes_(row.element_bytes()),
+        stored_(static_cast<const char*>(row.data) + tile * kTile * bytes_) {}
+
+  MYLIB_INLINE void fetch_block(int start) const {
+    prefetch_ahead(stored_ + start * bytes_, kBlock * sizeof(Value) / 2);
+    if (bytes_ == sizeof(Value)) {
+      prefetch_ahead(stored_ + (start + kBlock / 2) * bytes_, kBlock * sizeof(Value) / 2);
+    }
+  }
+
+ private:
+  int bytes_;
+  const char* stored_;
+};
+
 // `masked` may be `logits`.
 template <class Value>
 void apply_mask(TokenMask mask, int64_t first, const Value* logits, int size, Value* masked) {

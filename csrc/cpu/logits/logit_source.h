@@ -85,7 +85,7 @@ struct LogitSource {
   const Value* block_tops = nullptr;
   // Where to write each tile's weighted depths, if they are wanted. See Note [Entropy].
   float* found_depths = nullptr;
-  // Whether `leaf_node` may give Note [Rough sums].
+  // Whether `leaf_nodes` may give Note [Rough sums].
   bool is_rough = false;
 
   // Whether a tile may add to the root. Each level drops what lies 127 octaves below its own top.
@@ -106,6 +106,33 @@ struct LogitSource {
     weigh(own, weights);
     return weights;
   }
+
+  void leaf_nodes(int64_t begin, int64_t end, Node* nodes) const {
+    for (int64_t tile = begin; tile < end;) {
+      const Node node = nodes[tile] = leaf_node(tile, tile_size(row.length(), tile));
+      ++tile;
+      if constexpr (std::is_same_v<Value, float>) {
+        if (!tile_tops && sums_roughly(node.top)) {
+          tile = sum_run_roughly(row, tempering, node.top, tile, end, nodes);
+        }
+      }
+    }
+  }
+
+  double rescaled(Node node, double top) const {
+    return tempering.rescaled(node, top);
+  }
+
+ private:
+  static constexpr int kVectors = kStrands / kLanes<float>;
+
+  // Unless it cuts the tile's ties, the threshold is not yet applied.
+  struct Loaded {
+    int64_t tile;
+    const Value* logits;
+    int size;
+    Value top;
+  };
 
   Node leaf_node(int64_t tile, int size) const {
     if (!has_weight(tile)) {
@@ -139,21 +166,6 @@ struct LogitSource {
     weigh(own, weights);
     return {sum_weights(weights, size), own.top};
   }
-
-  double rescaled(Node node, double top) const {
-    return tempering.rescaled(node, top);
-  }
-
- private:
-  static constexpr int kVectors = kStrands / kLanes<float>;
-
-  // Unless it cuts the tile's ties, the threshold is not yet applied.
-  struct Loaded {
-    int64_t tile;
-    const Value* logits;
-    int size;
-    Value top;
-  };
 
   LogitRow<Value> unfiltered() const {
     return {row.stored, row.mask};
@@ -213,16 +225,12 @@ struct LogitSource {
   // was copied.
   template <class Use, class Skip>
   MYLIB_INLINE void for_each_vector(Loaded own, Use use, Skip skip) const {
-    const int bytes = row.stored.element_bytes();
-    const char* stored = static_cast<const char*>(row.stored.data) + own.tile * kTile * bytes;
+    const TileFetcher<Value> next(row.stored, own.tile);
     const Value least = least_kept(own.tile);
     const auto visit = [&](auto is_filtered) __attribute__((always_inline)) {
       for_each_block(
           own.logits, own.size, [&](int start, const Value* logits) __attribute__((always_inline)) {
-            prefetch_ahead(stored + start * bytes, kBlock * sizeof(Value) / 2);
-            if (bytes == sizeof(Value)) {
-              prefetch_ahead(stored + (start + kBlock / 2) * bytes, kBlock * sizeof(Value) / 2);
-            }
+            next.fetch_block(start);
             if (is_filtered && !any_of_64_reach(logits, least)) {
               return skip(start);
             }

@@ -1,13 +1,15 @@
 // The sums of a row's tiles, from a cheap exponential whose error is bounded.
 #pragma once
 
+#include <functional>
+
 #include "cpu/logits/load.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 
 // Note [Rough sums]
 // To find the tile that a draw falls in, the tiles' sums need not be exact. Weights from a cubic,
-// summed in float, cost half as much, and each sum is within a relative 8e-5 of the exact one. A
+// summed in float, cost half as much, and each sum is within a relative 9e-5 of the exact one. A
 // share of the total then moves by at most half of that. So if a uniform falls in the same tile
 // when it is moved by kRoughMargin either way, that is the tile which exact sums give. Otherwise
 // the row is summed again, exactly. Within the tile, a draw always uses exact weights.
@@ -49,5 +51,46 @@ class RoughWeights {
   float least_;
   double unit_;
 };
+
+// Gives the tiles from `begin` on their rough sums relative to `origin`, a logit of an earlier
+// tile. So each is read once, and not first for its own top. Returns `end`, or the first tile that
+// rises too far above the origin.
+__attribute__((noinline)) inline int64_t sum_run_roughly(
+    const LogitRow<float>& row,
+    Tempering tempering,
+    float origin,
+    int64_t begin,
+    int64_t end,
+    Node* nodes) {
+  constexpr int kChains = 4;
+  // The error of bringing a sum to another scale grows with this.
+  constexpr float kMostOctavesAbove = 32;
+  const RoughWeights weights(tempering, origin);
+  const float too_high = origin + kMostOctavesAbove / tempering.scale;
+  alignas(64) float buffer[kTile];
+  for (int64_t tile = begin; tile < end; ++tile) {
+    const int size = tile_size(row.length(), tile);
+    const TileFetcher<float> next(row.stored, tile);
+    Floats sums[kChains] = {};
+    Floats tops[2] = {broadcast(origin), broadcast(origin)};
+    with_whole_tile(row, tile, buffer, [&](auto* stored) __attribute__((always_inline)) {
+      for (int start = 0; start < size; start += kBlock) {
+        next.fetch_block(start);
+        MYLIB_UNROLL
+        for (int vector = 0; vector < kBlock / kLanes<float>; ++vector) {
+          const Floats logits = load_widened(stored + start + vector * kLanes<float>);
+          tops[vector % 2] = at_least(tops[vector % 2], logits);
+          sums[vector % kChains] = weights.add(sums[vector % kChains], logits);
+        }
+      }
+    });
+    if (lanes_reaching(greater(tops[0], tops[1]), too_high) != 0) {
+      return tile;
+    }
+    const float sum = fold_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]), std::plus{});
+    nodes[tile] = {weights.total(sum), origin};
+  }
+  return end;
+}
 
 } // namespace mylib::cpu::MYLIB_ISA

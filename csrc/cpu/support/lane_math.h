@@ -84,15 +84,19 @@ MYLIB_INLINE Floats fused(Floats left, Floats right, Floats more) {
 #endif
 }
 
-// greater(values, bound). Against a constant, GCC makes two instructions of that.
-MYLIB_INLINE Floats at_least(Floats values, float bound) {
+// greater(values, bound). GCC often makes two instructions of that.
+MYLIB_INLINE Floats at_least(Floats values, Floats bound) {
 #if defined(__AVX512F__)
-  return _mm512_maskz_max_ps(0xffff, broadcast(bound), values);
+  return _mm512_maskz_max_ps(0xffff, bound, values);
 #elif defined(__AVX2__)
-  return _mm256_max_ps(broadcast(bound), values);
+  return _mm256_max_ps(bound, values);
 #else
-  return greater(values, broadcast(bound));
+  return greater(values, bound);
 #endif
+}
+
+MYLIB_INLINE Floats at_least(Floats values, float bound) {
+  return at_least(values, broadcast(bound));
 }
 
 // shared_exp2 of each lane.

@@ -14,7 +14,7 @@ namespace mylib::cpu::MYLIB_ISA {
 //   const Weight* leaf(int64_t tile, int size, Weight* buffer, double& top) const;
 //   double rescaled(Node node, double top) const;
 // `leaf` may return null for a tile of zeros, in a row of several tiles. An optional
-// `leaf_node(tile, size)` gives a tile's node, which can be cheaper than its weights.
+// `leaf_nodes(begin, end, nodes)` gives those tiles' nodes, which can be cheaper than weights.
 template <class Source>
 class Tree {
  public:
@@ -53,14 +53,13 @@ class Tree {
   void build(const Source& source) {
     for (int level = 0; level + 1 < levels_.count; ++level) {
       parallel_for(levels_.tiles(level), kTile * Source::kWork, [&](int64_t begin, int64_t end) {
+        if constexpr (requires { &Source::leaf_nodes; }) {
+          if (level == 0 && !is_stored(0)) {
+            return source.leaf_nodes(begin, end, nodes_.data());
+          }
+        }
         for (int64_t tile = begin; tile < end; ++tile) {
           Node& node = nodes_[levels_.first_tiles[level] + tile];
-          if constexpr (requires { source.leaf_node(0, 0); }) {
-            if (level == 0 && !is_stored(0)) {
-              node = source.leaf_node(tile, tile_size(levels_.lengths[0], tile));
-              continue;
-            }
-          }
           node.sum = 0;
           with_weights(source, level, tile, node.top, [&](auto* weights, int size) {
             node.sum = is_stored(level) ? store_tile(level, tile, weights, size).folded
