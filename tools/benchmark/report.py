@@ -114,7 +114,7 @@ def plot(machine: dict[str, Any], results: list[Result], path: Path) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     is_cpu = machine["device"] == "cpu"
     hardware = f"One thread of {machine['processor']}" if is_cpu else machine["device"]
-    axes.set_title(f"{hardware}; torch {machine['torch']}", fontsize=10)
+    figure.suptitle(f"{hardware}; torch {machine['torch']}", fontsize=10)
     if len(modes) > 1:
         axes.legend(frameon=False)
     figure.savefig(path, dpi=110)
