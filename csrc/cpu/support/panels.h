@@ -48,9 +48,8 @@ struct Transposer {
   }
 
  private:
-  template <size_t... kLane>
-  static MYLIB_INLINE Vector<Word> every_second(const Word* words, std::index_sequence<kLane...>) {
-    return __builtin_shufflevector(load(words), load(words + kLanes<Word>), 2 * kLane...);
+  static MYLIB_INLINE Vector<Word> every_second(const Word* words) {
+    return shuffled(load(words), load(words + kLanes<Word>), [](int lane) { return 2 * lane; });
   }
 
   MYLIB_INLINE void copy_alone(int64_t first_line, int64_t end_line) const {
@@ -63,9 +62,7 @@ struct Transposer {
       prefetch_ahead(source + start * step, 64 * step);
       if (step == 2) {
         for (int64_t index = start; index < start + kLine; index += kLanes<Word>) {
-          store(
-              target + index,
-              every_second(source + 2 * index, std::make_index_sequence<kLanes<Word>>()));
+          store(target + index, every_second(source + 2 * index));
         }
         continue;
       }

@@ -20,10 +20,10 @@ template <class Lanes>
 MYLIB_INLINE void turn_quads(Lanes (&vectors)[kQuad]) {
   const auto pick = []<int... kPicked>(
                         std::integer_sequence<int, kPicked...>, Lanes left, Lanes right) {
-    constexpr int kFrom[] = {(kPicked % kQuad + kPicked / kQuad * kLanes<float>)...};
-    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-      return __builtin_shufflevector(left, right, kLane / kQuad * kQuad + kFrom[kLane % kQuad]...);
-    }(std::make_integer_sequence<int, kLanes<float>>{});
+    return shuffled(left, right, [](int lane) {
+      constexpr int kFrom[] = {(kPicked % kQuad + kPicked / kQuad * kLanes<float>)...};
+      return lane / kQuad * kQuad + kFrom[lane % kQuad];
+    });
   };
   Lanes pairs[kQuad];
   for (int half = 0; half < kQuad; half += 2) {
