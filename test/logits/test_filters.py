@@ -162,13 +162,19 @@ def test_bad_filters():
     assert_expected_inline(
         "\n".join(messages),
         """\
-RuntimeError: a mask for 70 tokens needs 1 to 3 int32 words per row, but has shape [2, 4]
+RuntimeError: a mask for 70 tokens needs 1 to 3 int32 words per row, but has shape [2, 4]; for a mask with 1 for each allowed token, pass mask.bool()
 RuntimeError: mask must broadcast to shape [2, 3], but has shape [3, 3]
 RuntimeError: a mask for 70 tokens needs 1 to 70 bools per row, but has shape [71]
 RuntimeError: a mask for 70 tokens needs 1 to 70 bools per row, but has shape [0]
-RuntimeError: mask must be bool, or int32 with one bit per token, but got Float; for a mask of 0 and -inf, pass mask == 0
+RuntimeError: mask must be bool, or int32 with one bit per token, but got Float; for a mask with 1 for each allowed token, pass mask.bool(), and for one of 0 and -inf, mask == 0
 RuntimeError: order must be a permutation of temperature,top_k,top_p,min_p, but got top_k,top_p
 RuntimeError: order must be a permutation of temperature,top_k,top_p,min_p, but got temperature,top_k,top_k,min_p
 TypeError: order must be a tuple or list of names, but got 'top_k'
 RuntimeError: ties must be "keep" or "first", but got "last\"""",
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64])
+def test_a_mask_of_ones_is_told_to_become_bool(dtype):
+    message = error_of(tm.sample_logits, torch.zeros(3), mask=torch.tensor([1, 0, 1], dtype=dtype))
+    assert message.endswith("pass mask.bool()") and "== 0" not in message

@@ -169,11 +169,13 @@ struct FilterArguments {
   }
 
   void check_mask(const at::Tensor& logits) const {
+    constexpr const char* kMaskOfOnes =
+        "; for a mask with 1 for each allowed token, pass mask.bool()";
     const bool is_packed = mask->scalar_type() == at::kInt;
     TORCH_CHECK(
         is_packed || mask->scalar_type() == at::kBool,
         "mask must be bool, or int32 with one bit per token, but got ", mask->scalar_type(),
-        "; for a mask of 0 and -inf, pass mask == 0");
+        kMaskOfOnes, mask->is_floating_point() ? ", and for one of 0 and -inf, mask == 0" : "");
     TORCH_CHECK(
         mask->device() == logits.device(), "mask must be on the logits' device, ", logits.device(),
         ", but is on ", mask->device());
@@ -187,7 +189,7 @@ struct FilterArguments {
     TORCH_CHECK(
         wanted.back() > 0 && wanted.back() <= widest, "a mask for ", logits.sym_size(-1),
         " tokens needs 1 to ", widest, is_packed ? " int32 words" : " bools",
-        " per row, but has shape ", mask->sym_sizes());
+        " per row, but has shape ", mask->sym_sizes(), is_packed ? kMaskOfOnes : "");
     bool fits = mask->dim() <= logits.dim();
     for (int64_t axis = 1; fits && axis <= mask->dim(); ++axis) {
       fits = mask->sym_size(-axis) == wanted[logits.dim() - axis] || mask->sym_size(-axis) == 1;
