@@ -19,7 +19,7 @@ override               puts our kernels under `torch.multinomial`
 `torch_multinomial.transformers.SamplingLogitsProcessor` samples inside `generate`.
 """
 
-from . import _transforms  # noqa: F401 (registers the vmap rules)
+from . import _gradients, _transforms  # noqa: F401 (they register derivatives and vmap rules)
 from ._alias import AliasTable, alias_draw, alias_setup
 from ._categorical import Categorical
 from ._counts import Multinomial, multinomial_counts

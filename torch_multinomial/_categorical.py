@@ -10,7 +10,7 @@ from torch.distributions.utils import lazy_property, probs_to_logits
 
 from ._arguments import check_tensor, without_data
 from ._filters import allowed_tokens
-from ._gradients import differentiable
+from ._gradients import score
 from ._logits import sample_logits
 from ._multinomial import multinomial
 from ._options import IntegerOrTensor
@@ -182,7 +182,7 @@ class Categorical(distributions.Categorical):
         return self._raw is not None and self._raw.dtype != torch.float64
 
     def _score(self, logits: torch.Tensor, tokens: torch.Tensor) -> Sequence[torch.Tensor]:
-        results = differentiable(logits, tokens, mask=self._mask, allow_padding=False)[:2]
+        results = score(logits, tokens, mask=self._mask, allow_padding=False)[:2]
         if logits.dtype == torch.float32 or torch.is_autocast_enabled(logits.device.type):
             return results
         return [result.to(logits.dtype) for result in results]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ._arguments import without_data
-from ._filters import per_row_mask
+from ._filters import per_row_mask, per_row_setting
 from ._torch_private import is_strided_shard
 
 
@@ -68,6 +68,13 @@ def sample_shards(
     axis %= input.ndim
     is_seeded = "seed" in options or "seed_tensor" in options
     splitting = _splitting_axis(input, axis, is_seeded, sample_split is not None)
+    temperature = options.get("temperature_tensor")
+    is_learnt = temperature is not None and temperature.requires_grad and torch.is_grad_enabled()
+    if is_learnt and options.get("return_logprobs"):
+        raise RuntimeError(
+            "temperature requires grad, but beside a DTensor only the logits get a gradient. "
+            "Divide them by it before the call, or pass temperature.detach()"
+        )
     # A call without data checks the arguments against the whole input, and gives the whole shape.
     checked = {name: without_data(value) for name, value in options.items() if name != "generator"}
     whole = sample(without_data(input), checked)[0]
@@ -85,10 +92,8 @@ def sample_shards(
             tensor = per_row_mask(tensor, input.shape)
         elif tensor.ndim == 0:
             return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-        elif tensor.numel() == math.prod(batch):
-            tensor = tensor.reshape(batch)
         else:
-            tensor = tensor.reshape(tensor.shape[: len(batch)]).expand(batch)
+            tensor = per_row_setting(tensor, batch)
         if isinstance(tensor, DTensor):
             return tensor.redistribute(mesh, row_placements).to_local()
         whole = tensor.detach()

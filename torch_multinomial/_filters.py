@@ -1,5 +1,6 @@
 """Turns the filter arguments of the functions on logits into those of the operators."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,11 @@ from ._options import Ties
 from ._torch_private import is_changing_number
 
 DEFAULT_ORDER = ("temperature", "top_k", "top_p", "min_p")
+SETTING_TENSORS = tuple(f"{name}_tensor" for name in DEFAULT_ORDER)
+_FILTER_KEYWORDS = frozenset((*DEFAULT_ORDER, *SETTING_TENSORS, "mask", "order", "ties"))
+
+# An operator's keyword arguments.
+Options = dict[str, Any]
 
 
 def _add_real(options: dict[str, Any], name: str, value: Any, logits: torch.Tensor) -> None:
@@ -51,6 +57,17 @@ def filter_options(
     if ties != "keep":
         options["ties"] = ties
     return options
+
+
+def filters_in(options: Options) -> Options:
+    return {name: value for name, value in options.items() if name in _FILTER_KEYWORDS}
+
+
+def per_row_setting(setting: torch.Tensor, batch: Sequence[int]) -> torch.Tensor:
+    """A valid setting that has axes, in the batch's shape."""
+    if setting.numel() == math.prod(batch):
+        return setting.reshape(batch)
+    return setting.reshape(setting.shape[: len(batch)]).expand(batch)
 
 
 def per_row_mask(mask: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:

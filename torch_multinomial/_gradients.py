@@ -1,28 +1,21 @@
-"""The derivatives of `mylib::log_prob_and_entropy`. See Note [Gradient] in csrc/core/jobs.
+"""The derivatives of the log-probabilities and entropies that the operators return.
 
-A first derivative is one native operator. Where that derivative may itself be differentiated, and
-in forward mode, the same formula goes through torch's operations.
+See Note [Gradient] and Note [Derivatives from Python] in csrc. The values always come from the
+kernels. An ordinary backward pass is an autograd.Function. Forward mode, torch.func, second
+derivatives and a learnt temperature take theirs from _formulas.py instead.
 """
 
-import functools
 from typing import Any
 
 import torch
-from torch.compiler import is_dynamo_compiling
 
-from ._after_import import after_import
-from ._filters import DEFAULT_ORDER, allowed_tokens
+from ._filters import SETTING_TENSORS, Options, filters_in
+from ._formulas import carrying, inverse_temperature, log_softmax_formula, scores_formula
 from ._library import ops, plain_call
-from ._torch_private import below_autograd, is_under_transform, may_need_derivative
+from ._torch_private import below_autograd, is_differentiated_otherwise
 
-Results = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
-
-_forward_operator = ops.log_prob_and_entropy.default
-_backward_operator = ops.log_prob_and_entropy_backward.default
-_SETTINGS = tuple(f"{name}_tensor" for name in DEFAULT_ORDER)
-_TENSORS = ("mask", *_SETTINGS)
 # What the direct entry takes after the tokens, in its order.
-_PLAIN_DEFAULTS: dict[str, Any] = {
+_PLAIN_DEFAULTS: Options = {
     "allow_padding": True,
     "temperature": 1.0,
     "top_k": 0,
@@ -30,168 +23,148 @@ _PLAIN_DEFAULTS: dict[str, Any] = {
     "min_p": 0.0,
     "mask": None,
 }
-# A logit that lies this far below the best one has probability 0 in any dtype.
-_FARTHEST = -1e4
 
 
-def _refuse_derivative(setting: str) -> RuntimeError:
-    name = setting.removesuffix("_tensor")
-    return RuntimeError(
-        f"{name} requires grad, but log_prob_and_entropy only has a gradient for the logits. Pass "
-        f"{name}.detach(). To learn a temperature, divide the logits by it before the call"
-    )
-
-
-class _Distribution:
-    """The filtered distribution as differentiable tensors, with the kept set as a constant."""
-
-    def __init__(
-        self,
-        logits: torch.Tensor,
-        tokens: torch.Tensor,
-        summary: torch.Tensor,
-        mask: torch.Tensor | None,
-        ignore_index: int | None,
-    ) -> None:
-        length = logits.size(-1)
-        dtype = torch.promote_types(logits.dtype, torch.float32)
-        values = logits.to(dtype)
-        top, total, _, temperature, least, last_tie = summary.split(1, -1)
-        least = least.to(dtype)
-        is_tie = (values == least) & (torch.arange(length, device=logits.device) <= last_tie)
-        self.kept = ((values > least) | is_tie) & (values > -torch.inf) & (total > 0)
-        if mask is not None:
-            self.kept = self.kept & allowed_tokens(mask, length)
-        self.scale = (1 / temperature).clamp(max=torch.finfo(dtype).max).to(dtype)
-        gaps = (self.only_kept(values - top.to(dtype)) * self.scale).clamp(min=_FARTHEST)
-        logprobs = torch.where(self.kept, gaps, _FARTHEST).log_softmax(-1)
-        self.probs = logprobs.exp()
-        # The entropy's derivative by each tempered logit.
-        self.of_entropy = -self.probs * (logprobs - (self.probs * logprobs).sum(-1, keepdim=True))
-        self._has_several = tokens.ndim == logits.ndim
-        given = self.as_columns(tokens).long()
-        self.tokens = given.clamp(0, length - 1)
-        self.is_scored = (given == self.tokens) & self.kept.gather(-1, self.tokens)
-        if ignore_index is not None:
-            self.is_scored = self.is_scored & (given != ignore_index)
-
-    def only_kept(self, values: torch.Tensor) -> torch.Tensor:
-        return torch.where(self.kept, values, 0)
-
-    def as_columns(self, values: torch.Tensor) -> torch.Tensor:
-        return values if self._has_several else values[..., None]
-
-    def pull_back(
-        self, of_logprobs: torch.Tensor | None, of_entropy: torch.Tensor | None
-    ) -> torch.Tensor:
-        gradient = torch.zeros_like(self.probs)
-        if of_logprobs is not None:
-            own = torch.where(self.is_scored, self.as_columns(of_logprobs), 0).to(gradient.dtype)
-            gradient = (-self.probs * own.sum(-1, keepdim=True)).scatter_add(-1, self.tokens, own)
-        if of_entropy is not None:
-            gradient = gradient + self.of_entropy * of_entropy[..., None]
-        return self.only_kept(gradient * self.scale)
-
-    def push_forward(self, tangent: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        tempered = self.only_kept(tangent) * self.scale
-        own = tempered.gather(-1, self.tokens) - (self.probs * tempered).sum(-1, keepdim=True)
-        own = torch.where(self.is_scored, own, 0).float()
-        entropy = (self.of_entropy * tempered).sum(-1).float()
-        return own if self._has_several else own.squeeze(-1), entropy
-
-
-def _forward(logits: torch.Tensor, tokens: torch.Tensor, **options: Any) -> Results:
+def score(logits: torch.Tensor, tokens: torch.Tensor, **options: Any) -> Any:
+    """`mylib::log_prob_and_entropy`, through its direct entry where that takes the options."""
     plain = _PLAIN_DEFAULTS | options
     is_plain = plain.pop("on_invalid", "assert") == "assert" and len(plain) == len(_PLAIN_DEFAULTS)
-    with below_autograd():
-        if is_plain and not is_dynamo_compiling():
-            results = plain_call.log_prob_and_entropy(logits, tokens, *plain.values())
-            if results is not None:
-                return results
-        return _forward_operator(logits, tokens, **options)
+    if is_plain and not torch.compiler.is_dynamo_compiling():
+        results = plain_call.log_prob_and_entropy(logits, tokens, *plain.values())
+        if results is not None:
+            return results
+    return ops.log_prob_and_entropy.default(logits, tokens, **options)
 
 
-def _backward(
+def _logit_gradient(
     *tensors: torch.Tensor | None, ignore_index: int | None, mask: torch.Tensor | None
 ) -> torch.Tensor:
-    if ignore_index is None and not is_dynamo_compiling():
+    if ignore_index is None and not torch.compiler.is_dynamo_compiling():
         gradient = plain_call.log_prob_and_entropy_backward(*tensors, mask)
         if gradient is not None:
             return gradient
-    return _backward_operator(*tensors, ignore_index=ignore_index, mask=mask)
+    return ops.log_prob_and_entropy_backward.default(*tensors, ignore_index=ignore_index, mask=mask)
 
 
-def _run(operator: functools.partial[Results], *tensors: Any) -> Results:
-    """Takes the operator with its numbers bound, and then each tensor, for transforms to see."""
-    logits, tokens, *others = tensors
-    given = {name: one for name, one in zip(_TENSORS, others, strict=True) if one is not None}
-    return operator(logits, tokens, **given)
+class _Scores(torch.autograd.Function):
+    """Its results come inside a tuple, since torch would make views of inputs that it returns."""
 
-
-def _save(context: Any, inputs: Any, output: Results) -> None:
-    operator, logits, tokens, mask = inputs[:4]
-    context.ignore_index = operator.keywords.get("ignore_index")
-    context.mark_non_differentiable(output[2])
-    context.set_materialize_grads(False)
-    context.save_for_backward(logits, tokens, output[2], mask)
-    context.save_for_forward(logits, tokens, output[2], mask)
-
-
-class _LogProbAndEntropy(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, *inputs: Any) -> Results:
-        output = _run(*inputs)
-        _save(context, inputs, output)
-        return output
+    def forward(context: Any, logits: torch.Tensor, given: Any) -> Any:
+        tokens, logprobs, entropy, summary, options = given
+        context.options = options | {
+            name: options[name].clone() for name in SETTING_TENSORS if name in options
+        }
+        context.set_materialize_grads(False)
+        context.save_for_backward(logits, tokens, summary, context.options.pop("mask", None))
+        return logprobs, entropy
 
     @staticmethod
     def backward(context: Any, *arriving: Any) -> Any:
         logits, tokens, summary, mask = context.saved_tensors
-        if any(one is not None and may_need_derivative(one) for one in (logits, *arriving)):
-            gradient = _Distribution(logits, tokens, summary, mask, context.ignore_index).pull_back(
-                *arriving[:2]
-            )
-            gradient = gradient.to(logits.dtype)
-        else:
-            gradient = _backward(
-                logits, tokens, summary, *arriving[:2], ignore_index=context.ignore_index, mask=mask
-            )
-        return None, gradient, None, None, *[None] * len(_SETTINGS)
+        options = context.options | {"mask": mask}
+        if torch.is_grad_enabled() or is_differentiated_otherwise():
+            return _differentiable_gradient(logits, tokens, arriving, options), None
+        if summary is None:
+            summary = score(logits, tokens, **options | {"on_invalid": "mask"})[2]
+        ignored = options.get("ignore_index")
+        gradient = _logit_gradient(
+            logits, tokens, summary, *arriving, ignore_index=ignored, mask=mask
+        )
+        return gradient, None
+
+
+def _differentiable_gradient(
+    logits: torch.Tensor, tokens: torch.Tensor, arriving: Any, options: Options
+) -> torch.Tensor | None:
+    builds_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Or the hooks on the logits would run twice.
+        view = logits.view_as(logits)
+        pairs = zip(scores_formula(view, tokens, options), arriving, strict=True)
+        used = [(result, gradient) for result, gradient in pairs if gradient is not None]
+    if not used:
+        return None
+    results, gradients = zip(*used, strict=True)
+    return torch.autograd.grad(results, view, gradients, create_graph=builds_graph)[0]
+
+
+class _LogSoftmax(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, logits: torch.Tensor, given: Any) -> torch.Tensor:
+        logprobs, context.scale = given
+        context.save_for_backward(logprobs)
+        return logprobs
 
     @staticmethod
-    def jvp(context: Any, *tangents: Any) -> Any:
-        for setting, tangent in zip(_SETTINGS, tangents[4:], strict=True):
-            if tangent is not None:
-                raise _refuse_derivative(setting)
-        logits, tokens, summary, mask = context.saved_tensors
-        distribution = _Distribution(logits, tokens, summary, mask, context.ignore_index)
-        return *distribution.push_forward(tangents[1]), None
+    def backward(context: Any, arriving: Any) -> Any:  # type: ignore[override]
+        (logprobs,) = context.saved_tensors
+        kept = logprobs > -torch.inf
+        own = arriving.where(kept, 0)
+        gradient = own.addcmul(logprobs.exp(), own.sum(-1, True), value=-1)
+        return gradient.mul_(context.scale).where(kept, 0), None
 
 
-class _UnderTransforms(_LogProbAndEntropy):
-    """The form that torch.func needs. Applying it costs more than all the rest of a small call."""
-
-    generate_vmap_rule = True
-    forward: Any = staticmethod(_run)
-    setup_context: Any = staticmethod(_save)
+def _needs_formula(options: Options) -> bool:
+    temperature = options.get("temperature_tensor")
+    return is_differentiated_otherwise() or (temperature is not None and temperature.requires_grad)
 
 
-def differentiable(logits: torch.Tensor, tokens: torch.Tensor, **options: Any) -> Results:
-    """The operator, with its derivatives."""
-    for setting in _SETTINGS:
-        tensor = options.get(setting)
-        if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
-            raise _refuse_derivative(setting)
-    if not may_need_derivative(logits):
-        return _forward(logits, tokens, **options)
-    tensors = [options.pop(name, None) for name in _TENSORS]
-    function = _UnderTransforms if is_under_transform() else _LogProbAndEntropy
-    return function.apply(functools.partial(_forward, **options), logits, tokens, *tensors)
+def _values(operator: Any, logits: torch.Tensor, *others: torch.Tensor, **options: Any) -> Any:
+    """The operator's results, without a derivative at any level of torch.func."""
+    for name in SETTING_TENSORS:
+        if name in options:
+            options[name] = options[name].detach()
+    with below_autograd():
+        return operator(logits.detach(), *others, **options)
 
 
-# An exported program calls the operator itself, and must not lose the gradient.
+def _with_derivatives(
+    logits: torch.Tensor,
+    tokens: torch.Tensor,
+    options: Options,
+    logprobs: torch.Tensor,
+    entropy: torch.Tensor | None = None,
+    summary: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, Any]:
+    """Without a summary, the backward pass makes one. So scores that are only read cost no more."""
+    if not _needs_formula(options):
+        return _Scores.apply(logits, (tokens, logprobs, entropy, summary, options))
+    of_logprobs, of_entropy = scores_formula(logits, tokens, options)
+    entropy = None if entropy is None else carrying(entropy, of_entropy)
+    return carrying(logprobs, of_logprobs), entropy
+
+
+def _log_prob_and_entropy(logits: torch.Tensor, tokens: torch.Tensor, **options: Any) -> Any:
+    results = _values(score, logits, tokens, **options)
+    return *_with_derivatives(logits, tokens, options, *results), results[2]
+
+
+def _sample_logits(logits: torch.Tensor, **options: Any) -> Any:
+    tokens, logprobs = _values(ops.sample_logits.default, logits, **options)
+    if not options.get("return_logprobs"):
+        return tokens, logprobs
+    # Callers write padding into the tokens that they get.
+    return tokens, _with_derivatives(logits, tokens.clone(), filters_in(options), logprobs)[0]
+
+
+def _token_logprobs(logits: torch.Tensor, tokens: torch.Tensor, **options: Any) -> Any:
+    results = _values(ops.token_logprobs.default, logits, tokens, **options)
+    logprobs, ranks, entropy, top_tokens, top_logprobs = results
+    filters = filters_in(options)
+    logprobs, entropy = _with_derivatives(logits, tokens.clone(), filters, logprobs, entropy)
+    top_logprobs, _ = _with_derivatives(logits, top_tokens.clone(), filters, top_logprobs)
+    return logprobs, ranks, entropy, top_tokens, top_logprobs
+
+
+def _filtered_log_softmax(logits: torch.Tensor, **options: Any) -> torch.Tensor:
+    logprobs = _values(ops.filtered_log_softmax.default, logits, **options)
+    scale = inverse_temperature(logits, options)
+    if _needs_formula(options):
+        return carrying(logprobs, log_softmax_formula(logits, logprobs, scale))
+    return _LogSoftmax.apply(logits, (logprobs, scale))
+
+
 _library = torch.library.Library("mylib", "IMPL")
-for _key in ("AutogradCPU", "AutogradCUDA", "AutogradMeta"):
-    _library.impl("log_prob_and_entropy", differentiable, _key)
-# Dynamo refuses a Function with forward mode. The tracer after it takes one.
-after_import("torch._dynamo", lambda _: torch.compiler.allow_in_graph(differentiable))
+for _kernel in (_log_prob_and_entropy, _sample_logits, _token_logprobs, _filtered_log_softmax):
+    _library.impl(_kernel.__name__.removeprefix("_"), _kernel, "Autograd")

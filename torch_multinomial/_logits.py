@@ -1,6 +1,5 @@
 """The functions on logits, which all take the same filters."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, overload
 
@@ -28,17 +27,6 @@ from ._vocabulary_shards import race_over_shards
 
 _sample_logits = ops.sample_logits.default
 _plain_sample_logits = plain_call.sample_logits
-
-
-def _warn_of_lost_gradient(what: str, logits: torch.Tensor) -> None:
-    # A warning would break a compiled graph.
-    if logits.requires_grad and torch.is_grad_enabled() and not torch.compiler.is_compiling():
-        warnings.warn(
-            f"{what} has no gradient, so a loss made from it will not train these logits, which "
-            "require grad. To train, use log_prob_and_entropy. Otherwise pass logits.detach(), or "
-            "call it under torch.no_grad().",
-            stacklevel=3,
-        )
 
 
 @overload
@@ -111,7 +99,7 @@ def sample_logits(
 
     Returns:
         The int64 tokens, of shape `[...]` or `[..., num_samples]`. With `return_logprobs`, a pair
-        of those and float32 log-probabilities of the same shape, which have no gradient.
+        of those and float32 log-probabilities of the same shape, which have a gradient.
 
     Raises:
         RuntimeError: For an argument that is out of range, or an invalid row: one with NaN, with
@@ -144,8 +132,6 @@ def sample_logits(
             offset,
         )
         if result is not None:
-            if return_logprobs:
-                _warn_of_lost_gradient("sample_logits(return_logprobs=True)", logits)
             return result
     options = filter_options(logits, (temperature, top_k, top_p, min_p), mask, order, ties)
     options |= seed_options(generator, seed, offset, on_invalid)
@@ -155,7 +141,6 @@ def sample_logits(
         options["num_samples"] = as_size("num_samples", num_samples)
     if return_logprobs:
         options["return_logprobs"] = True
-        _warn_of_lost_gradient("sample_logits(return_logprobs=True)", logits)
     if is_dtensor(logits):
         results = sample_shards(
             lambda local, options: _sample_logits(local, **options)[: 1 + bool(return_logprobs)],
@@ -202,7 +187,7 @@ def filtered_log_softmax(
             gives that row NaN.
 
     Returns:
-        float32 in the shape of `logits`, with -inf for each removed token. It has no gradient.
+        float32 in the shape of `logits`, with -inf for each removed token. It has a gradient.
 
     Raises:
         RuntimeError: For an argument that is out of range, or an invalid row: one with NaN, with
@@ -213,12 +198,11 @@ def filtered_log_softmax(
         tensor([0.5000, 0.0000, 0.5000])
     """
     options = filter_options(logits, (temperature, top_k, top_p, min_p), mask, order, ties)
-    _warn_of_lost_gradient("filtered_log_softmax", logits)
     return ops.filtered_log_softmax.default(logits, on_invalid=on_invalid, **options)
 
 
 class TokenLogprobs(NamedTuple):
-    """What `token_logprobs` returns. None of it has a gradient.
+    """What `token_logprobs` returns. The log-probabilities and the entropy have a gradient.
 
     Attributes:
         logprobs: The given tokens' log-probabilities, as float32 in their shape.
@@ -297,7 +281,6 @@ def token_logprobs(
     """
     options = filter_options(logits, (temperature, top_k, top_p, min_p), mask, order, ties)
     check_tensor("tokens", tokens)
-    _warn_of_lost_gradient("token_logprobs", logits)
     options |= {"top_n": as_size("top_n", top_n), "on_invalid": on_invalid}
     return TokenLogprobs(*ops.token_logprobs.default(logits, tokens, **options))
 

@@ -108,17 +108,10 @@ def below_autograd() -> AbstractContextManager[Any]:
     return torch._C._AutoDispatchBelowAutograd()
 
 
-def is_under_transform() -> bool:
-    """Whether one of torch.func's is running."""
-    return torch._C._are_functorch_transforms_active()
-
-
-def may_need_derivative(tensor: torch.Tensor) -> bool:
-    """Under forward mode and torch.func, a tensor that has one need not require grad."""
+def is_differentiated_otherwise() -> bool:
+    """Whether forward mode or torch.func is running. A tensor then need not require grad."""
     return (
-        (tensor.requires_grad and torch.is_grad_enabled())
-        or torch.autograd.forward_ad._current_level >= 0
-        or is_under_transform()
+        torch.autograd.forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
     )
 
 

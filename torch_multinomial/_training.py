@@ -7,7 +7,7 @@ import torch
 
 from ._arguments import as_size, check_tensor
 from ._filters import filter_options
-from ._gradients import differentiable
+from ._gradients import score
 from ._options import CountSetting, Integer, OnInvalid, RealSetting, Ties
 from ._torch_private import register_named_tuple
 
@@ -50,7 +50,8 @@ def log_prob_and_entropy(
     With the filters of a call to `sample_logits`, the log-probabilities equal that call's bit for
     bit. The gradient treats the set of kept tokens as a constant, and is 0 for every other token.
     Each of `temperature`, `top_k`, `top_p` and `min_p` is a number, a tensor with one entry per
-    row that does not require grad, or None for off. The best token is always kept.
+    row, or None for off. Of these, only the temperature can have a gradient. The best token is
+    always kept.
 
     Args:
         logits: Floats of shape `[..., vocabulary]`. A slice such as `logits[:, :-1]` is not copied.
@@ -76,9 +77,9 @@ def log_prob_and_entropy(
         of shape `[...]`. The gradient has the logits' dtype.
 
     Raises:
-        RuntimeError: For an argument that is out of range, a setting that requires grad, or an
-            invalid row: one with NaN, with +inf, with no finite logit that is allowed, or with a
-            token outside the vocabulary.
+        RuntimeError: For an argument that is out of range, a `top_p` or `min_p` that requires
+            grad, or an invalid row: one with NaN, with +inf, with no finite logit that is allowed,
+            or with a token outside the vocabulary.
 
     Example:
         >>> logits = torch.tensor([[1.0, 1.0, -5.0]], requires_grad=True)
@@ -91,5 +92,12 @@ def log_prob_and_entropy(
     check_tensor("tokens", tokens)
     if ignore_index is not None:
         options["ignore_index"] = as_size("ignore_index", ignore_index)
-    logprobs, entropy, _ = differentiable(logits, tokens, on_invalid=on_invalid, **options)
+    for name in ("top_p", "min_p"):
+        setting = options.get(f"{name}_tensor")
+        if setting is not None and setting.requires_grad and torch.is_grad_enabled():
+            raise RuntimeError(
+                f"{name} requires grad, but it only chooses the kept tokens, and so has no "
+                f"gradient. Pass {name}.detach()"
+            )
+    logprobs, entropy, _ = score(logits, tokens, on_invalid=on_invalid, **options)
     return LogProbAndEntropy(logprobs, entropy)

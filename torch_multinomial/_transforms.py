@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from ._arguments import without_data
-from ._filters import per_row_mask
+from ._filters import Options, per_row_mask
 from ._library import ops
 from ._torch_private import (
     VMAP_MODE_KEY,
@@ -23,8 +23,6 @@ from ._torch_private import (
     never_redraw_in_backward,
     outside_vmap_mode,
 )
-
-Options = dict[str, Any]
 
 _library = torch.library.Library("mylib", "IMPL")
 _random_operators: list[Any] = []

@@ -15,10 +15,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ._filters import DEFAULT_ORDER
+from ._filters import DEFAULT_ORDER, Options
+from ._formulas import carrying, inverse_temperature, tempered_change
 from ._library import ops
-
-Options = dict[str, Any]
 
 # What both races share, and what only the last one takes.
 _RACE_OPTIONS = ("seed", "offset", "seed_tensor", "offset_tensor", "row_ids", "on_invalid")
@@ -134,22 +133,24 @@ def _share_best_tokens(rows: _WholeRows, filters: Options, mask: torch.Tensor | 
 
 def _share_winners(
     rows: _WholeRows, filters: Options, race: Options, draws: Options
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Stage 2. It returns each row's best token, and the kept mass as a multiple of that token's.
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Stage 2. It returns each row's best token, this shard's weights, and the whole row's mass.
 
-    The mass is 0 unless log-probabilities are wanted.
+    The best token has weight 1. There are no weights unless log-probabilities are wanted.
     """
     count = draws.get("num_samples", 1)
     winners = ops.sample_logits(
         rows.logits, replacement=False, on_shortfall="pad", num_samples=count, **filters, **race
     )[0]
-    mass = winners.new_zeros((len(winners), 1))
+    weights = winners.new_empty((len(winners), 0))
     if draws.get("return_logprobs"):
         logprobs = ops.filtered_log_softmax(rows.logits, on_invalid="mask", **filters).double()
-        mass = (logprobs[:, rows.own_tokens] - logprobs.amax(1, True)).exp().sum(1, True)
+        weights = (logprobs[:, rows.own_tokens] - logprobs.amax(1, True)).exp()
     best = rows.logits.argmax(1, True).masked_fill(winners[:, :1] < 0, -1)
-    _, masses = rows.exchange(torch.cat([winners, best], 1), mass, keep_others=False)
-    return best, masses.sum(1)
+    _, masses = rows.exchange(
+        torch.cat([winners, best], 1), weights.sum(1, True), keep_others=False
+    )
+    return best, weights, masses.sum(1)
 
 
 def _race_winners(
@@ -163,6 +164,47 @@ def _race_winners(
     of_best = ops.token_logprobs(rows.logits, best, on_invalid="mask", **temperature)[0]
     among_winners = among_winners.view(len(tokens), options.get("num_samples", 1))
     return [tokens, (among_winners.double() - of_best - mass.log()).float().view(tokens.shape)]
+
+
+class _SumOverRanks(torch.autograd.Function):
+    """Every rank goes on with the same sum, so each gets its whole gradient."""
+
+    @staticmethod
+    def forward(context: Any, part: torch.Tensor, group: Any) -> torch.Tensor:
+        context.group, total = group, part.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total, group=group)
+        return total
+
+    @staticmethod
+    def backward(context: Any, *arriving: Any) -> Any:
+        return _UsedByEachRank.apply(*arriving, context.group), None
+
+
+class _UsedByEachRank(torch.autograd.Function):
+    """The transpose of `_SumOverRanks`, which a second derivative goes through."""
+
+    @staticmethod
+    def forward(context: Any, shared: torch.Tensor, group: Any) -> torch.Tensor:
+        context.group = group
+        return shared.clone()
+
+    @staticmethod
+    def backward(context: Any, *arriving: Any) -> Any:
+        return _SumOverRanks.apply(*arriving, context.group), None
+
+
+def _logprobs_formula(
+    change: torch.Tensor, weights: torch.Tensor, places: torch.Tensor, group: Any
+) -> torch.Tensor:
+    """It has the derivatives of the log-probabilities at `places`, counted from this shard."""
+    width = change.size(1)
+    # A spare column of zeros stands for the other ranks' tokens.
+    places = places.where((places >= 0) & (places < width), width)
+    own = torch.nn.functional.pad(change, (0, 1)).gather(1, places)
+    mass = (weights.nan_to_num() * change.exp()).sum(1, True)
+    sums = _SumOverRanks.apply(torch.cat([own, mass], 1), group)
+    # Only an invalid row has less than the best token's weight.
+    return sums[:, :-1] - sums[:, -1:].clamp(min=0.5).log()
 
 
 def race_over_shards(
@@ -183,6 +225,12 @@ def race_over_shards(
 
     rows = _WholeRows(shard, group, start, vocabulary)
     filters = _share_best_tokens(rows, filters, mask)
-    best, mass = _share_winners(rows, filters, race, draws)
+    best, weights, mass = _share_winners(rows, filters, race, draws)
     results = _race_winners(rows, temperature, race | draws, best, mass)
+    if draws.get("return_logprobs") and shard.requires_grad and torch.is_grad_enabled():
+        own = shard.reshape(weights.shape)
+        change = tempered_change(own, weights > 0, inverse_temperature(own, temperature))
+        places = results[0].view(len(own), draws.get("num_samples", 1)) - start
+        formula = _logprobs_formula(change, weights, places, group)
+        results[1] = carrying(results[1], formula.view(results[1].shape))
     return [result.view((*batch, *result.shape[1:])) for result in results]

@@ -1,6 +1,6 @@
 // mylib::filtered_log_softmax.
+#include "ops/support/derivatives.h"
 #include "ops/support/filters.h"
-#include "ops/support/registry.h"
 
 namespace mylib {
 
@@ -28,7 +28,7 @@ at::Tensor filtered_log_softmax(
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_operator(
+  define_differentiable_operator(
       library,
       "filtered_log_softmax(Tensor logits, *, str on_invalid='assert', " MYLIB_FILTERS
       ") -> Tensor",

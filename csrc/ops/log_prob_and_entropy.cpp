@@ -4,7 +4,7 @@
 #include <ATen/ops/gather.h>
 #include <ATen/ops/sort.h>
 
-#include "ops/support/registry.h"
+#include "ops/support/derivatives.h"
 
 namespace mylib {
 
@@ -107,7 +107,7 @@ at::Tensor log_prob_and_entropy_backward(
 }
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_operator(
+  define_differentiable_operator(
       library,
       "log_prob_and_entropy(Tensor logits, Tensor tokens, *, int? ignore_index=None, bool "
       "allow_padding=True, str on_invalid='assert', " MYLIB_FILTERS

@@ -1,7 +1,7 @@
 // mylib::sample_logits.
 #include "ops/sample_logits.h"
 
-#include "ops/support/registry.h"
+#include "ops/support/derivatives.h"
 
 namespace mylib {
 
@@ -59,7 +59,7 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
 }
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_operator(
+  define_differentiable_operator(
       library,
       "sample_logits(Tensor logits, *, " MYLIB_FILTER_NUMBERS
       ", SymInt? num_samples=None, bool return_logprobs=False, " MYLIB_SEED_NUMBERS

@@ -1,6 +1,6 @@
 // mylib::token_logprobs.
+#include "ops/support/derivatives.h"
 #include "ops/support/filters.h"
-#include "ops/support/registry.h"
 
 namespace mylib {
 
@@ -42,7 +42,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> token_log
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_operator(
+  define_differentiable_operator(
       library,
       "token_logprobs(Tensor logits, Tensor tokens, *, SymInt top_n=0, str "
       "on_invalid='assert', " MYLIB_FILTERS

@@ -5,7 +5,7 @@ import torch
 import torch.distributed as dist
 from targets import assert_same, error_of, finish_rank
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
 import torch_multinomial as tm
 
@@ -47,6 +47,34 @@ def check_random_calls(mesh):
         )
 
 
+def first_and_second_derivatives(logits, **options):
+    def whole(tensor):
+        return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+    logits = logits.detach().requires_grad_()
+    logprobs = whole(tm.sample_logits(logits, return_logprobs=True, **options)[1])
+    loss = logprobs.where(logprobs.isfinite(), 0).sin().sum()
+    (first,) = torch.autograd.grad(loss, logits, create_graph=True)
+    (second,) = torch.autograd.grad(whole(first).square().sum(), logits)
+    return whole(first), whole(second)
+
+
+def check_gradients(mesh):
+    filters = {"temperature": torch.tensor([0.7, 0, 2, 1]), "top_k": 5, "top_p": 0.9}
+    distinct = {"replacement": False, "num_samples": 7, "on_shortfall": "fill", **filters}
+    for options in ({"method": "race"}, {"method": "race", **filters}, distinct):
+        logits = inputs.logits("flat", 4, 21)
+        logits[3, 0] = torch.nan
+        options |= {"seed": 1, "on_invalid": "mask"}
+        expected = first_and_second_derivatives(logits, **options)
+        assert all(part.abs().max() > 0.01 for part in expected)
+        for axis in (0, 1):
+            sharded = distribute_tensor(logits, mesh, [Shard(axis)])
+            torch.testing.assert_close(first_and_second_derivatives(sharded, **options), expected)
+    learnt = {"temperature": torch.ones((), requires_grad=True), "return_logprobs": True}
+    assert "temperature requires grad" in error_of(tm.sample_logits, sharded, **options | learnt)
+
+
 def check_errors_and_traffic(mesh):
     logits = inputs.logits("peaked", 4, 50_001)
     sharded = distribute_tensor(logits, mesh, [Shard(1)])
@@ -79,5 +107,6 @@ if __name__ == "__main__":
     dist.init_process_group("gloo")
     mesh = init_device_mesh("cpu", (2,))
     check_random_calls(mesh)
+    check_gradients(mesh)
     check_errors_and_traffic(mesh)
     finish_rank()

@@ -1,7 +1,5 @@
 """Logits at the ends of their range, padded vocabularies, and logits that require grad."""
 
-import warnings
-
 import inputs
 import numpy as np
 import oracle
@@ -101,28 +99,3 @@ def test_draft_probs_may_be_narrower_than_the_logits(target, length, width, dtyp
     drafts[1, 0] = width
     message = error_of(tm.verify_draft, logits, drafts, probs, on_invalid="raise")
     assert f"probability 0 in draft_probs): row 1, index 0 holds {width}" in message
-
-
-WITH_LOGPROBS = {
-    "token_logprobs": lambda logits: tm.token_logprobs(logits, torch.zeros(2).long()).logprobs,
-    "filtered_log_softmax": tm.filtered_log_softmax,
-    "sample_logits": lambda logits: tm.sample_logits(logits, return_logprobs=True, seed=1)[1],
-}
-
-
-@pytest.mark.parametrize("name", WITH_LOGPROBS)
-def test_a_lost_gradient_gets_one_warning(name):
-    call, logits = WITH_LOGPROBS[name], torch.randn(2, 5, requires_grad=True)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("default")
-        results = [call(logits) for _ in range(3)]
-    (warning,) = caught
-    assert name in str(warning.message) and "log_prob_and_entropy" in str(warning.message)
-    assert warning.filename == __file__
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*has no gradient")
-        tm.sample_logits(logits)
-        assert_same(results[0], call(logits.detach()))
-        assert_same(results[0], torch.compile(call, backend="aot_eager", fullgraph=True)(logits))
-        with torch.no_grad():
-            call(logits)

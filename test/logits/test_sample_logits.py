@@ -313,7 +313,7 @@ def test_shapes_dtypes_and_layouts(target):
     assert_same(sample(logits.view(2, 3, -1), top_p=per_row)[0], tokens.view(2, 3))
     assert sample(logits[0])[0].shape == ()
     assert sample(logits[:0], num_samples=3)[1].shape == (0, 3)
-    assert not sample(logits.requires_grad_())[1].requires_grad
+    assert [one.requires_grad for one in sample(logits.requires_grad_())] == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,8 @@ import math
 import inputs
 import pytest
 import torch
+from derivatives import USES, assert_near, gradient_of, restated
 from targets import DTYPES, assert_same, error_of, peak_bytes
-from torch.autograd import forward_ad
-from torch.utils.checkpoint import checkpoint
 
 import torch_multinomial as tm
 
@@ -19,19 +18,6 @@ def reference(logits, tokens, ignore_index=None, **options):
     kept = torch.zeros(*logits.shape[:-1], logits.size(-1) + 1, dtype=torch.bool)
     kept = kept.scatter(-1, best.top_tokens + 1, True)[..., 1:]
     return restated(logits, tokens, kept, options.get("temperature", 1.0), ignore_index)
-
-
-def restated(logits, tokens, kept, temperature, ignore_index=None):
-    scale = 1 / temperature if temperature else 0
-    logprobs = (logits.double().masked_fill(~kept, 0) * scale).masked_fill(~kept, -math.inf)
-    logprobs = logprobs.log_softmax(-1)
-    finite = logprobs.masked_fill(~kept, 0)
-    own = finite.gather(-1, tokens.clamp(min=0))
-    own = own.masked_fill(~kept.gather(-1, tokens.clamp(min=0)), -math.inf)
-    own = own.masked_fill(tokens < 0, math.nan)
-    if ignore_index is not None:
-        own = own.masked_fill(tokens == ignore_index, 0)
-    return own, -(finite.exp() * finite).sum(-1)
 
 
 def with_gradient(function, logits, tokens, arriving=None, **options):
@@ -45,13 +31,6 @@ def with_gradient(function, logits, tokens, arriving=None, **options):
 
 def ours(*arguments, **options):
     return with_gradient(tm.log_prob_and_entropy, *arguments, **options)
-
-
-def assert_near(actual, expected, scale=1.0):
-    rtol = max(1e-4, torch.finfo(actual.dtype).eps)
-    torch.testing.assert_close(
-        actual.double().cpu(), expected.double(), rtol=rtol, atol=2e-5 * scale, equal_nan=True
-    )
 
 
 @pytest.mark.parametrize("case", range(60))
@@ -160,11 +139,11 @@ def test_errors(device):
     message = error_of(tm.log_prob_and_entropy, logits, tokens, on_invalid="raise")
     assert "row 1, index 0 holds -100, in a vocabulary of 5" in message
     learnt = torch.ones(2, device=device, requires_grad=True)
-    for name in ("temperature", "top_p", "min_p"):
+    for name in ("top_p", "min_p"):
         message = error_of(tm.log_prob_and_entropy, logits.detach(), tokens * 0, **{name: learnt})
         assert f"{name} requires grad" in message and f"Pass {name}.detach()" in message
     with torch.no_grad():
-        tm.log_prob_and_entropy(logits, tokens * 0, temperature=learnt)
+        tm.log_prob_and_entropy(logits, tokens * 0, top_p=learnt)
     backward = torch.ops.mylib.log_prob_and_entropy_backward
     message = error_of(backward, logits, tokens, logits.double(), None, None)
     assert "summary must be Double of shape [2, 6]" in message
@@ -240,55 +219,6 @@ def losses(request, device):
         lambda x: loss_of(tm.log_prob_and_entropy(x, tokens, ignore_index=-100, **options)),
         lambda x: loss_of(restated(x, tokens, kept, 0.7, -100)).float(),
     )
-
-
-def gradient_of(loss):
-    def gradient(logits):
-        leaf = logits.clone().requires_grad_()
-        return torch.autograd.grad(loss(leaf), leaf)[0]
-
-    return gradient
-
-
-def direction(logits):
-    return torch.arange(logits.numel(), device=logits.device).view_as(logits).cos()
-
-
-def dual_product(loss, logits):
-    """A Hessian-vector product, by forward mode over a backward pass that builds no graph."""
-    with forward_ad.dual_level():
-        dual = forward_ad.make_dual(logits.clone().requires_grad_(), direction(logits))
-        return forward_ad.unpack_dual(torch.autograd.grad(loss(dual), dual)[0]).tangent
-
-
-def under_autocast(loss, logits):
-    with torch.autocast(logits.device.type, torch.bfloat16):
-        return gradient_of(loss)(logits)
-
-
-def pair(logits):
-    return torch.stack([logits, logits + 1])
-
-
-def without_grad(function):
-    return torch.no_grad()(function)
-
-
-USES = {
-    "grad": lambda loss, x: torch.func.grad(loss)(x),
-    "jacrev": lambda loss, x: without_grad(torch.func.jacrev(loss))(x),
-    "jvp": lambda loss, x: torch.func.jvp(loss, (x,), (direction(x),))[1],
-    "vmap": lambda loss, x: torch.vmap(loss)(pair(x)),
-    "vmap of grad": lambda loss, x: torch.vmap(torch.func.grad(loss))(pair(x)),
-    "backward of vmap": lambda loss, x: gradient_of(lambda y: torch.vmap(loss)(y).sum())(pair(x)),
-    "hessian": lambda loss, x: torch.func.hessian(loss)(x),
-    "double backward": lambda loss, x: torch.autograd.functional.hessian(loss, x),
-    "forward over backward": dual_product,
-    "autocast": under_autocast,
-    "checkpoint": lambda loss, x: gradient_of(lambda y: checkpoint(loss, y, use_reentrant=False))(
-        x
-    ),
-}
 
 
 @pytest.mark.parametrize("use", USES)

@@ -17,18 +17,24 @@ inline void refuse_cuda(const c10::OperatorHandle&, torch::jit::Stack*) {
   TORCH_CHECK(false, cuda_backend().obstacle(0));
 }
 
+// In a function, since operators are defined while the library's statics are still being made.
+template <class Kernel>
+std::string& name_of_kernel() {
+  static std::string name;
+  return name;
+}
+
+template <class Kernel>
+c10::OperatorHandle handle_of_kernel() {
+  return c10::Dispatcher::singleton().findSchemaOrThrow(name_of_kernel<Kernel>().c_str(), "");
+}
+
 // A kernel that first makes sure that each of its tensors has its memory.
 template <class Kernel, class Signature = typename Kernel::FuncType>
 struct WithMemoryChecked;
 
 template <class Kernel, class Result, class... Arguments>
 struct WithMemoryChecked<Kernel, Result(Arguments...)> {
-  // In a function, since operators are defined while the library's statics are still being made.
-  static std::string& operator_name() {
-    static std::string name;
-    return name;
-  }
-
   static Result call(Arguments... arguments) {
     int position = 0;
     (check(arguments, position++), ...);
@@ -43,26 +49,30 @@ struct WithMemoryChecked<Kernel, Result(Arguments...)> {
       }
     } else if constexpr (std::is_same_v<Argument, at::Tensor>) {
       if (!has_memory(argument)) {
-        const auto handle =
-            c10::Dispatcher::singleton().findSchemaOrThrow(operator_name().c_str(), "");
-        check_memory(handle.schema().arguments()[position].name(), argument);
+        check_memory(handle_of_kernel<Kernel>().schema().arguments()[position].name(), argument);
       }
     }
   }
 };
 
 // `kernel` serves every device, and on meta tensors stops after its checks. `library` must be a
-// fragment, because other extensions use the namespace too.
+// fragment, because other extensions use the namespace too. Returns the operator's name.
 template <class Kernel>
-void define_operator(
+std::string define_kernels(
     torch::Library& library,
     const std::string& schema,
     Kernel kernel,
-    const std::vector<at::Tag>& tags = {}) {
+    const std::vector<at::Tag>& tags) {
   const std::string name = schema.substr(0, schema.find('('));
-  WithMemoryChecked<Kernel>::operator_name() = "mylib::" + name;
+  name_of_kernel<Kernel>() = "mylib::" + name;
   const auto checked = TORCH_FN(WithMemoryChecked<Kernel>::call);
-  library.def(schema.c_str(), tags);
+  // TorchScript heeds the tag only on torch's own operators, and would fold or merge our draws. It
+  // leaves alone an operator that may have side effects.
+  const bool is_random = std::count(tags.begin(), tags.end(), at::Tag::nondeterministic_seeded);
+  using Analysis = c10::AliasAnalysisKind;
+  library.def(
+      torch::schema(schema.c_str(), is_random ? Analysis::CONSERVATIVE : Analysis::FROM_SCHEMA),
+      tags);
   library.impl(name.c_str(), torch::dispatch(c10::DispatchKey::CPU, checked));
   library.impl(name.c_str(), torch::dispatch(c10::DispatchKey::Meta, kernel));
   library.impl(
@@ -71,9 +81,18 @@ void define_operator(
           c10::DispatchKey::CUDA,
           cuda_backend().kernels ? torch::CppFunction(checked)
                                  : torch::CppFunction::makeFromBoxedFunction<&refuse_cuda>()));
-  // No result is differentiable, unless Python registers a kernel for the devices' autograd keys.
+  return name;
+}
+
+// For an operator whose results have no derivative.
+template <class Kernel>
+void define_operator(
+    torch::Library& library,
+    const std::string& schema,
+    Kernel kernel,
+    const std::vector<at::Tag>& tags = {}) {
   library.impl(
-      name.c_str(),
+      define_kernels(library, schema, kernel, tags).c_str(),
       torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
 }
 

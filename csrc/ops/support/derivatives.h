@@ -1,0 +1,67 @@
+// Defines an operator whose results have derivatives.
+//
+// Note [Derivatives from Python]
+// _gradients.py has the derivatives, and registers them for torch's Autograd keys. Entering Python
+// costs more than a small call does. So on our devices a gate comes first, and only a call that
+// needs a derivative goes on to that kernel, which it reaches as AutogradOther's.
+#pragma once
+
+#include <c10/core/GradMode.h>
+
+#include "ops/support/registry.h"
+
+namespace mylib {
+
+template <class Argument>
+bool needs_derivative(const Argument& argument) {
+  if constexpr (std::is_same_v<Argument, std::optional<at::Tensor>>) {
+    return argument && needs_derivative(*argument);
+  } else if constexpr (std::is_same_v<Argument, at::Tensor>) {
+    return (argument.requires_grad() && c10::GradMode::is_enabled()) ||
+        argument._fw_grad(/*level=*/0).defined();
+  } else {
+    return false;
+  }
+}
+
+template <class Kernel, class Signature = typename Kernel::FuncType>
+struct AutogradGate;
+
+template <class Kernel, class Result, class... Arguments>
+struct AutogradGate<Kernel, Result(Arguments...)> {
+  static Result call(c10::DispatchKeySet keys, Arguments... arguments) {
+    static const auto handle = handle_of_kernel<Kernel>().template typed<Result(Arguments...)>();
+    // Without its log-probabilities, a draw gives only indices.
+    static const auto flag = handle.schema().argumentIndexWithName("return_logprobs");
+    int position = 0;
+    const bool gives_only_indices = ((position++ == flag && is_false(arguments)) || ...);
+    keys = keys & c10::after_autograd_keyset;
+    if (!gives_only_indices && (needs_derivative(arguments) || ...)) {
+      keys = keys.add(c10::DispatchKey::AutogradOther);
+    }
+    return handle.redispatch(keys, std::forward<Arguments>(arguments)...);
+  }
+
+  template <class Argument>
+  static bool is_false(const Argument& argument) {
+    if constexpr (std::is_same_v<Argument, bool>) {
+      return !argument;
+    }
+    return false;
+  }
+};
+
+template <class Kernel>
+void define_differentiable_operator(
+    torch::Library& library,
+    const std::string& schema,
+    Kernel kernel,
+    const std::vector<at::Tag>& tags) {
+  const std::string name = define_kernels(library, schema, kernel, tags);
+  using Key = c10::DispatchKey;
+  for (const Key key : {Key::AutogradCPU, Key::AutogradCUDA, Key::AutogradMeta}) {
+    library.impl(name.c_str(), torch::dispatch(key, TORCH_FN(AutogradGate<Kernel>::call)));
+  }
+}
+
+} // namespace mylib
