@@ -74,7 +74,10 @@ def build_kernels(package: Path, is_incremental: bool) -> None:
         except cuda.NoCuda as error:
             reason = str(error)
         except subprocess.CalledProcessError:
-            reason = f"the build with {nvcc} failed"
+            sys.exit(
+                f"torch_multinomial: the build with {nvcc} failed, and the compiler's message is "
+                "above. To install without the CUDA kernels, set TORCH_MULTINOMIAL_CUDA=0."
+            )
         if mode == "1":
             sys.exit(f"TORCH_MULTINOMIAL_CUDA=1, but {reason}.")
         print(f"torch_multinomial: leaving out the CUDA kernels, since {reason}", file=sys.stderr)

@@ -109,7 +109,7 @@ def _from_torch_list(given: str) -> list[str]:
     for entry in re.findall(r"[^;,\s]+", given):
         match = re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", entry)
         if not match:
-            raise NoCuda(f"TORCH_CUDA_ARCH_LIST takes entries such as 8.6+PTX, but has {entry!r}")
+            sys.exit(f"TORCH_CUDA_ARCH_LIST takes entries such as 8.6+PTX, but has {entry!r}")
         chosen.append(match[1] + match[2] + ("" if match[3] else "-real"))
     return list(dict.fromkeys(chosen))
 

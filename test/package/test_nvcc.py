@@ -80,7 +80,7 @@ def test_chosen_architectures(program, monkeypatch):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "7.5 Ampere;9.0a;12.0+PTX")
     assert nvcc.architectures(compiler) == "75-real;80-real;86;90a-real;120"
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "sm_80")
-    with pytest.raises(nvcc.NoCuda, match="but has 'sm_80'"):
+    with pytest.raises(SystemExit, match="but has 'sm_80'"):
         nvcc.architectures(compiler)
     monkeypatch.setenv("TORCH_MULTINOMIAL_ARCHITECTURES", "80;90")
     assert nvcc.architectures(compiler) == "80;90"

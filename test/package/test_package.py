@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 import torch
-from targets import ROOT, error_of, output_of
+from targets import ROOT, error_of, output_of, run_python
 
 import torch_multinomial as tm
 
@@ -102,6 +102,26 @@ def test_the_systems_cmake_compiles_cuda_as_cpp20(tmp_path):
     commands = (tmp_path / "compile_commands.json").read_text()
     assert set(re.findall(r"-std=\w+\+\+(\d+)", commands)) == {"20"}
     assert all("-std=" in line for line in commands.splitlines() if '"command"' in line)
+
+
+def test_a_cuda_file_that_does_not_compile_fails_the_install(tmp_path):
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    for name in ("setup.py", "tools/nvcc.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        shutil.copy(ROOT / name, tmp_path / name)
+    (tmp_path / "broken.cu").write_text("int value = no_such_name;")
+    # The real project would compile for minutes first.
+    (tmp_path / "CMakeLists.txt").write_text("""
+cmake_minimum_required(VERSION 3.25)
+project(broken NONE)
+if(TORCH_MULTINOMIAL_CUDA)
+  add_custom_target(kernels ALL ${CMAKE_CUDA_COMPILER} -c ${PROJECT_SOURCE_DIR}/broken.cu)
+endif()
+""")
+    result = run_python("setup.py", "build_ext", cwd=tmp_path, TORCH_MULTINOMIAL_CUDA="auto")
+    assert result.returncode != 0 and "no_such_name" in result.stdout
+    assert "To install without the CUDA kernels" in result.stderr.splitlines()[-1]
 
 
 def test_version_is_the_packages():
