@@ -96,15 +96,18 @@ def seed_options(
     return options
 
 
-def as_weights(weights: Any) -> torch.Tensor:
-    """A tensor as it is, and anything else as a tensor that loses no precision."""
+def as_weights(weights: Any, device: str | None = None) -> torch.Tensor:
+    """A tensor as it is, and anything else as a tensor that loses no precision.
+
+    Values from the host go to `device`, or else to torch's default one.
+    """
     if isinstance(weights, torch.Tensor):
         check_memory("weights", weights)
         return weights.float() if weights.is_floating_point() and weights.itemsize == 1 else weights
     if hasattr(weights, "__cuda_array_interface__"):
         return torch.as_tensor(weights)
     if not hasattr(weights, "__array__"):
-        return torch.as_tensor(weights, dtype=torch.float64)
+        return torch.as_tensor(weights, dtype=torch.float64, device=device)
     array = weights.__array__()
     is_torchs = array.dtype.char in "efdFD"
     if not is_torchs and array.dtype.kind not in "biufOV":
@@ -113,4 +116,4 @@ def as_weights(weights: Any) -> torch.Tensor:
     has_odd_strides = any(stride < 0 or stride % array.itemsize for stride in array.strides)
     if not (is_torchs and array.dtype.isnative and array.flags.writeable) or has_odd_strides:
         array = array.astype(array.dtype.char if is_torchs else "d", order="C")
-    return torch.as_tensor(array)
+    return torch.as_tensor(array, device=device)

@@ -93,7 +93,7 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
         rank: Integer | None = None,
         num_replicas: Integer | None = None,
     ) -> None:
-        self.weights = as_weights(weights).detach()
+        self.weights = as_weights(weights, "cpu").detach()
         if not self.weights.is_floating_point() and not self.weights.is_complex():
             self.weights = self.weights.double()
         self.num_samples: int = as_integer("num_samples", num_samples)

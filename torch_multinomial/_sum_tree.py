@@ -130,7 +130,7 @@ class SumTree(torch.nn.Module):
         if isinstance(weights, (int, float)):
             floats = torch.full((), weights, dtype=torch.float64, device=cells.device)
         else:
-            floats = _as_floats(weights).to(cells.device)
+            floats = _as_floats(weights, "cpu").to(cells.device)
         options = {} if on_invalid == "assert" else {"on_invalid": on_invalid}
         _update(
             cells, self._length, self._indices(indices), floats, extremes=self.extremes, **options
@@ -189,7 +189,8 @@ class SumTree(torch.nn.Module):
             return start + step * torch.arange(count, device=self.cells.device)
         if not isinstance(indices, torch.Tensor):
             # The copy of an array has no negative strides, which torch would refuse.
-            indices = torch.as_tensor(indices.copy() if hasattr(indices, "copy") else indices)
+            copied = indices.copy() if hasattr(indices, "copy") else indices
+            indices = torch.as_tensor(copied, device=self.cells.device)
             indices = indices if indices.numel() else indices.long()
         if indices.device == self.cells.device:
             return indices
@@ -274,8 +275,8 @@ class _CellsToSave:
         return collections.OrderedDict, (), None, None, iter(saved.items())
 
 
-def _as_floats(weights: Any) -> torch.Tensor:
-    tensor = as_weights(weights)
+def _as_floats(weights: Any, device: str | None = None) -> torch.Tensor:
+    tensor = as_weights(weights, device)
     return tensor if tensor.is_floating_point() or tensor.is_complex() else tensor.double()
 
 

@@ -76,7 +76,7 @@ def _allowed(mask: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
 
 def _candidate_count(filters: Options, vocabulary: int) -> tuple[int, bool]:
     """How many of each shard's best tokens decide the threshold, and whether top-p needs them."""
-    top_k = filters.get("top_k_tensor", torch.tensor(filters.get("top_k", 0)))
+    top_k = filters.get("top_k_tensor", torch.tensor(filters.get("top_k", 0), device="cpu"))
     count = int(top_k.where(top_k < vocabulary, 0).max()) if top_k.numel() else 0
     if "top_p_tensor" not in filters and filters.get("top_p", 1) == 1:
         return max(count, 1), False
@@ -230,7 +230,7 @@ def race_over_shards(
     if draws.get("return_logprobs") and shard.requires_grad and torch.is_grad_enabled():
         own = shard.reshape(weights.shape)
         change = tempered_change(own, weights > 0, inverse_temperature(own, temperature))
-        places = results[0].view(len(own), draws.get("num_samples", 1)) - start
+        places = results[0].view(len(own), options.get("num_samples", 1)) - start
         formula = _logprobs_formula(change, weights, places, group)
         results[1] = carrying(results[1], formula.view(results[1].shape))
     return [result.view((*batch, *result.shape[1:])) for result in results]
