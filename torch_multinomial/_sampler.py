@@ -1,7 +1,6 @@
 """A weighted sampler for datasets that shards across ranks and resumes in mid-epoch."""
 
 import functools
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -38,22 +37,11 @@ def _as_distributed(sampler_type: type) -> type:
     return type(sampler_type.__name__, (sampler_type, DistributedSampler), names)
 
 
-@functools.cache
-def _warn_of_sharding(world_size: int) -> None:
-    warnings.warn(
-        f"WeightedRandomSampler shards each pass over the {world_size} ranks. Under accelerate or "
-        "transformers' Trainer, which shard it again and so would drop most of it, pass "
-        f"num_replicas=1. Under plain torchrun or Lightning, pass num_replicas={world_size}, "
-        "which changes nothing but this warning.",
-        stacklevel=4,
-    )
-
-
 class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
     """Yields a dataset's indices in proportion to `weights`, for a `DataLoader`.
 
-    It replaces torch's sampler of the same name. It also takes more than 2**24 weights, shards
-    each pass over the ranks of a distributed job, and resumes in the middle of a pass.
+    It replaces torch's sampler of the same name. It also takes more than 2**24 weights, resumes in
+    the middle of a pass, and with `num_replicas` or `rank` shards each pass over a job's ranks.
 
     Args:
         weights: Non-negative weights or counts, as a list, array or tensor on one axis.
@@ -61,10 +49,10 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
         replacement: Whether an index may be drawn more than once in a pass.
         generator: Gives each pass a seed, if there is no `seed`. The default is torch's own.
         seed: Makes pass e equal `multinomial` with this seed and `offset=e`.
-        rank: This process takes every `num_replicas`-th draw, from this one on. Without it, the
-            rank comes from `torch.distributed`, and every rank must build the sampler.
-        num_replicas: How many ranks share each pass. The default is the world size. Pass 1 for a
-            trainer that shards by itself, as `accelerate` does.
+        rank: This process takes every `num_replicas`-th draw, from this one on. With only
+            `num_replicas`, it comes from `torch.distributed`, and all ranks must build the sampler.
+        num_replicas: How many ranks share each pass. With only `rank`, it is the world size. With
+            neither, nothing is sharded, which suits a trainer that shards by itself.
 
     Yields:
         `num_samples // num_replicas` Python ints in each pass.
@@ -140,9 +128,9 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
     def _shard(self, rank: Integer | None, num_replicas: Integer | None) -> None:
         is_distributed = dist.is_available() and dist.is_initialized()
         world_size = dist.get_world_size() if is_distributed else 1
-        self.num_replicas: int = (
-            world_size if num_replicas is None else as_integer("num_replicas", num_replicas)
-        )
+        if num_replicas is None:
+            num_replicas = 1 if rank is None else world_size
+        self.num_replicas: int = as_integer("num_replicas", num_replicas)
         if not 0 < self.num_replicas <= self.num_samples:
             raise ValueError(
                 f"num_replicas must lie in [1, num_samples={self.num_samples}], "
@@ -161,8 +149,6 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
             raise ValueError(f"rank must lie in [0, {self.num_replicas}), but got {self.rank}")
         if self.num_replicas > 1 and rank is None:
             self._agree_with_other_ranks()
-            if num_replicas is None:
-                _warn_of_sharding(world_size)
         elif self.num_replicas > 1 and self.seed is None:
             raise ValueError("with an explicit rank, pass the same seed= on every rank")
 
@@ -264,6 +250,7 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
             if state[name] != own:
                 raise RuntimeError(
                     f"the state has {name}={state[name]}, but this sampler has {own}"
+                    + ("" if name == "num_weights" else f"; build it with {name}={state[name]}")
                 )
         saved_seed("seed", state["seed"])
         place = Place.from_saved(state["epoch"], state["pass_seed"], state["position"])

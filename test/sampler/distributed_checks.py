@@ -21,10 +21,8 @@ def check_sampler(rank):
     weights = inputs.weights("zipf", 1, 100)[0]
     for replacement in (True, False):
         for seed in (5, None):
-            sampler = tm.WeightedRandomSampler(weights, 50, replacement, seed=seed)
-            alone = tm.WeightedRandomSampler(
-                weights, 50, replacement, seed=sampler.seed, num_replicas=1
-            )
+            sampler = tm.WeightedRandomSampler(weights, 50, replacement, seed=seed, num_replicas=3)
+            alone = tm.WeightedRandomSampler(weights, 50, replacement, seed=sampler.seed)
             assert len(set(gathered(sampler.seed))) == 1
             assert seed is None or sampler.seed == seed
             for _ in range(2):
@@ -33,8 +31,13 @@ def check_sampler(rank):
                 assert merged == list(alone)[:48]
                 assert replacement or len(set(merged)) == 48
     assert "the same seed, but they have [0, 1, 2]" in error_of(
-        tm.WeightedRandomSampler, weights, 50, seed=rank
+        tm.WeightedRandomSampler, weights, 50, seed=rank, num_replicas=3
     )
+    assert len(tm.WeightedRandomSampler(weights, 50, seed=5, rank=rank)) == 16
+    # Unasked, it talks to no other rank. So each may have its own data, or no sampler at all.
+    assert len(list(tm.WeightedRandomSampler([1] * (rank + 1), 50 + rank))) == 50 + rank
+    if rank == 1:
+        assert len(list(tm.WeightedRandomSampler(weights, 50))) == 50
 
 
 def check_dtensor():

@@ -281,7 +281,7 @@ ValueError: with an explicit rank, pass the same seed= on every rank
 ValueError: num_replicas must lie in [1, num_samples=4], but got 5
 RuntimeError: this sampler state has format version 2, but this release reads versions up to 1; upgrade torch_multinomial
 RuntimeError: the sampler state lacks ['epoch', 'num_replicas', 'num_samples', 'num_weights', 'pass_seed', 'position', 'replacement', 'seed']
-RuntimeError: the state has num_replicas=4, but this sampler has 1
+RuntimeError: the state has num_replicas=4, but this sampler has 1; build it with num_replicas=4
 RuntimeError: the state's position must lie in [0, 5], but is 6""",
     )
     assert sampler.state_dict() == state
@@ -308,3 +308,15 @@ def test_pickles_from_the_first_release_still_open():
         stored[name].set_epoch(0)
         stored[name].set_epoch(2)
         assert passes(stored[name], 2) == [epochs[2][part][2:], epochs[3][part]]
+
+
+def test_what_a_sampler_stored_that_sharded_by_default_still_opens():
+    """Never regenerate this file: it stands for what users have stored."""
+    stored = torch.load(TEST_DIR / "fixtures/sampler_sharded_by_default_v1.pt", weights_only=False)
+    expected = [stored["rest"], stored["next"]]
+    assert [list(stored["pass"]), list(stored["sampler"])] == expected
+    unsharded = WeightedRandomSampler([1, 2, 7, 0, 3], 12)
+    assert "build it with num_replicas=2" in error_of(unsharded.load_state_dict, stored["state"])
+    sharded = WeightedRandomSampler([1, 2, 7, 0, 3], 12, seed=0, rank=1, num_replicas=2)
+    sharded.load_state_dict(stored["state"])
+    assert passes(sharded, 2) == expected

@@ -5,6 +5,6 @@ from targets import TEST_DIR, torchrun
 
 
 @pytest.mark.parametrize("name", ["torchrun", "lightning", "fabric", "accelerate", "transformers"])
-def test_ranks_see_one_pass_an_epoch_and_resume(tmp_path, name):
+def test_the_recipes_and_a_mere_change_of_import(tmp_path, name):
     output = torchrun(2, TEST_DIR / "sampler/trainer_recipes.py", name, tmp_path)
     assert output.count("all checks passed") == 2

@@ -5,7 +5,6 @@ checkpoint after STOP batches, and with `resume` it starts from that one.
 """
 
 import sys
-import warnings
 from pathlib import Path
 
 import torch
@@ -22,19 +21,25 @@ STOP = BATCHES + 3
 DATASET = list(range(SIZE))
 
 
-def make_sampler(num_replicas):
+def make_sampler(num_replicas=None):
     return tm.WeightedRandomSampler([1] * SIZE, SIZE, False, seed=5, num_replicas=num_replicas)
 
 
-def torchrun(folder, resume):
-    sampler = make_sampler(2)
+def set_epoch(sampler, epoch):
+    """A program that was written for torch's sampler makes no such call."""
+    if getattr(sampler, "seed", None) is not None:
+        sampler.set_epoch(epoch)
+
+
+def torchrun(folder, resume, sampler):
     loader = StatefulDataLoader(DATASET, BATCH, sampler=sampler)
     seen, first_epoch = [], 0
+    folder.mkdir(exist_ok=True)
     if resume:
         first_epoch, state = torch.load(folder / "state")
         loader.load_state_dict(state)
     for epoch in range(first_epoch, EPOCHS):
-        sampler.set_epoch(epoch)
+        set_epoch(sampler, epoch)
         for batch in loader:
             seen += batch.tolist()
             if not resume and len(seen) == STOP * BATCH and dist.get_rank() == 0:
@@ -42,7 +47,7 @@ def torchrun(folder, resume):
     return seen
 
 
-def lightning(folder, resume):
+def lightning(folder, resume, sampler):
     import lightning
 
     seen = []
@@ -53,7 +58,7 @@ def lightning(folder, resume):
             self.weight = torch.nn.Parameter(torch.zeros(1))
 
         def train_dataloader(self):
-            return StatefulDataLoader(DATASET, BATCH, sampler=make_sampler(2))
+            return StatefulDataLoader(DATASET, batch_size=BATCH, sampler=sampler)
 
         def training_step(self, batch):
             seen.extend(batch.tolist())
@@ -78,29 +83,27 @@ def lightning(folder, resume):
     return seen
 
 
-def accelerate(folder, resume):
+def accelerate(folder, resume, sampler):
     from accelerate import Accelerator
 
     accelerator = Accelerator(cpu=True)
-    sampler = make_sampler(1)
     loader = accelerator.prepare(DataLoader(DATASET, BATCH, sampler=sampler))
     first_epoch, done = divmod(STOP if resume else 0, BATCHES)
     seen = []
     for epoch in range(first_epoch, EPOCHS):
         batches = accelerator.skip_first_batches(loader, done) if done else loader
         batches.set_epoch(epoch)
-        sampler.set_epoch(epoch)
+        set_epoch(sampler, epoch)
         done = 0
         for batch in batches:
             seen += batch.tolist()
     return seen
 
 
-def transformers(folder, resume):
+def transformers(folder, resume, sampler):
     import transformers
 
     seen = []
-    sampler = make_sampler(1)
 
     class Model(torch.nn.Module):
         def __init__(self):
@@ -117,7 +120,7 @@ def transformers(folder, resume):
 
     class SetEpoch(transformers.TrainerCallback):
         def on_epoch_begin(self, args, state, control, **_):
-            sampler.set_epoch(int(state.epoch))
+            set_epoch(sampler, int(state.epoch))
 
     arguments = transformers.TrainingArguments(
         folder,
@@ -134,10 +137,15 @@ def transformers(folder, resume):
     return seen
 
 
-def assert_whole_passes(seen):
+def by_epoch(seen):
+    """What both ranks saw, with a row for each epoch."""
     ranks = [None, None]
     dist.all_gather_object(ranks, seen)
-    epochs = torch.tensor(ranks).view(2, EPOCHS, -1).transpose(0, 1).flatten(1)
+    return torch.tensor(ranks).view(2, EPOCHS, -1).transpose(0, 1).flatten(1)
+
+
+def assert_whole_passes(seen):
+    epochs = by_epoch(seen)
     assert epochs.sort().values.tolist() == [DATASET] * EPOCHS, epochs
     assert len(epochs.unique(dim=0)) == EPOCHS
 
@@ -150,27 +158,37 @@ def check_fabric_shards_once():
 
     fabric = lightning.Fabric(accelerator="cpu", devices=2, strategy="ddp")
     fabric.launch()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        by_default = [make_sampler(None), Subclass([1] * SIZE, SIZE, False)]
-    (warning,) = caught
-    assert "pass num_replicas=1" in str(warning.message)
-    assert "pass num_replicas=2" in str(warning.message)
-    assert warning.filename == __file__
-    for sampler in [*by_default, make_sampler(1)]:
+    sharding = [make_sampler(2), Subclass([1] * SIZE, SIZE, False, num_replicas=2)]
+    for sampler in [*sharding, make_sampler()]:
         loader = fabric.setup_dataloaders(DataLoader(DATASET, BATCH, sampler=sampler))
         assert_whole_passes([int(one) for _ in range(EPOCHS) for batch in loader for one in batch])
 
 
+def check_recipe(train, folder, num_replicas):
+    whole = train(folder, False, make_sampler(num_replicas))
+    assert_whole_passes(whole)
+    resumed = train(folder, True, make_sampler(num_replicas))
+    assert resumed == whole[STOP * BATCH :], (resumed, whole)
+
+
+def check_change_of_import(train, folder):
+    """How many indices each rank sees in an epoch, and how many distinct ones all see together."""
+    views = []
+    for kind in (torch.utils.data.WeightedRandomSampler, tm.WeightedRandomSampler):
+        torch.manual_seed(0)
+        epochs = by_epoch(train(folder / kind.__module__, False, kind([1] * SIZE, SIZE, False)))
+        views.append(
+            (epochs.shape, [len(one.unique()) for one in epochs], len(epochs.unique(dim=0)))
+        )
+    assert views[0] == views[1], views
+
+
 if __name__ == "__main__":
     name, folder = sys.argv[1], Path(sys.argv[2])
-    if name == "torchrun":
-        dist.init_process_group("gloo")
+    dist.init_process_group("gloo")
     if name == "fabric":
         check_fabric_shards_once()
     else:
-        whole = globals()[name](folder, resume=False)
-        assert_whole_passes(whole)
-        resumed = globals()[name](folder, resume=True)
-        assert resumed == whole[STOP * BATCH :], (resumed, whole)
+        check_recipe(globals()[name], folder, 2 if name in ("torchrun", "lightning") else None)
+        check_change_of_import(globals()[name], folder)
     finish_rank()
