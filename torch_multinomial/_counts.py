@@ -1,5 +1,6 @@
 """How often each category is drawn."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +8,16 @@ import torch
 from torch import distributions
 from torch.compiler import is_dynamo_compiling
 
-from ._arguments import as_size, check_tensor, seed_options, without_data
+from . import _count_formulas
+from ._arguments import as_size, check_memory, check_tensor, seed_options, without_data
+from ._categorical import Categorical, from_torchs, rounded
+from ._formats import DISTRIBUTION_FORMAT, distribution_format, unshared
 from ._library import ops, plain_call
 from ._options import IntegerOrTensor, OnInvalid
+from ._torch_private import can_read
 
 _counts = ops.multinomial_counts.default
+_MAX_TOTAL = 2**40
 
 
 def multinomial_counts(
@@ -56,7 +62,12 @@ def multinomial_counts(
         if counts is not None:
             return counts
     check_tensor("input", input)
-    options = seed_options(generator, seed, offset, on_invalid)
+    return _draw_counts(input, total_count, seed_options(generator, seed, offset, on_invalid))
+
+
+def _draw_counts(
+    input: torch.Tensor, total_count: IntegerOrTensor, options: dict[str, Any]
+) -> torch.Tensor:
     if isinstance(total_count, torch.Tensor):
         return _counts(input, 0, total_count_tensor=total_count, **options)
     return _counts(input, as_size("total_count", total_count), **options)
@@ -65,7 +76,8 @@ def multinomial_counts(
 class Multinomial(distributions.Multinomial):
     """The distribution of counts, which replaces `torch.distributions.Multinomial`.
 
-    It samples through `multinomial_counts`, and also takes a total for each row.
+    It samples through `multinomial_counts`, and also takes a total for each row. It copies its
+    arguments, and computes its log-probabilities and entropy in float64.
 
     Args:
         total_count: How many draws, from 0 to 2**40: an int, or a tensor of integers that
@@ -78,8 +90,8 @@ class Multinomial(distributions.Multinomial):
         A distribution with `sample`, `log_prob`, `entropy` and torch's other methods.
 
     Raises:
-        ValueError: For what torch's class refuses in `probs` or `logits`.
-        RuntimeError: For a total that is out of range. One in a tensor is found by `sample`.
+        ValueError: For what `Categorical` refuses in `probs` or `logits`.
+        RuntimeError: For a total that is out of range.
 
     Example:
         >>> Multinomial(torch.tensor([10, 1000]), torch.tensor([0.2, 0.8])).sample().sum(-1)
@@ -87,6 +99,10 @@ class Multinomial(distributions.Multinomial):
     """
 
     total_count: Any
+    _categorical: Categorical
+    # What `sample` draws from. It is `probs`, but in float32 where the counts outgrow 16 bits.
+    _probs: torch.Tensor
+    _largest_total: int
 
     def __init__(
         self,
@@ -95,42 +111,82 @@ class Multinomial(distributions.Multinomial):
         logits: torch.Tensor | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        self._categorical = distributions.Categorical(probs, logits, validate_args)
-        batch_shape, event_shape = self._categorical.batch_shape, self.param_shape[-1:]
+        self._categorical = categorical = Categorical(probs, logits, validate_args)
+        self._validate_args = categorical._validate_args
         if isinstance(total_count, torch.Tensor):
-            batch_shape = torch.broadcast_shapes(batch_shape, total_count.shape)
-            self._categorical = self._categorical.expand(batch_shape)
-            self.total_count = total_count.to(self.probs.device).expand(batch_shape)
+            check_memory("total_count", total_count)
+            self._largest_total = _largest(total_count)
         else:
-            self.total_count = as_size("total_count", total_count)
-        multinomial_counts(without_data(self.probs), without_data(self.total_count), seed=0)
-        # torch's own constructor refuses a tensor, and checks nothing more than its Categorical.
-        distributions.Distribution.__init__(self, batch_shape, event_shape, validate_args=False)
-        self._validate_args = self._categorical._validate_args
+            self.total_count = self._largest_total = as_size("total_count", total_count)
+        is_widened = self._dtype().itemsize == 2 and self._count_dtype() != self._dtype()
+        self._probs = categorical._probs_in(torch.float32) if is_widened else categorical.probs
+        if isinstance(total_count, torch.Tensor):
+            shape = torch.broadcast_shapes(categorical.batch_shape, total_count.shape)
+            self.total_count = total_count.to(self._probs.device, copy=True).expand(shape)
+            self._probs = self._probs.expand(*shape, -1)
+            categorical.expand(shape, _instance=categorical)
+        self._batch_shape, self._event_shape = categorical.batch_shape, self.param_shape[-1:]
+        multinomial_counts(without_data(self._probs), without_data(self.total_count), seed=0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_format_version": DISTRIBUTION_FORMAT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if distribution_format("Multinomial", vars(self)) == 1:
+            self._probs = state["_categorical"].probs
+            self._categorical = from_torchs(state["_categorical"])
+            self._largest_total = total = self.total_count
+            if isinstance(total, torch.Tensor):
+                self.total_count, self._largest_total = unshared(total), _largest(total)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Multinomial":
         """The same distribution for each row of a larger batch, without a copy."""
         new = self._get_checked_instance(Multinomial, _instance)
         shape, total = torch.Size(batch_shape), self.total_count
         new._categorical = self._categorical.expand(shape)
+        new._probs = self._probs.expand(new.param_shape)
         new.total_count = total.expand(shape) if isinstance(total, torch.Tensor) else total
-        distributions.Distribution.__init__(new, shape, self.event_shape, validate_args=False)
-        new._validate_args = self._validate_args
+        new._batch_shape, new._event_shape = shape, self.event_shape
+        new._largest_total, new._validate_args = self._largest_total, self._validate_args
         return new
 
+    def _dtype(self) -> torch.dtype:
+        return self._categorical._param.dtype
+
+    def _count_dtype(self) -> torch.dtype:
+        for dtype in (self._dtype(), torch.float32):
+            # It holds every integer up to this one.
+            if self._largest_total <= 2 / torch.finfo(dtype).eps:
+                return dtype
+        return torch.float64
+
     def _totals(self) -> torch.Tensor:
-        """With an axis for the categories."""
-        return torch.as_tensor(self.total_count, device=self.probs.device)[..., None]
+        """In float64, with an axis for the categories."""
+        if isinstance(self.total_count, torch.Tensor):
+            return self.total_count.double()[..., None]
+        return self._probs.new_full((1,), self.total_count, dtype=torch.float64)
+
+    def _log_probs(self) -> torch.Tensor:
+        return self._categorical._log_probs(torch.float64)
+
+    @property
+    def probs(self) -> torch.Tensor:
+        """The probabilities, as a new tensor."""
+        with torch.enable_grad():
+            return self._probs.to(self._dtype(), copy=True)
 
     @property
     def mean(self) -> torch.Tensor:
         """Each category's expected count."""
-        return self.probs * self._totals()
+        probs = self._categorical._probs_in(torch.float64)
+        return rounded(self._totals() * probs, self._dtype())
 
     @property
     def variance(self) -> torch.Tensor:
         """The variance of each category's count."""
-        return self.mean * (1 - self.probs)
+        probs = self._categorical._probs_in(torch.float64)
+        return rounded(self._totals() * probs * (1 - probs), self._dtype())
 
     def sample(
         self,
@@ -140,30 +196,59 @@ class Multinomial(distributions.Multinomial):
         seed: IntegerOrTensor | None = None,
         offset: IntegerOrTensor = 0,
     ) -> torch.Tensor:
-        """Draws counts of shape `[*sample_shape, *batch_shape, categories]`, in `probs`' dtype.
+        """Draws counts of shape `[*sample_shape, *batch_shape, categories]`.
+
+        They have the dtype of `probs` if that holds the total exactly, or else float32 or float64.
 
         Args:
             sample_shape: The shape of the independent draws from each row.
             generator: The source of randomness when there is no `seed`. The default is torch's own.
-            seed: An int that makes the result a pure function of the arguments, on every device.
+            seed: An int, or a tensor with one per row, that makes the result the same everywhere.
             offset: With `seed`, the step. Calls with the same seed and offset use the same bits.
         """
-        probs = self.probs.expand(self._extended_shape(torch.Size(sample_shape)))
+        batch = self.batch_shape
+        rows = (*sample_shape, *batch)
+        options = seed_options(generator, seed, offset, "assert")
+        for name in ("seed_tensor", "offset_tensor"):
+            given = options.get(name)
+            if given is None or given.ndim == 0 or given.shape not in (batch, (math.prod(batch),)):
+                continue
+            options[name] = given.reshape(batch).expand(rows)
+            if name == "seed_tensor":
+                # Each row's draws are numbered as they would be without the other rows.
+                numbers = torch.arange(math.prod(sample_shape), device=given.device)
+                options["row_ids"] = numbers.view((*sample_shape, *[1] * len(batch))).expand(rows)
         total = self.total_count
-        if isinstance(total, torch.Tensor):
-            total = total.expand(probs.shape[:-1])
-        counts = multinomial_counts(probs, total, generator=generator, seed=seed, offset=offset)
-        return counts.to(probs.dtype)
+        total = total.expand(rows) if isinstance(total, torch.Tensor) else total
+        return _draw_counts(self._probs.expand(*rows, -1), total, options).to(self._count_dtype())
+
+    def log_prob(self, value: torch.Tensor) -> torch.Tensor:
+        """The log-probability of each row of counts in `value`, which broadcasts with the batch."""
+        check_tensor("value", value)
+        counts = value.double()
+        if self._validate_args:
+            self._validate_sample(counts)
+        # Unchecked counts may exceed the total, as torch allows.
+        largest = self._largest_total if self._validate_args else _MAX_TOTAL
+        logprobs = self._log_probs()
+        result = _count_formulas.log_probability(counts, logprobs, largest)
+        if not self._categorical._has_logits:
+            # This adds 0, and the gradient that a weight of 0 cannot get through its logarithm.
+            unused = self._probs.where(logprobs == -math.inf, 0).sum(-1)
+            result = result - _count_formulas.rate_for(counts.sum(-1)) * unused
+        return rounded(result, torch.promote_types(self._dtype(), value.dtype))
 
     def entropy(self) -> torch.Tensor:
-        """In nats. As in torch, its time and memory grow with the total times the categories."""
-        probs = self.probs
-        totals = self._totals().to(probs.dtype)
-        most = int(totals.max()) if totals.numel() else 0
-        counts = torch.arange(2, max(2, most + 1), dtype=probs.dtype, device=probs.device)
-        counts = counts.view(-1, *[1] * probs.ndim)
-        marginals = distributions.Binomial(totals, probs, validate_args=False)
-        chances = marginals.log_prob(counts.minimum(totals)).exp() * (counts <= totals)
-        whole = totals[..., 0]
-        orders = (whole + 1).lgamma() - (chances * (counts + 1).lgamma()).sum((0, -1))
-        return whole * self._categorical.entropy() - orders
+        """Each row's entropy in nats. Its time and memory do not grow with the total."""
+        entropy = _count_formulas.entropy(self._totals(), self._log_probs(), self._largest_total)
+        return rounded(entropy, self._dtype())
+
+
+def _largest(totals: torch.Tensor) -> int:
+    """It checks them too. Where they cannot be read, it is the limit, and `sample` checks them."""
+    if not can_read(totals):
+        return _MAX_TOTAL
+    extremes = torch.stack(totals.long().aminmax()).tolist() if totals.numel() else [0]
+    for total in extremes:
+        multinomial_counts(torch.empty(1, device="meta"), total, seed=0)
+    return extremes[-1]

@@ -6,6 +6,10 @@ from typing import Any
 import torch
 
 from ._arguments import check_memory
+from ._torch_private import is_still_loading
+
+# Of a pickled Categorical or Multinomial. Format 1 had no number, and held the caller's tensors.
+DISTRIBUTION_FORMAT = 2
 
 
 def check_format(what: str, found: object, latest: int) -> None:
@@ -16,6 +20,18 @@ def check_format(what: str, found: object, latest: int) -> None:
             f"this {what} has format version {found}, but this release reads versions up to "
             f"{latest}; upgrade torch_multinomial"
         )
+
+
+def distribution_format(what: str, attributes: dict[str, Any]) -> int:
+    """Takes the version out of an unpickled distribution's attributes."""
+    version = attributes.pop("_format_version", 1)
+    check_format(what, version, DISTRIBUTION_FORMAT)
+    return version
+
+
+def unshared(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy of an unpickled tensor, which something else in the pickle may hold too."""
+    return tensor if is_still_loading(tensor) else tensor.clone()
 
 
 def check_mapping(what: str, state: object) -> None:

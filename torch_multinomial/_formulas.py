@@ -51,6 +51,10 @@ def log_softmax_formula(logits: torch.Tensor, logprobs: torch.Tensor, scale: Sca
     return tempered.where(kept, -_LARGEST).log_softmax(-1)
 
 
+def entropy_of(logprobs: torch.Tensor) -> torch.Tensor:
+    return -(logprobs.exp() * logprobs.clamp(min=_FARTHEST)).sum(-1)
+
+
 def scores_formula(
     logits: torch.Tensor, tokens: torch.Tensor, options: Options
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -74,5 +78,4 @@ def scores_formula(
     is_scored = scores.isfinite()
     if options.get("ignore_index") is not None:
         is_scored = is_scored & (tokens.long() != options["ignore_index"])
-    entropy = -(logprobs.exp() * logprobs.clamp(min=_FARTHEST)).sum(-1)
-    return own.where(is_scored, 0).float(), entropy.float()
+    return own.where(is_scored, 0).float(), entropy_of(logprobs).float()

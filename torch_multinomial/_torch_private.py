@@ -7,12 +7,14 @@ on the oldest and the newest supported torch.
 import functools
 import inspect
 import operator
+import traceback
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch.fx import _symbolic_trace
 
 from ._after_import import after_import
 
@@ -115,11 +117,38 @@ def is_differentiated_otherwise() -> bool:
     )
 
 
-def version_of(tensor: torch.Tensor | None) -> int | None:
-    """How often it was changed in place, where torch counts that."""
-    if tensor is None or torch.compiler.is_compiling() or tensor.is_inference():
+def is_still_loading(tensor: torch.Tensor) -> bool:
+    """In its format from before zip files, torch.load reads the values after the whole pickle."""
+    return getattr(tensor.untyped_storage(), "_torch_load_uninitialized", False)
+
+
+def can_read(tensor: torch.Tensor) -> bool:
+    """Whether Python can have its values now, which a trace, vmap or a CUDA graph rules out."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or not has_storage(tensor)
+        or tensor.untyped_storage().device.type == "meta"
+        or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+        or is_still_loading(tensor)
+    )
+
+
+def as_traced_by_fx(number: int) -> Any:
+    """A Proxy for it while this thread is in fx.symbolic_trace, or else None.
+
+    That tracer records only the calls that have a Proxy, and takes any other result for a constant.
+    It has no public handle, so this looks for it among the callers.
+    """
+    if _symbolic_trace.CURRENT_PATCHER is None or torch.compiler.is_dynamo_compiling():
         return None
-    return tensor._version
+    # make_fx runs the same tracer, but records every operator by itself.
+    if torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack():
+        return None
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code is inspect.unwrap(torch.fx.Tracer.trace).__code__:
+            return frame.f_locals["self"].create_proxy("call_function", operator.pos, (number,), {})
+    return None
 
 
 def is_changing_number(value: Any) -> bool:

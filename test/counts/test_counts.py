@@ -200,3 +200,52 @@ def test_the_distribution_with_a_total_for_each_row(device):
             (theirs.log_prob(drawn[..., row, :]), theirs.entropy(), theirs.variance),
         )
     assert "ValueError" in error_of(ours.log_prob, drawn.flip(-2))
+
+
+@pytest.mark.parametrize("is_tensor", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "total", "expected"),
+    [
+        (torch.bfloat16, 256, torch.bfloat16),
+        (torch.bfloat16, 1001, torch.float32),
+        (torch.float16, 2049, torch.float32),
+        (torch.float16, 2**24 + 1, torch.float64),
+        (torch.float32, 2**24, torch.float32),
+        (torch.float32, 10**9 + 7, torch.float64),
+    ],
+)
+def test_the_distributions_counts_are_exact(device, dtype, total, expected, is_tensor):
+    given = torch.tensor([1, total], device=device) if is_tensor else total
+    ours = tm.Multinomial(given, torch.tensor([1, 2, 97], dtype=dtype, device=device))
+    drawn = ours.sample((50,))
+    assert drawn.dtype == expected and (drawn.long().sum(-1) == given).all()
+    # A count that is drawn from rounded probabilities lies many deviations off at such totals.
+    assert ours.log_prob(drawn).min() > -40
+
+
+@pytest.mark.parametrize("shape", [(), (4,), (2, 3)])
+def test_the_distribution_takes_a_seed_for_each_row(device, shape):
+    probs, totals = torch.rand(3, 9, device=device), torch.tensor([10, 500, 70], device=device)
+    seeds = torch.tensor([5, 5, 6], device=device)
+    drawn = tm.Multinomial(totals, probs).sample(shape, seed=seeds, offset=totals)
+    for row, (total, seed) in enumerate(zip(totals.tolist(), seeds.tolist(), strict=True)):
+        alone = tm.Multinomial(total, probs[row]).sample(shape, seed=seed, offset=total)
+        assert_same(drawn[..., row, :], alone)
+
+
+def test_the_distribution_checks_a_tensor_of_totals():
+    for totals, part in (([3, -1], "but got -1"), ([2**41], "2**40"), ([2.0], "hold integers")):
+        assert part in error_of(tm.Multinomial, torch.tensor(totals), torch.ones(3))
+
+
+def test_the_distribution_under_vmap_and_compile():
+    def step(totals, logits):
+        ours = tm.Multinomial(totals, logits=logits, validate_args=False)
+        drawn = ours.sample(seed=1)
+        return drawn.double(), ours.log_prob(drawn).double(), ours.entropy()
+
+    given = torch.tensor([5, 10**9]), torch.randn(2, 3)
+    torch.compiler.reset()
+    assert_same(torch.compile(step, backend="aot_eager", fullgraph=True)(*given), step(*given))
+    mapped = torch.vmap(step)(*(one[None] for one in given))
+    assert_same(tuple(one[0] for one in mapped), step(*given))

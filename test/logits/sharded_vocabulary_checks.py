@@ -55,6 +55,9 @@ def first_and_second_derivatives(logits, **options):
     logprobs = whole(tm.sample_logits(logits, return_logprobs=True, **options)[1])
     loss = logprobs.where(logprobs.isfinite(), 0).sin().sum()
     (first,) = torch.autograd.grad(loss, logits, create_graph=True)
+    # In older releases, DTensor's own backward pass cannot be differentiated.
+    if torch.__version__ < "2.16":
+        return (whole(first),)
     (second,) = torch.autograd.grad(whole(first).square().sum(), logits)
     return whole(first), whole(second)
 

@@ -1,10 +1,10 @@
 """Categorical, beside torch's."""
 
-import copy
 import math
-import pickle
+import re
 
 import inputs
+import numpy as np
 import pytest
 import torch
 from targets import DTYPES, assert_same, error_of, peak_bytes
@@ -45,6 +45,9 @@ def test_like_torchs(device, name, dtype, batch, is_expanded):
     for attribute in ("batch_shape", "event_shape", "param_shape", "has_enumerate_support"):
         assert getattr(ours, attribute) == getattr(theirs, attribute)
     assert (repr(ours), repr(ours.support)) == (repr(theirs), repr(theirs.support))
+    if name == "probs":
+        # torch's own raise every probability to the dtype's epsilon first.
+        theirs.logits = theirs.probs.log()
     for shape in ((), (4,), torch.Size([2, 3])):
         drawn = ours.sample(shape)
         assert (drawn.shape, drawn.dtype) == (theirs.sample(shape).shape, torch.int64)
@@ -128,67 +131,101 @@ def test_inside_other_distributions():
 
 def test_validation():
     bad = torch.tensor([[0.0, 1.0], [0.0, math.nan]])
-    assert error_of(tm.Categorical, logits=bad, validate_args=True).startswith(
-        "ValueError: invalid logits (a logit is NaN or +inf): row 1, index 1 holds nan"
-    )
-    policy = tm.Categorical(logits=bad)
-    for use in (policy.sample, policy.entropy, lambda: policy.log_prob(torch.tensor(0))):
-        assert "row 1, index 1 holds nan" in error_of(use)
-    for arguments in ({}, {"probs": bad, "logits": bad}, {"logits": bad[0, 0]}, {"probs": bad}):
-        message = error_of(tm.Categorical, **arguments)
-        assert (
-            message.split("distribution")[0]
-            == error_of(Theirs, **arguments).split("distribution")[0]
+    for validate_args in (None, True):
+        assert error_of(tm.Categorical, logits=bad, validate_args=validate_args).startswith(
+            "ValueError: invalid logits (a logit is NaN or +inf): row 1, index 1 holds nan"
         )
-    good = torch.zeros(2)
-    for value in (-1, 2):
-        value = torch.tensor(value)
-        message = error_of(tm.Categorical(logits=good).log_prob, value)
-        assert f"holds {value}, and there are 2 categories" in message
-        checked = tm.Categorical(logits=good, validate_args=True).expand((3,))
-        assert error_of(checked.log_prob, value).startswith("ValueError: Expected value argument")
-    assert "ValueError" in error_of(tm.Categorical(logits=good).log_prob, torch.tensor(0.5))
+    for arguments in ({}, {"probs": bad, "logits": bad}, {"logits": bad[0, 0]}):
+        assert error_of(tm.Categorical, **arguments) == error_of(Theirs, **arguments)
+    for weights in ([1, math.nan], [1, math.inf], [1, -1.0], [-1, -1.0], [0, 0.0], []):
+        assert error_of(tm.Categorical, torch.tensor(weights)).startswith("ValueError: ")
+    good = torch.ones(2)
     for name in ("probs", "logits"):
-        message = error_of(lambda name=name: tm.Categorical(**{name: good + 1}, mask=good).probs)
-        assert "mask must be bool" in message
+        for value in (-1, 2, 0.5, [0] * 5 + [-1]):
+            value = torch.tensor(value)
+            expected = error_of(Theirs(**{name: good}).log_prob, value)
+            for validate_args in (None, True):
+                policy = tm.Categorical(**{name: good}, validate_args=validate_args)
+                assert error_of(policy.log_prob, value) == expected
+        assert "mask must be bool" in error_of(tm.Categorical, **{name: good}, mask=good)
+    unchecked = tm.Categorical(logits=good, validate_args=False)
+    assert "holds 2, and there are 2 categories" in error_of(unchecked.log_prob, torch.tensor(2))
 
 
-@pytest.mark.parametrize("changed", ["logits", "mask"])
-def test_a_change_in_place_is_an_error(changed):
-    given = {"logits": torch.zeros(3), "mask": torch.ones(3, dtype=torch.bool)}
-    policy = tm.Categorical(**given)
-    action = policy.sample()
-    policy.log_prob(action)
-    copies = [copy.deepcopy(policy), pickle.loads(pickle.dumps(policy))]
-    given[changed][0] = 0
-    uses = [policy.sample, policy.entropy, lambda: policy.log_prob(action), lambda: policy.probs]
-    for use in [*uses, lambda: policy.mode, lambda: policy.expand((2,))]:
-        assert f"the {changed} w" in error_of(use)
-    assert [one.entropy().item() for one in copies] == [pytest.approx(math.log(3))] * 2
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", ["probs", "logits"])
+def test_no_method_takes_a_bad_row_that_the_constructor_let_through(name, dtype):
+    bad = torch.tensor([[1.0, 1.0], [1.0, math.nan]], dtype=dtype)
+    policy = tm.Categorical(**{name: bad}, validate_args=False)
+    good = tm.Categorical(logits=torch.zeros(2))
+    for use in (
+        policy.sample,
+        policy.entropy,
+        lambda: policy.log_prob(torch.tensor(0)),
+        lambda: policy.log_prob(torch.zeros(9, 2)),
+        lambda: policy.probs,
+        lambda: policy.logits,
+        lambda: policy.mode,
+        lambda: distributions.kl_divergence(policy, good),
+        lambda: distributions.kl_divergence(good, policy),
+    ):
+        assert re.search(r"RuntimeError: .* row 1, index \d holds -?nan", error_of(use))
 
 
-def test_the_entropy_from_log_prob_is_not_used_where_it_would_be_wrong():
-    policy = tm.Categorical(logits=torch.randn(3, requires_grad=True))
+@pytest.mark.parametrize("kind", [tm.Categorical, tm.Multinomial])
+@pytest.mark.parametrize("given", [[0.5, 0.5], np.ones(2)])
+def test_a_list_or_an_array_is_refused_by_name(kind, given):
+    for name in ("probs", "logits"):
+        assert error_of(kind, **{name: given}).startswith(
+            f"TypeError: {name} must be a torch.Tensor"
+        )
+
+
+def test_a_second_init_replaces_everything(device):
+    logits = torch.tensor([0.0, 1, 2], device=device)
+    policy = tm.Categorical(logits=logits, mask=logits >= 0)
+    policy.probs = policy.probs
+    policy.__init__(logits=policy.logits.masked_fill(logits == 2, -1e8))
+    assert policy.probs.tolist() == pytest.approx([0.269, 0.731, 0], abs=1e-3)
+    assert policy.sample((1000,)).max() == 1
+
+
+@pytest.mark.parametrize("assigned", ["probs", "logits"])
+@pytest.mark.parametrize("name", ["probs", "logits"])
+def test_an_assigned_parameter_is_what_it_samples_from(name, assigned):
+    policy, probs = tm.Categorical(**{name: torch.ones(3)}), torch.tensor([0.0, 1, 0])
+    setattr(policy, assigned, probs if assigned == "probs" else probs.log())
+    assert (policy.expand((2,)).sample((100,)) == 1).all() and policy.mode == 1
+    assert_same(policy.probs, probs)
+
+
+def test_one_made_without_grad_is_a_constant(device):
+    logits = torch.tensor([0.0, 1, 2], device=device, requires_grad=True)
     with torch.no_grad():
-        policy.log_prob(torch.tensor(0))
-    expected = policy.entropy()
-    assert expected.requires_grad
-    policy.log_prob(torch.tensor(0))
-    policy.entropy().zero_()
-    assert_same(policy.entropy(), expected)
+        old = tm.Categorical(logits=logits)
+    token = torch.tensor(0, device=device)
+    ratio = (tm.Categorical(logits=logits).log_prob(token) - old.log_prob(token)).exp()
+    (gradient,) = torch.autograd.grad(ratio, logits)
+    assert gradient.tolist() == pytest.approx([0.910, -0.245, -0.665], abs=1e-3)
 
 
-def test_makes_no_tensor_of_the_logits_size(threads):
+def test_forward_mode_twice():
+    def log_prob(logits):
+        return tm.Categorical(logits=logits).log_prob(torch.tensor(0))
+
+    hessian = torch.func.jacfwd(torch.func.jacfwd(log_prob))(torch.tensor([0.0, 1, 2]))
+    assert hessian[0].tolist() == pytest.approx([-0.0819, 0.0220, 0.0599], abs=1e-4)
+
+
+def test_makes_only_one_copy_of_the_logits(threads):
     threads(1)
     logits = torch.randn(256, 50_257)
-    mask = logits > -1
 
     def use(policy):
         return policy.log_prob(policy.sample((2,))), policy.entropy(), policy.mode
 
     use(tm.Categorical(logits=logits[:1]))
-    assert peak_bytes(lambda: use(tm.Categorical(logits=logits, mask=mask))) < logits.nbytes / 20
-    assert peak_bytes(lambda: tm.Categorical(logits=logits).probs) > logits.nbytes
+    assert peak_bytes(lambda: use(tm.Categorical(logits=logits))) < 1.05 * logits.nbytes
 
 
 def test_inference_mode_autocast_vmap_and_compile():
@@ -203,6 +240,7 @@ def test_inference_mode_autocast_vmap_and_compile():
     with torch.autocast("cpu", torch.bfloat16):
         assert step(logits.bfloat16()).dtype == torch.float32
     assert_same(torch.vmap(step)(logits[None])[0], expected)
+    assert_same(torch.func.functionalize(step)(logits), expected)
     torch.compiler.reset()
     compiled = torch.compile(step, backend="aot_eager", fullgraph=True)(logits)
     assert_same(compiled, expected)
