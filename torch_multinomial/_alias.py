@@ -177,15 +177,9 @@ class AliasTable(torch.nn.Module):
         rows = self.J.shape[:-1]
         if is_known(count == 0):
             return self.J.new_empty((*rows, *sizes))
-        samples = alias_draw(
-            self.q,
-            self.J,
-            count,
-            generator=generator,
-            seed=seed,
-            offset=offset,
-            on_invalid=on_invalid,
-        )
+        options = seed_options(generator, seed, offset, on_invalid)
+        count = as_size("num_samples", count)
+        samples = _alias_draw(self.q_bits, self.J, count, q_as_bits=True, **options)
         return samples if len(sizes) == 1 else samples.view((*rows, *sizes))
 
     def forward(self, shape: CountOrShape, **options: Any) -> torch.Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ._options import CountOrShape, Integer, IntegerOrTensor
-from ._torch_private import has_storage, is_known
+from ._torch_private import as_traced_by_fx, has_storage, is_known
 
 
 def check_tensor(name: str, value: object) -> None:
@@ -91,6 +91,8 @@ def seed_options(
         options["offset_tensor"] = offset
     elif seed is not None or as_integer("offset", offset) != 0:
         options["offset"] = as_int64("offset", offset)
+    elif (traced := as_traced_by_fx(0)) is not None:
+        options["offset"] = traced
     if on_invalid != "assert":
         options["on_invalid"] = on_invalid
     return options

@@ -371,4 +371,5 @@ def verify_draft(
     check_tensor("draft_tokens", draft_tokens)
     if draft_probs is not None:
         check_tensor("draft_probs", draft_probs)
-    return VerifiedDraft(*ops.verify_draft.default(logits, draft_tokens, draft_probs, **options))
+    tokens, num_accepted = ops.verify_draft.default(logits, draft_tokens, draft_probs, **options)
+    return VerifiedDraft(tokens, num_accepted)

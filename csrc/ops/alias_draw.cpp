@@ -8,12 +8,16 @@
 namespace mylib {
 
 at::Tensor alias_draw(
-    const at::Tensor& q,
+    const at::Tensor& given,
     const at::Tensor& J,
     c10::SymInt num_samples,
     MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    MYLIB_SEED_TENSOR_PARAMETERS) {
+    MYLIB_SEED_TENSOR_PARAMETERS,
+    bool q_as_bits) {
+  // TorchScript cannot trace a view as another dtype, so an AliasTable leaves that to this
+  // function.
+  const at::Tensor q = q_as_bits ? given.view(at::kDouble) : given;
   AliasDrawJob job;
   job.on_invalid = parse_on_invalid(on_invalid, false);
   constexpr const char* kOrder = "; alias_setup returns (J, q), and alias_draw takes (q, J)";
@@ -51,7 +55,7 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_operator(
       library,
       "alias_draw(Tensor q, Tensor J, SymInt num_samples, *, " MYLIB_SEED_NUMBERS
-      ", str on_invalid='assert', " MYLIB_SEED_TENSORS ") -> Tensor",
+      ", str on_invalid='assert', " MYLIB_SEED_TENSORS ", bool q_as_bits=False) -> Tensor",
       TORCH_FN(alias_draw), random_tags());
 }
 

@@ -11,6 +11,7 @@ at::Tensor alias_draw(
     c10::SymInt num_samples,
     MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    MYLIB_SEED_TENSOR_PARAMETERS);
+    MYLIB_SEED_TENSOR_PARAMETERS,
+    bool q_as_bits);
 
 } // namespace mylib

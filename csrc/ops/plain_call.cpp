@@ -17,13 +17,21 @@
 namespace mylib {
 namespace {
 
+// See `as_traced_by_fx` in _torch_private.py.
+bool is_fx_tracing() {
+  static PyObject* const names =
+      PyModule_GetDict(PyImport_ImportModule("torch.fx._symbolic_trace"));
+  static PyObject* const name = PyUnicode_InternFromString("CURRENT_PATCHER");
+  return PyDict_GetItem(names, name) != Py_None;
+}
+
 // Takes a call's arguments in turn, and remembers whether all were plain.
 class PlainArguments {
  public:
   PlainArguments(PyObject* const* arguments, Py_ssize_t count)
       : next_(arguments),
         end_(arguments + count),
-        are_plain_(!at::impl::torch_function_mode_enabled()) {}
+        are_plain_(!at::impl::torch_function_mode_enabled() && !is_fx_tracing()) {}
 
   bool are_plain() const {
     return are_plain_ && next_ == end_;
@@ -213,8 +221,7 @@ PyObject* plain_alias_draw(PyObject*, PyObject* const* given, Py_ssize_t count) 
   const int64_t offset = arguments.integer();
   return call_if_plain(arguments, [&] {
     static const auto handle = handle_of<decltype(alias_draw)>("mylib::alias_draw");
-    return handle.call(
-        q_bits->view(at::kDouble), *J, num_samples, {}, seed, offset, "assert", {}, {}, {});
+    return handle.call(*q_bits, *J, num_samples, {}, seed, offset, "assert", {}, {}, {}, true);
   });
 }
 

@@ -15,7 +15,7 @@ def test_schemas_are_pinned():
     assert (
         sorted(schemas)
         == """\
-mylib::alias_draw(Tensor q, Tensor J, SymInt num_samples, *, Generator? generator=None, SymInt? seed=None, SymInt offset=0, str on_invalid="assert", Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None) -> Tensor
+mylib::alias_draw(Tensor q, Tensor J, SymInt num_samples, *, Generator? generator=None, SymInt? seed=None, SymInt offset=0, str on_invalid="assert", Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None, bool q_as_bits=False) -> Tensor
 mylib::alias_setup(Tensor weights, *, str on_invalid="assert") -> (Tensor J, Tensor q)
 mylib::filtered_log_softmax(Tensor logits, *, str on_invalid="assert", float temperature=1., SymInt top_k=0, float top_p=1., float min_p=0., Tensor? temperature_tensor=None, Tensor? top_k_tensor=None, Tensor? top_p_tensor=None, Tensor? min_p_tensor=None, Tensor? mask=None, str? order=None, str ties="keep") -> Tensor
 mylib::log_prob_and_entropy(Tensor logits, Tensor tokens, *, int? ignore_index=None, bool allow_padding=True, str on_invalid="assert", float temperature=1., SymInt top_k=0, float top_p=1., float min_p=0., Tensor? temperature_tensor=None, Tensor? top_k_tensor=None, Tensor? top_p_tensor=None, Tensor? min_p_tensor=None, Tensor? mask=None, str? order=None, str ties="keep") -> (Tensor logprobs, Tensor entropy, Tensor summary)
