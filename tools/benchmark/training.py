@@ -12,12 +12,18 @@ from . import data
 from .case import OURS, Case, Contender, Setup
 
 # rows, n, and the targets on one CPU thread: to act, and to learn.
-SHAPES = [(8, 4, 5, 2), (4096, 18, 5, 3), (256, 50_257, 10, 6)]
+SHAPES = [(8, 4, 3, 1.5), (4096, 18, 5, 3), (256, 50_257, 10, 6)]
+KINDS = {OURS: tm.Categorical, "torch": torch.distributions.Categorical}
 
 
 def _act(kind: Any, logits: torch.Tensor) -> Any:
     policy = kind(logits=logits)
     return policy.log_prob(policy.sample()), policy.entropy()
+
+
+def _score(kind: Any, actions: torch.Tensor, logits: torch.Tensor) -> Any:
+    policy = kind(logits=logits)
+    return policy.log_prob(actions), policy.entropy()
 
 
 def _learn(kind: Any, actions: torch.Tensor, logits: torch.Tensor) -> Any:
@@ -27,15 +33,14 @@ def _learn(kind: Any, actions: torch.Tensor, logits: torch.Tensor) -> Any:
 
 
 def training(setup: Setup) -> Iterator[Case]:
-    kinds = {OURS: tm.Categorical, "torch": torch.distributions.Categorical}
     for rows, length, to_act, to_learn in SHAPES:
         make = functools.partial(data.logits, setup, "peaked", rows, length, torch.float32)
         actions = torch.randint(setup.size(length), (setup.size(rows),), device=setup.device)
         acting: dict[str, Contender] = {
-            name: functools.partial(_act, kind) for name, kind in kinds.items()
+            name: functools.partial(_act, kind) for name, kind in KINDS.items()
         }
         learning: dict[str, Contender] = {
-            name: functools.partial(_learn, kind, actions) for name, kind in kinds.items()
+            name: functools.partial(_learn, kind, actions) for name, kind in KINDS.items()
         }
         for label, contenders, target in (
             ("sample, log_prob and entropy", acting, to_act),
@@ -50,3 +55,20 @@ def training(setup: Setup) -> Iterator[Case]:
                 replays=False,
                 measures_memory=length > 1000,
             )
+    yield from _many_values(setup)
+
+
+def _many_values(setup: Setup) -> Iterator[Case]:
+    make = functools.partial(data.logits, setup, "peaked", 1000, 10, torch.float32)
+    values = torch.randint(setup.size(10), (100, setup.size(1000)), device=setup.device)
+    for label, step in (
+        ("log_prob of 100 values a row, and entropy", _score),
+        ("the same, forward and backward", _learn),
+    ):
+        yield Case(
+            f"1,000 x 10, {label}",
+            make,
+            {name: functools.partial(step, kind, values) for name, kind in KINDS.items()},
+            {} if setup.is_cuda else {"torch": 1},
+            replays=False,
+        )
