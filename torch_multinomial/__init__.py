@@ -40,7 +40,7 @@ from ._segments import segment_multinomial
 from ._sum_tree import SumTree
 from ._training import LogProbAndEntropy, log_prob_and_entropy
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AliasTable",

@@ -99,7 +99,8 @@ def test_replay_example_learns_sooner_with_priorities():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md")))]
+    "page",
+    ["README.md", "CHANGELOG.md", *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md")))],
 )
 def test_code_in_the_docs_runs_and_links_resolve(page):
     text = (ROOT / page).read_text(encoding="utf-8")
