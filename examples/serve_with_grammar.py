@@ -48,21 +48,35 @@ class Request:
 
 
 def fused_step(
-    logits: torch.Tensor, drafts: torch.Tensor, masks: torch.Tensor, **per_request: Any
+    logits: torch.Tensor,
+    history: torch.Tensor,
+    drafts: torch.Tensor,
+    masks: torch.Tensor,
+    **per_request: Any,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The new tokens, their log-probabilities, and the best alternatives."""
+    """The new tokens, their raw log-probabilities, and the best alternatives."""
+    saved = tm.apply_penalties_(logits, history, presence=PRESENCE_PENALTY)
     tokens, _ = tm.verify_draft(logits, drafts, mask=masks, top_p=TOP_P, **per_request)
-    scores = tm.token_logprobs(logits, tokens, top_n=TOP_N)
+    scores = tm.token_logprobs(logits.scatter_(-1, *saved), tokens, top_n=TOP_N)
     return tokens, scores.logprobs, scores.top_tokens
 
 
 def plain_step(
-    logits: torch.Tensor, drafts: torch.Tensor, masks: torch.Tensor, temperature: torch.Tensor
+    logits: torch.Tensor,
+    history: torch.Tensor,
+    drafts: torch.Tensor,
+    masks: torch.Tensor,
+    temperature: torch.Tensor,
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """The same in plain torch, though without a seed for each request."""
     bits = torch.arange(32, dtype=torch.int32)
     is_removed = (masks[..., None] >> bits & 1).flatten(-2)[..., : logits.size(-1)] == 0
-    tempered = (logits / temperature[:, None, None]).masked_fill_(is_removed, -torch.inf)
+    # The first column takes the padding.
+    is_present = logits.new_zeros((*logits.shape[:2], logits.size(2) + 1)).scatter_(
+        2, history + 1, 1
+    )
+    penalised = logits - PRESENCE_PENALTY * is_present[..., 1:]
+    tempered = (penalised / temperature[:, None, None]).masked_fill_(is_removed, -torch.inf)
     ordered, order = tempered.softmax(-1).sort(descending=True)
     ordered.masked_fill_(ordered.cumsum(-1) - ordered >= TOP_P, 0)
     probs = torch.empty_like(ordered).scatter_(-1, order, ordered / ordered.sum(-1, True))
@@ -85,12 +99,18 @@ def target_logits(model: Any, requests: list[Request], drafts: list[list[int]]) 
     hidden = model.base_model(padded, attention_mask=torch.ones_like(padded)).last_hidden_state
     ends = torch.tensor([len(one.prompt + one.output) - 1 for one in requests])
     places = ends[:, None] + torch.arange(DRAFT_LENGTH + 1)
-    logits = model.get_output_embeddings()(hidden[torch.arange(len(texts))[:, None], places])
-    # Penalties and biases touch few tokens, so they stay in torch.
-    for own, request, draft in zip(logits, requests, drafts, strict=True):
-        for position in range(len(draft) + 1):
-            own[position, list({*request.output, *draft[:position]})] -= PRESENCE_PENALTY
-    return logits
+    return model.get_output_embeddings()(hidden[torch.arange(len(texts))[:, None], places])
+
+
+def histories(requests: list[Request], drafts: list[list[int]]) -> torch.Tensor:
+    """What each of those rows of logits follows, padded with -1."""
+    rows = [
+        torch.tensor(request.output + draft[:position], dtype=torch.int64)
+        for request, draft in zip(requests, drafts, strict=True)
+        for position in range(DRAFT_LENGTH + 1)
+    ]
+    padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
+    return padded.unflatten(0, (len(requests), DRAFT_LENGTH + 1))
 
 
 @torch.inference_mode()
@@ -117,17 +137,17 @@ def main() -> None:
         masks = xgrammar.allocate_token_bitmask(len(batch) * (DRAFT_LENGTH + 1), vocabulary)
         masks = masks.view(len(batch), DRAFT_LENGTH + 1, -1)
         guesses = [one.draft(own) for one, own in zip(batch, masks, strict=True)]
-        logits = target_logits(model, batch, guesses)
+        logits, history = target_logits(model, batch, guesses), histories(batch, guesses)
         drafts = torch.tensor([one + [-1] * (DRAFT_LENGTH - len(one)) for one in guesses])
         seeds, offsets = torch.tensor(active), torch.tensor([len(one.output) for one in batch])
         temperature = 0.6 + seeds / 20
 
         start = time.perf_counter()
         tokens, logprobs, _ = fused_step(
-            logits, drafts, masks, temperature=temperature, seed=seeds, offset=offsets
+            logits, history, drafts, masks, temperature=temperature, seed=seeds, offset=offsets
         )
         middle = time.perf_counter()
-        plain_step(logits, drafts, masks, temperature)
+        plain_step(logits, history, drafts, masks, temperature)
         ours, theirs = ours + middle - start, theirs + time.perf_counter() - middle
 
         for request, own, own_logprobs in zip(batch, tokens, logprobs, strict=True):

@@ -4,6 +4,7 @@ multinomial            draws from rows of weights, as `torch.multinomial` does
 sample_logits          draws tokens from logits, with a temperature, top-k, top-p or min-p
 token_logprobs         gives log-probabilities, ranks and the best tokens
 filtered_log_softmax   gives every token's log-probability
+apply_penalties_       applies repetition, presence and frequency penalties to logits
 verify_draft           accepts drafted tokens in speculative decoding
 log_prob_and_entropy   gives log-probabilities and entropy with gradients, for training
 Categorical            replaces torch's distribution, and takes a mask of legal actions
@@ -34,6 +35,7 @@ from ._logits import (
 )
 from ._multinomial import multinomial
 from ._override import Override, override
+from ._penalties import SavedLogits, apply_penalties_
 from ._resample import resample
 from ._sampler import WeightedRandomSampler
 from ._segments import segment_multinomial
@@ -48,12 +50,14 @@ __all__ = [
     "LogProbAndEntropy",
     "Multinomial",
     "Override",
+    "SavedLogits",
     "SumTree",
     "TokenLogprobs",
     "VerifiedDraft",
     "WeightedRandomSampler",
     "alias_draw",
     "alias_setup",
+    "apply_penalties_",
     "build_config",
     "filtered_log_softmax",
     "log_prob_and_entropy",

@@ -19,7 +19,7 @@ _FILTER_KEYWORDS = frozenset((*DEFAULT_ORDER, *SETTING_TENSORS, "mask", "order",
 Options = dict[str, Any]
 
 
-def _add_real(options: dict[str, Any], name: str, value: Any, logits: torch.Tensor) -> None:
+def add_real(options: dict[str, Any], name: str, value: Any, logits: torch.Tensor) -> None:
     if not isinstance(value, (float, int, torch.SymFloat, numbers.Real)):
         raise TypeError(f"{name} must be a number, a tensor or None, but got {value!r}")
     if is_changing_number(value):
@@ -46,7 +46,7 @@ def filter_options(
         elif value is not None and name == "top_k":
             options[name] = as_size(name, value)
         elif value is not None:
-            _add_real(options, name, value, logits)
+            add_real(options, name, value, logits)
     if mask is not None:
         check_tensor("mask", mask)
         options["mask"] = mask

@@ -204,6 +204,7 @@ def _in_a_loop(name: str) -> None:
 
 
 _by_rows("filtered_log_softmax", draws=False)
+_by_rows("penalties", draws=False)
 _by_rows("token_logprobs", draws=False)
 _by_rows("log_prob_and_entropy", draws=False)
 _by_rows("log_prob_and_entropy_backward", draws=False)

@@ -73,6 +73,18 @@ MYLIB_INLINE Stored rounded_to(float value) {
   }
 }
 
+template <class Stored>
+MYLIB_INLINE Stored rounded_once(double value) {
+  if constexpr (std::is_class_v<Stored>) {
+    // Of the floats on either side, the odd one is never a tie between two 16-bit values.
+    const float nearest = value;
+    const uint32_t toward_zero = bit_cast<uint32_t>(nearest) - (fabs(nearest) > fabs(value));
+    return Stored::nearest(bit_cast<float>(toward_zero | (nearest != value)));
+  } else {
+    return value;
+  }
+}
+
 // The one list of dtypes. ops/support/dtypes.h must name torch's for each, or it does not compile.
 using StoredTypes = TypeList<Float16, BFloat16, float, double>;
 

@@ -36,6 +36,10 @@ enum class Cause : int {
   kWeightTooLarge,
   kBadCategory,
   kBadTotalCount,
+  kBadRepetition,
+  kBadPresence,
+  kBadFrequency,
+  kBadPromptLength,
   // The second look found nothing wrong.
   kChanged,
 };
@@ -103,6 +107,14 @@ MYLIB_INLINE const char* headline(Cause cause) {
       return "invalid value (it is not one of the categories)";
     case Cause::kBadTotalCount:
       return "total_count must lie in [0, 2**40]";
+    case Cause::kBadRepetition:
+      return "repetition must be finite and above 0";
+    case Cause::kBadPresence:
+      return "presence must be finite";
+    case Cause::kBadFrequency:
+      return "frequency must be finite";
+    case Cause::kBadPromptLength:
+      return "prompt_length must be at least 0";
     default:
       return "invalid input (it was written to during the call)";
   }
@@ -209,6 +221,7 @@ MYLIB_INLINE void describe(const Fault& fault, Text& text) {
       break;
     case Cause::kBadTopK:
     case Cause::kBadTotalCount:
+    case Cause::kBadPromptLength:
       text << "row " << fault.row << " has " << fault.integer;
       break;
     case Cause::kChanged:

@@ -10,6 +10,7 @@
 #include "core/jobs/logit_gradient.h"
 #include "core/jobs/logit_race.h"
 #include "core/jobs/multinomial.h"
+#include "core/jobs/penalties.h"
 #include "core/jobs/resample.h"
 #include "core/jobs/sample_logits.h"
 #include "core/jobs/segments.h"
@@ -29,6 +30,7 @@ using Jobs = TypeList<
     TokenLogprobsJob,
     LogitGradientJob,
     VerifyJob,
+    PenaltiesJob,
     SegmentJob,
     CountsJob,
     ResampleJob,

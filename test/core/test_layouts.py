@@ -63,6 +63,7 @@ def test_random_layout_and_settings(case):
             tm.sample_logits(logits, method="race", seed=seed, ties="first", **filters),
             tm.filtered_log_softmax(logits, **filters),
             *tm.token_logprobs(logits, lay_out(tokens), top_n=3, **filters),
+            *torch.ops.mylib.penalties(logits, lay_out(tokens), frequency_tensor=filters["top_p"]),
             *tm.verify_draft(twice, *drafts, top_p=0.9, seed=seed.flatten()),
         )
 

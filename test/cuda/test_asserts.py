@@ -44,6 +44,12 @@ CASES = [
     ("tm.token_logprobs(tensor([0, 1]), tensor(7).long())", BAD_TOKEN, "holds 7"),
     ("tm.Categorical(logits=tensor([0])).log_prob(tensor(-1).long())", "categories", "holds -1"),
     ("tm.verify_draft(tensor([[[0], [0]]]), tensor([[7]]).long())", BAD_TOKEN, "holds 7"),
+    ("tm.apply_penalties_(tensor([0]), tensor([0] * 40 + [7]).long())", BAD_TOKEN, "40 holds 7"),
+    (
+        "tm.apply_penalties_(tensor([[0], [0]]), tensor([[], []]).long(), repetition=tensor([1, 0]))",
+        "repetition must be finite and above 0",
+        "row 1 has 0",
+    ),
     ("tm.segment_multinomial(tensor([1]), tensor([0, 7]).long(), 1)", "invalid ptr", "which is 7"),
     ("tm.multinomial_counts(tensor([1]), tensor([-3]).long())", "total_count must", "has -3"),
     ("tm.resample(tensor([1] * 2000 + [-2]), 9)", NEGATIVE, "index 2000 holds -2"),

@@ -63,6 +63,17 @@ def test_only_raise_waits(gpu, call):
         call(weights, on_invalid="raise")
 
 
+def test_penalties_gradients_and_distributions_do_not_wait(gpu):
+    logits = torch.ones(2, 5000, device=gpu.device, requires_grad=True)
+    tokens = torch.arange(2, device=gpu.device)
+    with forbidding_waits(gpu):
+        tm.apply_penalties_(logits.detach(), tokens[:, None], presence=tokens)
+        policy = tm.Categorical(logits=logits)
+        scores = tm.token_logprobs(logits, tokens, top_n=2, temperature=tokens + 1)
+        (policy.log_prob(policy.sample()) + scores.top_logprobs[:, 1]).sum().backward()
+    assert logits.grad.any()
+
+
 def test_raise_waits_once(call):
     with Target("emulated") as target:
         before = target.probe.library.emulator_synchronizations()

@@ -30,6 +30,8 @@ def calls(device):
     scored = {"logits": rows, "tokens": pair}
     arriving = dict.fromkeys(["grad_logprobs", "grad_entropy"], rows[:, 0])
     arriving |= {"summary": ops.log_prob_and_entropy(**scored)[2], "mask": rows >= 0}
+    names = ("repetition", "presence", "frequency", "prompt_length")
+    penalties = {f"{name}_tensor": pair + 1 for name in names}
     return {
         "multinomial": {"input": rows, "num_samples": 1, **seeds},
         "alias_setup": {"weights": rows},
@@ -40,6 +42,7 @@ def calls(device):
         "log_prob_and_entropy": scored | filters,
         "log_prob_and_entropy_backward": scored | arriving,
         "verify_draft": {"logits": rows.expand(2, 2, 8), **drafts, **filters, **seeds},
+        "penalties": {"logits": rows, "tokens": pair[:, None], **penalties},
         "segment_multinomial": segments | seeds,
         "sum_tree_build": {"weights": rows[0]},
         "sum_tree_update": tree | extremes | {"indices": pair, "weights": rows[:, 0]},

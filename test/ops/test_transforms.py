@@ -87,6 +87,7 @@ def test_opcheck(device):
         (ops.token_logprobs, (weights, seeds), {"top_n": 2}),
         (ops.log_prob_and_entropy, (weights, seeds), {"top_k_tensor": seeds, "ignore_index": 1}),
         (ops.log_prob_and_entropy_backward, (weights, seeds, summary, *scores), {}),
+        (ops.penalties, (weights.detach(), seeds[:, None]), {"presence_tensor": seeds}),
         (ops.verify_draft, drafts, {"seed": 1}),
         (ops.segment_multinomial, (row, seeds * 9, 4), {"segments": seeds[:2], "seed": 1}),
         (ops.sum_tree_build, (row,), {}),

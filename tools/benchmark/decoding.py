@@ -1,4 +1,4 @@
-"""The rest of a decoding step: masks, log-probabilities, the race and drafts."""
+"""The rest of a decoding step: masks, penalties, log-probabilities, the race and drafts."""
 
 import functools
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ import torch_multinomial as tm
 from . import data, peers
 from .case import OURS, VOCABULARY, Case, Contender, Setup, named
 
-ROWS, DRAFT_LENGTH = 32, 3
+ROWS, DRAFT_LENGTH, HISTORY = 32, 3, 512
 PLAIN = "plain sampling"
 BOTH = "sampling and log_softmax"
 
@@ -30,6 +30,17 @@ def _score_in_torch(logits: torch.Tensor, tokens: torch.Tensor) -> Any:
     logprobs = logits.log_softmax(-1)
     own = logprobs.gather(1, tokens[:, None])
     return own, (logprobs > own).sum(1) + 1, -(logprobs.exp() * logprobs).sum(1), logprobs.topk(5)
+
+
+def _penalise(logits: torch.Tensor, history: torch.Tensor) -> None:
+    saved = tm.apply_penalties_(logits, history, repetition=1.1, presence=0.5, frequency=0.1)
+    logits.scatter_(-1, *saved)
+
+
+def _penalise_in_torch(logits: torch.Tensor, history: torch.Tensor) -> torch.Tensor:
+    counts = torch.zeros_like(logits).scatter_add_(1, history, logits.new_ones(history.shape))
+    penalised = torch.where(logits > 0, logits / 1.1, logits * 1.1) - 0.1 * counts - 0.5
+    return penalised.where(counts > 0, logits)
 
 
 def _verify_in_torch(given: Any, **settings: Any) -> Any:
@@ -78,6 +89,13 @@ def _on_logits(setup: Setup) -> Iterator[Case]:
         2.5,
         lambda logits: tm.token_logprobs(logits, tokens, top_n=5),
         lambda logits: _score_in_torch(logits, tokens),
+    )
+    history = torch.randint(length, (rows, setup.size(HISTORY)), device=setup.device)
+    yield case(
+        f"apply_penalties_ and restoring, {HISTORY} tokens",
+        1,
+        lambda logits: _penalise(logits, history),
+        lambda logits: _penalise_in_torch(logits, history),
     )
     race = functools.partial(tm.sample_logits, method="race")
     yield case("sample_logits, the race", 4, race, peers.torch_recipe, **flashinfer)

@@ -87,7 +87,18 @@ void Batch::check_integers(const char* name, const OptionalTensor& tensor) const
       c10::SymIntArrayRef(shape(std::nullopt)), "), but has shape ", tensor->sym_sizes());
 }
 
-void Batch::check_setting(const char* name, const at::Tensor& tensor) const {
+void Batch::check_setting(const char* name, const OptionalTensor& given, Numbers numbers) const {
+  if (!given) {
+    return;
+  }
+  const at::Tensor& tensor = *given;
+  const at::ScalarType dtype = tensor.scalar_type();
+  if (!at::isIntegralType(dtype, /*includeBool=*/false)) {
+    TORCH_CHECK(
+        numbers == Numbers::kReal, "a tensor ", name, " must hold integers, but got ", dtype,
+        "; convert it with .long()");
+    TORCH_CHECK(dtype_of(dtype), "a tensor ", name, " must hold real numbers, but got ", dtype);
+  }
   check_device(name, tensor);
   if (tensor.dim() == 0 || has_entry_per_row(tensor)) {
     return;

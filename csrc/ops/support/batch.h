@@ -12,6 +12,8 @@ namespace mylib {
 
 using OptionalTensor = std::optional<at::Tensor>;
 
+enum class Numbers { kReal, kWhole };
+
 // It keeps alive whatever its raw pointers point into, and makes the input's device current.
 class Batch {
  public:
@@ -25,7 +27,7 @@ class Batch {
   // A scalar, or one for each row.
   void check_integers(const char* name, const OptionalTensor& tensor) const;
   // A setting may also broadcast, if it has at least the batch's rank.
-  void check_setting(const char* name, const at::Tensor& tensor) const;
+  void check_setting(const char* name, const OptionalTensor& tensor, Numbers numbers) const;
 
   // The batch's shape, and then `last` if it is given.
   c10::SymDimVector shape(const std::optional<c10::SymInt>& last) const;

@@ -83,9 +83,9 @@ struct FilterArguments {
     Settings numbers;
     for (int filter = 0; filter < kFilterCount; ++filter) {
       numbers.values[filter] = settings[filter].number;
-      if (settings[filter].tensor) {
-        check_tensor(Filter(filter), batch);
-      }
+      batch.check_setting(
+          settings[filter].name, settings[filter].tensor,
+          filter == kTopK ? Numbers::kWhole : Numbers::kReal);
     }
     const Fault bad = numbers.fault(0);
     TORCH_CHECK(
@@ -129,22 +129,6 @@ struct FilterArguments {
   }
 
  private:
-  void check_tensor(Filter filter, const Batch& batch) const {
-    const Setting& setting = settings[filter];
-    const at::ScalarType dtype = setting.tensor->scalar_type();
-    const bool is_integral = at::isIntegralType(dtype, /*includeBool=*/false);
-    if (filter == kTopK) {
-      TORCH_CHECK(
-          is_integral, "a tensor top_k must hold integers, but got ", dtype,
-          "; convert it with .long()");
-    } else {
-      TORCH_CHECK(
-          is_integral || dtype_of(dtype), "a tensor ", setting.name,
-          " must hold real numbers, but got ", dtype);
-    }
-    batch.check_setting(setting.name, *setting.tensor);
-  }
-
   // Names between commas.
   uint32_t parse_order() const {
     const std::string given = c10::str(",", *order, ",");
