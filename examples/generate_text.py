@@ -10,10 +10,10 @@ from typing import Any
 import torch
 import transformers
 
-import torch_multinomial as tm
+from torch_multinomial.transformers import override
 
-# Takes the last logits and the position, and returns a token a row.
-Sampler = Callable[[torch.Tensor, int], torch.Tensor]
+# Takes the last logits, and returns a token a row.
+Sampler = Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclasses.dataclass
@@ -59,91 +59,67 @@ class Stopwatch:
         self.seconds += time.perf_counter()
 
 
-def decode(
-    model: Any, tokenizer: Any, prompts: list[str], steps: int, sample: Sampler
-) -> list[str]:
-    batch = tokenizer(prompts, return_tensors="pt", padding=True).to(model.device)
-    text = fresh = batch.input_ids
-    mask = batch.attention_mask
+def texts_of(tokenizer: Any, tokens: torch.Tensor) -> list[str]:
+    texts = tokenizer.batch_decode(tokens, skip_special_tokens=True)
+    return [" ".join(text.split()) for text in texts]
+
+
+def decode(model: Any, tokenizer: Any, prompt: str, steps: int, sample: Sampler) -> str:
+    text = fresh = tokenizer(prompt, return_tensors="pt").input_ids.to(model.device)
     cache = None
-    for step in range(steps):
-        positions = (mask.cumsum(-1) - 1).clamp(min=0)[:, -fresh.size(1) :]
-        output = model(fresh, attention_mask=mask, position_ids=positions, cache=cache)
+    for _ in range(steps):
+        output = model(fresh, cache=cache)
         cache = output.cache
-        fresh = sample(output.logits[:, -1], step)[:, None]
+        fresh = sample(output.logits[:, -1])[:, None]
         text = torch.cat([text, fresh], 1)
-        mask = torch.cat([mask, torch.ones_like(fresh)], 1)
-    return [" ".join(one.split()) for one in tokenizer.batch_decode(text, skip_special_tokens=True)]
+    return texts_of(tokenizer, text)[0]
 
 
 def compare_multinomials(model: Any, tokenizer: Any, prompt: str, steps: int) -> None:
     head = MultinomialHead()
     ours, theirs = Stopwatch(model.device), Stopwatch(model.device)
 
-    def sample(logits: torch.Tensor, step: int) -> torch.Tensor:
+    def sample(logits: torch.Tensor) -> torch.Tensor:
         probabilities = (logits / 0.8).softmax(-1)
         with theirs:
             torch.multinomial(probabilities, 1)
         with ours:
             return head(probabilities)
 
-    decode(model, tokenizer, [prompt], 1, sample)
+    decode(model, tokenizer, prompt, 1, sample)
     ours.seconds = theirs.seconds = 0
-    print(decode(model, tokenizer, [prompt], steps, sample)[0])
+    print(decode(model, tokenizer, prompt, steps, sample))
     print(f"\nTime spent sampling {steps} tokens")
     print(f"  torch.ops.mylib.multinomial {ours.seconds * 1e3:8.2f} ms")
     print(f"  torch.multinomial           {theirs.seconds * 1e3:8.2f} ms")
 
 
-def fused_sampler(device: torch.device) -> Sampler:
+def serve_requests(model: Any, tokenizer: Any, steps: int) -> None:
+    batch = tokenizer([one.prompt for one in REQUESTS], return_tensors="pt", padding=True)
+    batch = batch.to(model.device)
+    options = {
+        "min_new_tokens": steps,
+        "max_new_tokens": steps,
+        "pad_token_id": tokenizer.pad_token_id,
+    }
     settings: dict[str, Any] = {
-        name: torch.tensor([getattr(request, name) for request in REQUESTS], device=device)
+        name: [getattr(request, name) for request in REQUESTS]
         for name in ("seed", "temperature", "top_k", "top_p", "min_p")
     }
-    return lambda logits, step: tm.sample_logits(logits, offset=step, **settings)
+    ours, theirs = Stopwatch(model.device), Stopwatch(model.device)
+    model.generate(**batch, **options | {"min_new_tokens": 1, "max_new_tokens": 1})
+    with override(model, presence_penalty=0.5, **settings), ours:
+        tokens = model.generate(**batch, **options, do_sample=True)
+    # By itself, generate takes one setting for the whole batch.
+    with theirs:
+        model.generate(**batch, **options, do_sample=True, top_k=0, top_p=0.9)
 
-
-def transformers_sampler(device: torch.device) -> Sampler:
-    """What `generate` does. Its processors take one setting each, so they run row by row."""
-    rows = []
-    for request in REQUESTS:
-        processors = transformers.LogitsProcessorList()
-        if request.temperature != 1:
-            processors.append(transformers.TemperatureLogitsWarper(request.temperature))
-        if request.top_k:
-            processors.append(transformers.TopKLogitsWarper(request.top_k))
-        if request.top_p < 1:
-            processors.append(transformers.TopPLogitsWarper(request.top_p))
-        if request.min_p:
-            processors.append(transformers.MinPLogitsWarper(request.min_p))
-        rows.append((processors, torch.Generator(device).manual_seed(request.seed)))
-
-    def sample(logits: torch.Tensor, step: int) -> torch.Tensor:
-        tokens = [
-            torch.multinomial(processors(None, row[None]).softmax(-1), 1, generator=generator)
-            for row, (processors, generator) in zip(logits, rows, strict=True)
-        ]
-        return torch.cat(tokens)[:, 0]
-
-    return sample
-
-
-def serve_requests(
-    model: Any, tokenizer: Any, steps: int, sampler: Sampler
-) -> tuple[list[str], str]:
-    """The texts, and a line on the speed."""
-    whole, sampling = Stopwatch(model.device), Stopwatch(model.device)
-
-    def sample(logits: torch.Tensor, step: int) -> torch.Tensor:
-        with sampling:
-            return sampler(logits, step)
-
-    prompts = [request.prompt for request in REQUESTS]
-    decode(model, tokenizer, prompts, 2, sampler)
-    with whole:
-        texts = decode(model, tokenizer, prompts, steps, sample)
-    rate = steps * len(prompts) / whole.seconds
-    return texts, f"{rate:8.1f} tokens/s, of which sampling took {sampling.seconds * 1e3:.1f} ms"
+    print("\nOne batch, each request with its own settings and seed")
+    for text in texts_of(tokenizer, tokens):
+        print(f"- {text}")
+    count = steps * len(REQUESTS)
+    print(f"\n  generate inside override {count / ours.seconds:8.1f} tokens/s")
+    print(f"  generate with top_p=0.9  {count / theirs.seconds:8.1f} tokens/s")
 
 
 @torch.inference_mode()
@@ -169,14 +145,7 @@ def main() -> None:
     torch.manual_seed(0)
 
     compare_multinomials(model, tokenizer, arguments.prompt, arguments.tokens)
-    print("\nOne batch, each request with its own settings and seed")
-    texts, ours = serve_requests(model, tokenizer, arguments.tokens, fused_sampler(model.device))
-    _, theirs = serve_requests(
-        model, tokenizer, arguments.tokens, transformers_sampler(model.device)
-    )
-    for text in texts:
-        print(f"- {text}")
-    print(f"\n  sample_logits {ours}\n  transformers  {theirs}")
+    serve_requests(model, tokenizer, arguments.tokens)
 
 
 if __name__ == "__main__":

@@ -93,15 +93,21 @@ def real_logits(language_model):
 
 
 @pytest.fixture(scope="session")
-def language_model():
+def pretrained():
+    def load(kind, name):
+        try:
+            return kind.from_pretrained(name)
+        except OSError as error:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip(f"cannot download {name}: {error}")
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def language_model(pretrained):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     name = "distilbert/distilgpt2"
-    try:
-        return AutoModelForCausalLM.from_pretrained(name).eval(), AutoTokenizer.from_pretrained(
-            name
-        )
-    except OSError as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(f"cannot download {name}: {error}")
+    return pretrained(AutoModelForCausalLM, name).eval(), pretrained(AutoTokenizer, name)

@@ -17,7 +17,7 @@ segment_multinomial    draws from rows of different lengths
 WeightedRandomSampler  weights a dataset
 override               puts our kernels under `torch.multinomial`
 
-`torch_multinomial.transformers.SamplingLogitsProcessor` samples inside `generate`.
+`torch_multinomial.transformers.override` samples inside `generate`.
 """
 
 from . import _gradients, _transforms  # noqa: F401 (they register derivatives and vmap rules)

@@ -1,13 +1,19 @@
 """Samples inside an unmodified `generate`. Importing this module needs `transformers`."""
 
-import collections
-from collections.abc import Sequence
+import functools
+import inspect
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from types import EllipsisType
 from typing import Any, SupportsFloat
 
 import torch
 import transformers
 
-from ._arguments import as_int64, as_size
+from ._arguments import as_int64, as_size, without_data
+from ._filters import Options
+from ._generate_call import WARPERS, Settings, criteria_for, processors_for
 from ._logits import sample_logits
 from ._options import (
     CountSetting,
@@ -15,216 +21,223 @@ from ._options import (
     IntegerOrTensor,
     Method,
     OnInvalid,
-    OnShortfall,
     RealSetting,
     Ties,
 )
+from ._penalties import apply_penalties_
 
-# Far enough apart that no two sequences of a prompt ever share an offset.
-OFFSET_PER_SEQUENCE = 2**32
+__all__ = ["GenerateOverride", "override"]
 
+_Real = RealSetting | Sequence[SupportsFloat | None]
 
-def _starts_with(tokens: torch.Tensor, start: torch.Tensor) -> bool:
-    return torch.equal(tokens[:, : start.size(1)], start)
+_PROCESSORS, _CRITERIA = "_get_logits_processor", "_get_stopping_criteria"
 
-
-class _Generation:
-    """The calls that belong to one `generate`, which may step back after a rejected draft."""
-
-    # A step back returns to one of the latest branches, so the older ones are dropped.
-    _MOST_BRANCHES = 8
-
-    def __init__(self, prompts: torch.Tensor) -> None:
-        self.prompts = prompts
-        self._branches = collections.deque([prompts], self._MOST_BRANCHES)
-
-    def continues_with(self, tokens: torch.Tensor) -> bool:
-        """If so, it remembers them."""
-        if tokens.device != self.prompts.device or not _starts_with(tokens, self.prompts):
-            return False
-        if not any(_starts_with(seen, tokens[:, :-1]) for seen in reversed(self._branches)):
-            return False
-        if _starts_with(tokens, self._branches[-1]):
-            self._branches[-1] = tokens
-        elif not _starts_with(self._branches[-1], tokens):
-            self._branches.append(tokens)
-        return True
+_lock = threading.Lock()
 
 
-class SamplingLogitsProcessor(transformers.LogitsProcessor):
-    """Makes an unmodified `generate` of `transformers` draw its tokens with `sample_logits`.
-
-    Pass it last in `logits_processor`, and without beam search. It draws each row's token, and
-    leaves that as the only one with a finite score: its log-probability after the filters.
-
-    Each of `temperature`, `top_k`, `top_p`, `min_p`, `seed` and `offset` may be a list with one
-    value for each prompt, which all of that prompt's `num_return_sequences` rows share.
+class GenerateOverride:
+    """A running `override`. It lasts until `restore()` or the end of its `with` block.
 
     Args:
+        models: The modules whose `generate` it reaches. `override` is the way to make one.
+        settings: What `override` was given.
+
+    Example:
+        >>> config = transformers.GPT2Config(n_layer=1, n_embd=12)
+        >>> running = override(transformers.GPT2LMHeadModel(config), seed=1)
+        >>> running.restore()
+    """
+
+    def __init__(self, models: list[Any], settings: Settings) -> None:
+        self._models, self._settings, self._thread = models, settings, threading.current_thread()
+        with _lock:
+            for model in self._models:
+                if not isinstance(vars(model).get(_PROCESSORS), _Hook):
+                    overrides: list[GenerateOverride] = []
+                    setattr(
+                        model, _PROCESSORS, _Hook(model, _PROCESSORS, processors_for, overrides)
+                    )
+                    setattr(model, _CRITERIA, _Hook(model, _CRITERIA, criteria_for, overrides))
+                vars(model)[_PROCESSORS].overrides.append(self)
+
+    def restore(self) -> None:
+        """Ends this override. The latest one that is left decides, or else transformers does."""
+        with _lock:
+            while self._models:
+                model = self._models.pop()
+                overrides = vars(model)[_PROCESSORS].overrides
+                overrides.remove(self)
+                if not overrides:
+                    vars(model)[_PROCESSORS].remove()
+                    vars(model)[_CRITERIA].remove()
+
+    def __enter__(self) -> "GenerateOverride":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.restore()
+
+
+def override(
+    model: torch.nn.Module,
+    *,
+    seed: IntegerOrTensor | Sequence[Integer] | None = None,
+    offset: IntegerOrTensor | Sequence[Integer] = 0,
+    generator: torch.Generator | None = None,
+    temperature: _Real | EllipsisType = ...,
+    top_k: CountSetting | Sequence[Integer | None] | EllipsisType = ...,
+    top_p: _Real | EllipsisType = ...,
+    min_p: _Real | EllipsisType = ...,
+    presence_penalty: _Real = 0.0,
+    frequency_penalty: _Real = 0.0,
+    mask: torch.Tensor | None = None,
+    order: Sequence[str] | None = None,
+    ties: Ties = "keep",
+    method: Method = "cdf",
+    on_invalid: OnInvalid = "assert",
+) -> GenerateOverride:
+    """Makes a model's `generate` draw its tokens with `sample_logits`, wherever it would sample.
+
+    That reaches pipelines and trainers too. `generate`'s other processors still apply. Greedy
+    decoding and beam search stay transformers' own, and take none of these settings.
+
+    A filter that is left out has the value that `generate` would use, and None turns it off. The
+    filters, the penalties, `seed` and `offset` may each be a list with one value for each prompt.
+
+    Args:
+        model: A model of transformers, or a module that wraps one.
+        seed: With an int, each call gets fresh random bits, and a rerun of the same calls gives the
+            same texts. With a list, a prompt's text depends on no other prompt or call.
+        offset: With `seed`, a step's offset is this plus the number of tokens generated so far.
+        generator: The source of randomness when there is no `seed`. The default is torch's own.
         temperature: Divides the logits. 0 always picks the largest, and the first of equal ones.
         top_k: Keeps the k largest logits. 0 and -1 keep all.
         top_p: Keeps a token if the tokens that are more likely hold less than this probability.
         min_p: Keeps a token that is at least this many times as likely as the best one.
-        mask: The allowed tokens, broadcast to the logits: bool, or int32 with token i at bit
+        presence_penalty: Is subtracted from the logit of each token that has been generated.
+        frequency_penalty: Is subtracted from it once for each time.
+        mask: The allowed tokens, for all prompts or for each: bool, or int32 with token i at bit
             i % 32 of word i // 32. Tokens past its end are not allowed.
-        order: The four names above, in the order in which to apply them. That is the default.
+        order: The four filters' names, in the order in which to apply them.
         ties: "keep" keeps all the tokens that tie at a cut. "first" prefers the lower index, so
             that `top_k` keeps exactly k.
         method: "cdf" draws by the inverse CDF, and "race" by Gumbel-max.
-        replacement: False implies the race.
-        on_shortfall: Passed on to `sample_logits`.
-        generator: The source of randomness when there is no `seed`. The default is torch's own.
-        seed: Makes the text reproducible. With a list, a prompt's text does not depend on its
-            batch.
-        offset: Added to the number of tokens generated so far, to give each step's offset.
-        on_invalid: What a row with NaN, +inf or no allowed token does. "assert" raises on the
-            CPU, and fires a device-side assert on CUDA. "raise", or "error", raises on both.
-            "mask" gives it the first `eos_token_id`, or else token 0.
-        eos_token_id: One token or several. A row that has generated one is finished, and its
-            scores are not checked.
+        on_invalid: What an unfinished row with NaN, +inf or no allowed token does. "assert" raises
+            on the CPU, and fires a device-side assert on CUDA. "raise", or "error", raises on both.
+            "mask" ends it with the first `eos_token_id`, or else gives it token 0.
 
     Returns:
-        From a call, scores in the shape and dtype of those that it was given.
+        A `GenerateOverride`. End it with a `with` block, or with its `restore()`.
 
     Raises:
-        RuntimeError: From a call, for a setting that is out of range or an invalid row.
+        TypeError: If the model has no `generate` of transformers.
+        RuntimeError: For a setting that is out of range, or a release of transformers that lacks
+            the methods that this wraps. From `generate`, for an invalid row.
 
     Example:
-        >>> processor = SamplingLogitsProcessor(temperature=[0.0, 0.7], top_k=1, seed=[1, 2])
-        >>> # model.generate(**prompts, do_sample=False, logits_processor=[processor]) calls:
-        >>> processor(torch.zeros(2, 1, dtype=torch.int64), torch.eye(2)).tolist()
-        [[0.0, -inf], [-inf, 0.0]]
+        >>> model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=12))
+        >>> with override(model, seed=[1], mask=torch.arange(50_257) == 7):
+        ...     model.generate(torch.tensor([[5]]), do_sample=True, max_new_tokens=2)
+        tensor([[5, 7, 7]])
     """
+    filters = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
+    penalties = {"presence": presence_penalty, "frequency": frequency_penalty}
+    filters = _as_settings({name: value for name, value in filters.items() if value is not ...})
+    penalties = {
+        name: value
+        for name, value in _as_settings(penalties).items()
+        if isinstance(value, torch.Tensor) or value not in (0, None)
+    }
+    options = _as_settings({"seed": seed, "offset": offset})
+    options |= {"generator": generator, "method": method, "on_invalid": on_invalid}
+    options |= {"mask": mask, "order": order, "ties": ties}
+    _check_numbers(filters | options, penalties)
+    return GenerateOverride(_models_in(model), Settings(filters, options, penalties))
 
-    # For a processor that was pickled without them.
-    _eos_tokens: tuple[int, ...] = ()
-    _generation: _Generation | None = None
+
+def _models_in(model: torch.nn.Module) -> list[Any]:
+    """A wrapper such as PEFT's or torch.compile's hands `generate` on to a module inside it."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else []
+    models = [one for one in modules if isinstance(one, transformers.GenerationMixin)]
+    if not models:
+        raise TypeError(
+            f"model must be a transformers model that can generate, but got {type(model).__name__}"
+        )
+    for one, name in itertools.product(models, (_PROCESSORS, _CRITERIA)):
+        if not callable(getattr(one, name, None)):
+            raise RuntimeError(
+                f"transformers {transformers.__version__} has no {name}, which torch_multinomial "
+                "wraps. Upgrade torch_multinomial, or install an earlier transformers"
+            )
+    return models
+
+
+def _as_settings(given: Options) -> Options:
+    """With a tensor for each list."""
+
+    def as_setting(name: str, value: Any) -> Any:
+        is_array = hasattr(value, "__array_interface__") and value.ndim > 0
+        if not isinstance(value, (list, tuple)) and not is_array:
+            is_number = name == "offset" and not isinstance(value, torch.Tensor)
+            return as_int64(name, value) if is_number else value
+        if name in ("seed", "offset"):
+            return torch.tensor([as_int64(name, one) for one in value], device="cpu")
+        off = WARPERS[name][1] if name in WARPERS else 0
+        entries: list[Any] = [off if one is None else one for one in value]
+        if name == "top_k":
+            return torch.tensor([as_size(name, one) for one in entries], device="cpu")
+        return torch.tensor(entries, dtype=torch.float64, device="cpu")
+
+    return {name: as_setting(name, value) for name, value in given.items()}
+
+
+def _check_numbers(options: Options, penalties: Options) -> None:
+    """Calls without data find a bad one now, and not in the middle of `generate`."""
+
+    def for_one_row(given: Options) -> Options:
+        return {
+            name: without_data(value.new_empty(())) if isinstance(value, torch.Tensor) else value
+            for name, value in given.items()
+            if name != "mask"
+        }
+
+    logits = torch.empty(1, device="meta")
+    sample_logits(logits, **for_one_row(options))
+    apply_penalties_(logits, logits.long(), **for_one_row(penalties))
+
+
+class _Hook:
+    """Stands in for a method of one model, as an attribute of that model."""
 
     def __init__(
-        self,
-        *,
-        temperature: RealSetting | Sequence[SupportsFloat | None] = 1.0,
-        top_k: CountSetting | Sequence[Integer | None] = 0,
-        top_p: RealSetting | Sequence[SupportsFloat | None] = 1.0,
-        min_p: RealSetting | Sequence[SupportsFloat | None] = 0.0,
-        mask: torch.Tensor | None = None,
-        order: Sequence[str] | None = None,
-        ties: Ties = "keep",
-        method: Method = "cdf",
-        replacement: bool = True,
-        on_shortfall: OnShortfall = "error",
-        generator: torch.Generator | None = None,
-        seed: IntegerOrTensor | Sequence[Integer] | None = None,
-        offset: IntegerOrTensor | Sequence[Integer] = 0,
-        on_invalid: OnInvalid = "assert",
-        eos_token_id: int | Sequence[int] | torch.Tensor | None = None,
+        self, model: Any, name: str, call: Callable[..., Any], overrides: list[GenerateOverride]
     ) -> None:
-        may_be_lists = {
-            "temperature": temperature,
-            "top_k": top_k,
-            "top_p": top_p,
-            "min_p": min_p,
-            "seed": seed,
-            "offset": offset,
-        }
-        self._options: dict[str, Any] = {
-            name: _per_prompt(name, value) if _is_list(value) else value
-            for name, value in may_be_lists.items()
-        } | {
-            "mask": mask,
-            "order": order,
-            "ties": ties,
-            "method": method,
-            "replacement": replacement,
-            "on_shortfall": on_shortfall,
-            "generator": generator,
-            "on_invalid": on_invalid,
-        }
-        if eos_token_id is not None:
-            given = torch.as_tensor(eos_token_id).flatten().tolist()
-            self._eos_tokens = tuple(as_size("eos_token_id", token) for token in given)
+        self._model, self._name, self._call, self.overrides = model, name, call, overrides
+        self._displaced = vars(model).get(name)
+        self._method = getattr(model, name)
 
-    def reset(self) -> None:
-        """Counts steps from 0 again. Only needed for prompts that are cut from the last output."""
-        self._generation = None
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        with _lock:
+            everyones = list(self.overrides)
+        # Threads that each serve a request on one model must not get each other's settings.
+        own = [one for one in everyones if one._thread is threading.current_thread()] or everyones
+        build = functools.partial(self._method, *arguments, **options)
+        if not own:
+            return build()
+        # Some models' own versions only pass their arguments on.
+        base = getattr(transformers.GenerationMixin, self._name)
+        names = list(inspect.signature(base).parameters)[1:]
+        return self._call(
+            own[-1]._settings, build, **dict(zip(names, arguments, strict=False)) | options
+        )
 
-    def _generated(self, input_ids: torch.Tensor) -> torch.Tensor:
-        if self._generation is None or not self._generation.continues_with(input_ids):
-            self._generation = _Generation(input_ids)
-        return input_ids[:, self._generation.prompts.size(1) :]
+    def remove(self) -> None:
+        delattr(self._model, self._name)
+        if self._displaced is not None:
+            setattr(self._model, self._name, self._displaced)
 
-    def _options_for(self, scores: torch.Tensor) -> dict[str, Any]:
-        """With an entry for each row where there was one for each prompt."""
-        options = self._options
-        for name, value in options.items():
-            if isinstance(value, torch.Tensor):
-                options[name] = value.to(scores.device)
-        rows = len(scores)
-        repeats = {name: _rows_per_prompt(name, value, rows) for name, value in options.items()}
-        options = {
-            name: value.repeat_interleave(repeats[name], 0) if repeats[name] > 1 else value
-            for name, value in options.items()
-        }
-        if repeats["seed"] > 1:
-            sequence = torch.arange(rows, device=scores.device) % repeats["seed"]
-            offset = options["offset"]
-            offset = offset if isinstance(offset, torch.Tensor) else as_int64("offset", offset)
-            options["offset"] = sequence * OFFSET_PER_SEQUENCE + offset
-        return options
-
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        options = self._options_for(scores)
-        if not all(0 <= token < scores.size(-1) for token in self._eos_tokens):
-            raise RuntimeError(
-                f"eos_token_id must lie in the vocabulary of {scores.size(-1)} tokens, but is "
-                f"{list(self._eos_tokens)}"
-            )
-        # Comparing tokens waits for the device, so it is only done where something needs it.
-        needs_step = options["seed"] is not None or self._eos_tokens
-        generated = self._generated(input_ids) if needs_step else input_ids
-        if options["seed"] is not None:
-            options["offset"] = options["offset"] + generated.size(1)
-        logits = scores.detach()
-        if self._eos_tokens:
-            is_finished = torch.stack([generated == token for token in self._eos_tokens]).any(
-                (0, 2)
-            )
-            logits, options = _made_valid(is_finished[:, None], logits, options)
-        tokens, logprobs = sample_logits(logits, return_logprobs=True, **options)
-        has_no_token = (tokens < 0) | is_finished if self._eos_tokens else tokens < 0
-        tokens = tokens.masked_fill(has_no_token, (*self._eos_tokens, 0)[0])
-        logprobs = logprobs.masked_fill(has_no_token, 0).to(scores.dtype)
-        return torch.full_like(scores, -torch.inf).scatter_(1, tokens[:, None], logprobs[:, None])
-
-
-def _made_valid(
-    rows: torch.Tensor, logits: torch.Tensor, options: dict[str, Any]
-) -> tuple[torch.Tensor, dict[str, Any]]:
-    """Gives the rows that are marked equal logits, and a mask that allows them."""
-    mask = options.get("mask")
-    if isinstance(mask, torch.Tensor):
-        options = options | {"mask": torch.where(rows, ~torch.zeros_like(mask), mask)}
-    return logits.masked_fill(rows, 0), options
-
-
-def _rows_per_prompt(name: str, value: Any, rows: int) -> int:
-    """generate repeats each prompt for its `num_return_sequences`."""
-    if not isinstance(value, torch.Tensor) or value.ndim < (2 if name == "mask" else 1):
-        return 1
-    broadcasts = len(value) == 1 and name not in ("seed", "offset")
-    return 1 if broadcasts or len(value) == 0 or rows % len(value) else rows // len(value)
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) or (
-        hasattr(value, "__array_interface__") and value.ndim > 0
-    )
-
-
-def _per_prompt(name: str, values: Any) -> torch.Tensor:
-    if name in ("seed", "offset"):
-        return torch.tensor([as_int64(name, value) for value in values])
-    if name == "top_k":
-        return torch.tensor([0 if value is None else as_size(name, value) for value in values])
-    off = 0 if name == "min_p" else 1
-    return torch.tensor([off if value is None else value for value in values], dtype=torch.float64)
+    def __reduce__(self) -> Any:
+        """A copy or a pickle of the model is another model, and so gets the plain method."""
+        if self._displaced is not None:
+            return functools.partial, (self._displaced,)
+        return functools.partial, (getattr(type(self._model), self._name), self._model)

@@ -1,6 +1,7 @@
 """What help(), an editor and a type checker show of the public names."""
 
 import doctest
+import importlib
 import inspect
 import re
 import typing
@@ -12,23 +13,23 @@ import torch_multinomial as tm
 from torch_multinomial._options import SamplingKeywords
 
 
-@pytest.fixture(params=[*tm.__all__, "SamplingLogitsProcessor"])
-def public(request):
-    if request.param in tm.__all__:
-        return getattr(tm, request.param)
-    from torch_multinomial.transformers import SamplingLogitsProcessor
-
-    return SamplingLogitsProcessor
+@pytest.fixture(params=[*tm.__all__, "transformers.override", "transformers.GenerateOverride"])
+def module_and_public(request):
+    module, _, name = f"torch_multinomial.{request.param}".rpartition(".")
+    module = importlib.import_module(module)
+    return module, getattr(module, name)
 
 
-def test_the_example_in_each_docstring_runs(public):
-    names = {"torch": torch, public.__name__: public, **vars(tm)}
+def test_the_example_in_each_docstring_runs(module_and_public):
+    module, public = module_and_public
+    names = {"torch": torch, **vars(module)}
     example = doctest.DocTestParser().get_doctest(public.__doc__, names, public.__name__, None, 0)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted > 0 and failed == 0
 
 
-def test_each_docstring_explains_every_argument(public):
+def test_each_docstring_explains_every_argument(module_and_public):
+    _, public = module_and_public
     methods = [getattr(public, name) for name in ("sample", "update") if hasattr(public, name)]
     for function in (public, *methods):
         explained = re.findall(r"^    (\w+): ", inspect.getdoc(function), re.MULTILINE)
@@ -40,16 +41,6 @@ def test_the_overloads_of_sample_logits_have_its_keywords():
     for name in ("logits", "return_logprobs", "return"):
         del own[name]
     assert typing.get_type_hints(SamplingKeywords) == own
-
-
-def test_the_processor_has_the_keywords_of_sample_logits():
-    from torch_multinomial.transformers import SamplingLogitsProcessor
-
-    own = inspect.signature(SamplingLogitsProcessor).parameters
-    theirs = inspect.signature(tm.sample_logits).parameters
-    assert own.keys() - theirs.keys() == {"eos_token_id"}
-    assert theirs.keys() - own.keys() == {"logits", "num_samples", "return_logprobs"}
-    assert all(own[name].default == theirs[name].default for name in own.keys() & theirs.keys())
 
 
 @pytest.mark.parametrize("kind", [tm.AliasTable, tm.SumTree])

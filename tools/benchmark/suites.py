@@ -254,7 +254,7 @@ def sampler(setup: Setup) -> Iterator[Case]:
 
 
 def generate(setup: Setup) -> Iterator[Case]:
-    """32 new tokens from transformers' generate. Ours is SamplingLogitsProcessor."""
+    """32 new tokens from transformers' generate. Ours is transformers.override."""
 
     def prompts(batch: int) -> Any:
         model, tokenizer = data.language_model(setup.model)
@@ -268,16 +268,15 @@ def generate(setup: Setup) -> Iterator[Case]:
                 **encoded, min_new_tokens=32, max_new_tokens=32, pad_token_id=0, **options
             )
 
-    def run_processor(top_p: float, prepared: Any) -> None:
-        from torch_multinomial.transformers import SamplingLogitsProcessor
+    def run_ours(prepared: Any, **options: Any) -> None:
+        from torch_multinomial.transformers import override
 
-        processors = [SamplingLogitsProcessor(top_p=top_p)]
-        run(contextlib.nullcontext, prepared, do_sample=False, logits_processor=processors)
+        run(functools.partial(override, prepared[0]), prepared, **options)
 
     for batch, top_p in ((1, 0.9), (32, 0.9), (32, 1.0)):
         options: dict[str, Any] = {"do_sample": True, "top_k": 0, "top_p": top_p}
         contenders: dict[str, Contender] = {
-            OURS: functools.partial(run_processor, top_p),
+            OURS: functools.partial(run_ours, **options),
             "override()": functools.partial(run, tm.override, **options),
             "torch": functools.partial(run, contextlib.nullcontext, **options),
         }
