@@ -138,7 +138,7 @@ class Binding:
             flush=True,
         )
         csrc = self._native / "csrc"
-        direct = csrc / "ops/plain_call.cpp"
+        direct = csrc / "ops/direct_entry.cpp"
         # One translation unit, since nearly all the time goes to torch's headers.
         sources = sorted(path for path in csrc.glob("ops/**/*.cpp") if path != direct)
         (staging / "operators.cpp").write_text(

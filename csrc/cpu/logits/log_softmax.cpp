@@ -1,7 +1,7 @@
 // filtered_log_softmax.
 #include "core/jobs/log_softmax.h"
 
-#include "cpu/logits/filtered_batch.h"
+#include "cpu/logits/filtered_lanes.h"
 #include "cpu/logits/filtered_row.h"
 
 namespace mylib::cpu::MYLIB_ISA {

@@ -1,7 +1,7 @@
 // The backward pass of log_prob_and_entropy. See Note [Gradient].
 #include "core/jobs/logit_gradient.h"
 
-#include "cpu/logits/filtered_batch.h"
+#include "cpu/logits/filtered_lanes.h"
 #include "cpu/support/lane_math.h"
 #include "cpu/support/read.h"
 #include "cpu/support/scan.h"

@@ -1,7 +1,7 @@
 // sample_logits. See Note [One threshold].
 #include "core/jobs/sample_logits.h"
 
-#include "cpu/logits/filtered_batch.h"
+#include "cpu/logits/filtered_lanes.h"
 #include "cpu/logits/filtered_row.h"
 #include "cpu/support/scan.h"
 

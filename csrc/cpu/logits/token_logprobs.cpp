@@ -1,7 +1,7 @@
 // token_logprobs, and the forward pass of log_prob_and_entropy.
 #include "core/jobs/token_logprobs.h"
 
-#include "cpu/logits/filtered_batch.h"
+#include "cpu/logits/filtered_lanes.h"
 #include "cpu/logits/filtered_row.h"
 #include "cpu/logits/shortlist.h"
 #include "cpu/support/scan.h"

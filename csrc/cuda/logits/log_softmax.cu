@@ -1,7 +1,7 @@
 // filtered_log_softmax.
 #include "core/jobs/log_softmax.h"
 #include "cuda/logits/short_logits.cuh"
-#include "cuda/logits/summary.cuh"
+#include "cuda/logits/roots.cuh"
 
 namespace mylib::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include "cuda/logits/contenders.cuh"
 #include "cuda/logits/first_pass.cuh"
 #include "cuda/logits/short_logits.cuh"
-#include "cuda/logits/summary.cuh"
+#include "cuda/logits/roots.cuh"
 #include "cuda/logits/thresholds.cuh"
 
 namespace mylib::cuda {

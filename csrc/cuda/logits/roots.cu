@@ -1,5 +1,5 @@
 #include "cuda/logits/short_logits.cuh"
-#include "cuda/logits/summary.cuh"
+#include "cuda/logits/roots.cuh"
 #include "cuda/logits/thresholds.cuh"
 #include "cuda/tree/draws.cuh"
 
