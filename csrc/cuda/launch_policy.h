@@ -26,14 +26,14 @@ constexpr int kWideWeightBytes = 16;
 // A lane keeps all its logits in registers, to find their largest before it weighs them.
 constexpr int kWideLogitBytes = 8;
 
-// A summary is the thresholds and sums that operators on logits start from.
+// The roots are the thresholds and sums that most operators on logits start from.
 enum class Operation : int {
   kDraw,
   kRace,
   kLogits,
   kFilteredLogits,
-  kSummary,
-  kFilteredSummary,
+  kRoots,
+  kFilteredRoots,
   kOther,
   kGradient,
 };
@@ -48,7 +48,7 @@ struct Problem {
   int alignment;
 
   bool has_search() const {
-    return operation == Operation::kFilteredLogits || operation == Operation::kFilteredSummary;
+    return operation == Operation::kFilteredLogits || operation == Operation::kFilteredRoots;
   }
 
   int64_t tiles_per_row() const {
@@ -106,8 +106,8 @@ inline ShapeFacts facts_of(Shape shape, const Problem& problem) {
   const auto is = [&](Operation operation) { return problem.operation == operation; };
   const bool is_unfiltered = is(Operation::kDraw) || is(Operation::kLogits);
   const bool uses_tiles = is_unfiltered || is(Operation::kFilteredLogits);
-  const bool is_summary = is(Operation::kSummary) || is(Operation::kFilteredSummary);
-  const bool weighs_rows = uses_tiles || is_summary || is(Operation::kGradient);
+  const bool finds_roots = is(Operation::kRoots) || is(Operation::kFilteredRoots);
+  const bool weighs_rows = uses_tiles || finds_roots || is(Operation::kGradient);
   // A search or a gradient takes as much room again.
   const int64_t staged_bytes = problem.length * greater(problem.element_bytes, 4) *
       (1 + (problem.has_search() || is(Operation::kGradient)));
@@ -143,7 +143,7 @@ inline bool can_load_wide(const Route& route, const Problem& problem) {
     case Operation::kDraw:
       return sums_apart && problem.element_bytes <= 4 && problem.alignment >= kWideWeightBytes;
     case Operation::kLogits:
-    case Operation::kSummary:
+    case Operation::kRoots:
       return sums_apart && are_wide_logits;
     default:
       return route.searchers == Searchers::kCrew && are_wide_logits;

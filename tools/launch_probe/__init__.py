@@ -15,8 +15,8 @@ OPERATIONS = [
     "race",
     "logits",
     "filtered logits",
-    "summary",
-    "filtered summary",
+    "roots",
+    "filtered roots",
     "other",
     "gradient",
 ]

@@ -25,8 +25,8 @@ class AliasDrawer {
     const Stream stream = job_.locate(row).stream;
     std::atomic<bool> is_valid = true;
     parallel_for(job_.draws.count, kWorkPerDraw, [&](int64_t begin, int64_t end) {
-      for (int64_t start = begin; start < end; start += kBatch) {
-        if (!draw_batch(row, stream, start, std::min<int64_t>(kBatch, end - start))) {
+      for (int64_t start = begin; start < end; start += kDrawsAtOnce) {
+        if (!draw_group(row, stream, start, std::min<int64_t>(kDrawsAtOnce, end - start))) {
           is_valid = false;
         }
       }
@@ -35,16 +35,16 @@ class AliasDrawer {
   }
 
  private:
-  static constexpr int kBatch = 192;
+  static constexpr int kDrawsAtOnce = 192;
 
   // Asks for every column before it reads any, so that the cache misses overlap.
-  bool draw_batch(int64_t row, Stream stream, int64_t start, int count) const {
+  bool draw_group(int64_t row, Stream stream, int64_t start, int count) const {
     const AliasDrawJob job = job_;
     const AliasColumns table = job.table(row);
-    PhiloxBlock blocks[kBatch + kBlocksAtOnce];
+    PhiloxBlock blocks[kDrawsAtOnce + kBlocksAtOnce];
     fill_blocks(stream, Purpose::kAlias, start, 1, 0, count, blocks);
-    int64_t columns[kBatch];
-    double coins[kBatch];
+    int64_t columns[kDrawsAtOnce];
+    double coins[kDrawsAtOnce];
     for (int draw = 0; draw < count; ++draw) {
       const ColumnDraw drawn(blocks[draw], job.length());
       columns[draw] = drawn.column;
@@ -52,8 +52,8 @@ class AliasDrawer {
       __builtin_prefetch(&table.share(drawn.column));
       __builtin_prefetch(&table.alias(drawn.column));
     }
-    double shares[kBatch];
-    int64_t aliases[kBatch];
+    double shares[kDrawsAtOnce];
+    int64_t aliases[kDrawsAtOnce];
     for (int draw = 0; draw < count; ++draw) {
       shares[draw] = table.share(columns[draw]);
       aliases[draw] = table.alias(columns[draw]);

@@ -3,7 +3,7 @@
 // Note [Rows in lanes]
 // A row of one tile has too little work to pay for going alone through the code for vocabularies.
 // So each lane of a vector takes a row, and does the same operations in the same order as that code
-// would. A row's results are then the same bits in any batch.
+// would. A row's results are then the same bits beside any other rows.
 #pragma once
 
 #include <algorithm>
@@ -17,9 +17,9 @@
 
 namespace mylib::cpu::MYLIB_ISA {
 
-constexpr int kBatchRows = kLanes<float>;
+constexpr int kRowsInLanes = kLanes<float>;
 
-// The logits of up to kBatchRows consecutive rows, with -inf for what their masks remove. It is a
+// The logits of up to kRowsInLanes consecutive rows, with -inf for what their masks remove. It is a
 // copy, so Note [Other writers] does not concern its readers.
 class LogitColumns {
  public:
@@ -31,7 +31,7 @@ class LogitColumns {
         is_one_run_(
             follow_each_other(job.rows, bytes_) &&
             (!job.masks.first.data || (!job.are_masks_packed && follow_each_other(job.masks, 1)))) {
-    memory_.reserve(2 * room_ * kBatchRows);
+    memory_.reserve(2 * room_ * kRowsInLanes);
   }
 
   // The lanes past `count` get rows of zeros.
@@ -85,7 +85,7 @@ class LogitColumns {
     const Floats* columns = data();
     const Floats tops = tops_;
     const char* ahead = ahead_;
-    for (int index = 0, length = length_, step = bytes_ * kBatchRows; index < length; ++index) {
+    for (int index = 0, length = length_, step = bytes_ * kRowsInLanes; index < length; ++index) {
       prefetch_ahead(ahead, 1, index * step);
       const Floats exponent = (columns[index] - tops) * scales;
       use(index, exp2_of_lanes(exponent), exponent);
@@ -108,7 +108,7 @@ class LogitColumns {
     const Rows& rows = job_.rows;
     const Row own = rows[first];
     if (own.dtype == kDtypeOf<float> && own.stride == 1 && !job_.masks.first.data &&
-        count == kBatchRows && length_ >= kQuad &&
+        count == kRowsInLanes && length_ >= kQuad &&
         (rows.axes == 1 || first % rows.sizes[0] + count <= rows.sizes[0])) {
       return {static_cast<const float*>(own.data), rows.byte_strides[0] / bytes_};
     }
@@ -123,10 +123,10 @@ class LogitColumns {
             rows[first + lane], job_.token_mask(first + lane), length_, copy + lane * length_);
       }
     }
-    if (count < kBatchRows) {
-      std::fill(copy + count * length_, copy + kBatchRows * length_, 0);
+    if (count < kRowsInLanes) {
+      std::fill(copy + count * length_, copy + kRowsInLanes * length_, 0);
     }
-    std::fill_n(copy + kBatchRows * length_, kQuad, 0);
+    std::fill_n(copy + kRowsInLanes * length_, kQuad, 0);
     return {copy, length_};
   }
 
@@ -143,7 +143,7 @@ class LogitColumns {
   const int length_;
   const int room_;
   const int bytes_;
-  // Whether a batch's logits, and its masks, can be read as one long row.
+  // Whether the rows' logits, and their masks, can be read as one long row.
   const bool is_one_run_;
   Buffer<float> memory_;
   Floats tops_;

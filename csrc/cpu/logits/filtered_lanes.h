@@ -25,11 +25,11 @@ struct LaneLogprobs {
   }
 };
 
-class FilteredBatch {
+class FilteredLanes {
  public:
-  explicit FilteredBatch(const LogitsJob& job) : job_(job), columns_(job), filtering_(columns_) {
+  explicit FilteredLanes(const LogitsJob& job) : job_(job), columns_(job), filtering_(columns_) {
     if (job.has_shared_filters) {
-      take_filters(0, kBatchRows);
+      take_filters(0, kRowsInLanes);
     }
   }
 
@@ -74,7 +74,7 @@ class FilteredBatch {
   // After `weigh`, for log-probabilities.
   void take_logarithms() {
 #pragma GCC unroll 1
-    for (int lane = 0; lane < kBatchRows; ++lane) {
+    for (int lane = 0; lane < kRowsInLanes; ++lane) {
       log_totals_[lane] = shared_log(totals_[lane]);
     }
   }
@@ -88,13 +88,13 @@ class FilteredBatch {
 
   // The tokens that one uniform a lane draws. See Note [Tiles].
   void pick(const double* uniforms, int* tokens) const {
-    alignas(64) double points[kBatchRows];
-    for (int lane = 0; lane < kBatchRows; ++lane) {
+    alignas(64) double points[kRowsInLanes];
+    for (int lane = 0; lane < kRowsInLanes; ++lane) {
       // A total is at least 1, so Note [Last bucket set to 1] needs nothing more.
       points[lane] = uniforms[lane] * totals_[lane];
     }
     const int length = columns_.length();
-    for (int first = 0; first < kBatchRows; first += kLanes<double>) {
+    for (int first = 0; first < kRowsInLanes; first += kLanes<double>) {
       const Vector<double> point = load(points + first);
       Vector<int64_t> passed = {};
       for (int strand = 1; strand < std::min(length, kStrands); ++strand) {
@@ -105,7 +105,7 @@ class FilteredBatch {
       }
     }
     const Floats* weights = columns_.scratch();
-    for (int lane = 0; length > kStrands && lane < kBatchRows; ++lane) {
+    for (int lane = 0; length > kStrands && lane < kRowsInLanes; ++lane) {
       const int strand = tokens[lane];
       const double base = bases_[strand][lane];
       double prefix = 0;
@@ -128,7 +128,7 @@ class FilteredBatch {
   Floats logits_of(const int* tokens) const {
     Floats logits = {};
     MYLIB_UNROLL
-    for (int lane = 0; lane < kBatchRows; ++lane) {
+    for (int lane = 0; lane < kRowsInLanes; ++lane) {
       logits[lane] = columns_.data()[tokens[lane]][lane];
     }
     return logits;
@@ -158,7 +158,7 @@ class FilteredBatch {
  private:
   void take_filters(int64_t first, int count) {
     ordinary_ = filtered_ = needing_totals_ = 0;
-    for (int lane = 0; lane < kBatchRows; ++lane) {
+    for (int lane = 0; lane < kRowsInLanes; ++lane) {
       const Filters& own = filters_[lane] = job_.filters(first + std::min(lane, count - 1));
       ordinary_ |= uint64_t{own.is_valid && own.tempering.is_ordinary()} << lane;
       filtered_ |= uint64_t{own.has_threshold()} << lane;
@@ -199,8 +199,8 @@ class FilteredBatch {
   const LogitsJob& job_;
   LogitColumns columns_;
   LaneFilters filtering_;
-  Filters filters_[kBatchRows];
-  double factors_[kBatchRows];
+  Filters filters_[kRowsInLanes];
+  double factors_[kRowsInLanes];
   Floats scales_ = {};
   Floats first_scales_ = {};
   // A bit for each lane.
@@ -208,13 +208,13 @@ class FilteredBatch {
   uint64_t filtered_;
   uint64_t needing_totals_;
   uint64_t lanes_;
-  alignas(64) double bases_[kStrands][kBatchRows];
-  alignas(64) double totals_[kBatchRows];
-  alignas(64) double log_totals_[kBatchRows];
+  alignas(64) double bases_[kStrands][kRowsInLanes];
+  alignas(64) double totals_[kRowsInLanes];
+  alignas(64) double log_totals_[kRowsInLanes];
 };
 
-// The longest rows that are faster in full batches than alone.
-inline int longest_in_batches(const LogitsJob& job) {
+// The longest rows that are faster in full lanes than alone.
+inline int longest_in_lanes(const LogitsJob& job) {
   // Alone, a row finds its top-k from few candidates, and is read from panels if it is strided.
   const PerRowNumber& top_k = job.settings[kTopK];
   const bool may_count = top_k.kind != PerRowNumber::Kind::kConstant || top_k.constant > 0;
@@ -224,28 +224,28 @@ inline int longest_in_batches(const LogitsJob& job) {
   return job.has_shared_filters && job.shared_filters.needs_total() ? kTile : 640;
 }
 
-inline bool suits_batches(const LogitsJob& job) {
+inline bool suits_lanes(const LogitsJob& job) {
   const bool is_extreme = job.has_shared_filters && !job.shared_filters.tempering.is_ordinary();
   if (job.rows.count < 4 || job.rows.first.dtype == kDtypeOf<double> || is_extreme) {
     return false;
   }
   // Idle lanes cost more the longer the rows are.
-  const double busy = double(job.rows.count) / round_up(job.rows.count, kBatchRows);
-  return job.length() <= longest_in_batches(job) * (busy > 0.95 ? 1 : busy * busy);
+  const double busy = double(job.rows.count) / round_up(job.rows.count, kRowsInLanes);
+  return job.length() <= longest_in_lanes(job) * (busy > 0.95 ? 1 : busy * busy);
 }
 
-// A Batch owns one thread's workspace, and its `serve(first row, count)` returns a bit for each
+// A Lanes owns one thread's workspace, and its `serve(first row, count)` returns a bit for each
 // row that it served. A Worker, as in `serve_rows`, takes the others one by one.
-template <class Batch, class Worker, class Job>
-Fault serve_in_batches(const Job& job, double work_per_row) {
+template <class Lanes, class Worker, class Job>
+Fault serve_in_lanes(const Job& job, double work_per_row) {
   const ExactArithmetic exact;
   BadRows bad_rows(job);
   parallel_for(job.rows.count, work_per_row, [&](int64_t begin, int64_t end) {
-    Batch batch(job);
+    Lanes lanes(job);
     std::optional<Worker> worker;
-    for (int64_t first = begin; first < end && !bad_rows.is_moot(first); first += kBatchRows) {
-      const int count = std::min<int64_t>(kBatchRows, end - first);
-      for_each_bit(low_bits(count) & ~batch.serve(first, count), [&](int lane) {
+    for (int64_t first = begin; first < end && !bad_rows.is_moot(first); first += kRowsInLanes) {
+      const int count = std::min<int64_t>(kRowsInLanes, end - first);
+      for_each_bit(low_bits(count) & ~lanes.serve(first, count), [&](int lane) {
         if (!(worker ? *worker : worker.emplace(job)).serve(first + lane, job.rows[first + lane])) {
           bad_rows.reject(first + lane);
         }

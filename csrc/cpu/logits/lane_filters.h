@@ -79,9 +79,9 @@ class LaneFilters {
   Floats least_;
   Floats units_;
   Ints last_ties_;
-  uint64_t needed_[kBatchRows];
-  FilterChain<float> chains_[kBatchRows];
-  Search searches_[kBatchRows];
+  uint64_t needed_[kRowsInLanes];
+  FilterChain<float> chains_[kRowsInLanes];
+  Search searches_[kRowsInLanes];
 };
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -64,25 +64,25 @@ class LogSoftmaxWorker {
   FilteredRow<Value> row_;
 };
 
-class LogSoftmaxBatch {
+class LogSoftmaxLanes {
  public:
-  explicit LogSoftmaxBatch(const LogSoftmaxJob& job) : job_(job), batch_(job) {}
+  explicit LogSoftmaxLanes(const LogSoftmaxJob& job) : job_(job), rows_(job) {}
 
   uint64_t serve(int64_t first, int count) {
-    batch_.open(first, count);
-    const uint64_t served = batch_.weigh();
-    batch_.take_logarithms();
+    rows_.open(first, count);
+    const uint64_t served = rows_.weigh();
+    rows_.take_logarithms();
     const int length = job_.length();
     if (reads_rows_again()) {
       for_each_bit(served, [&](int lane) {
         write_logprobs<float>(
-            {job_.rows[first + lane]}, 0, length, batch_.tempering(lane), batch_.root(lane).top,
-            batch_.log_total(lane), job_.logprobs + (first + lane) * length);
+            {job_.rows[first + lane]}, 0, length, rows_.tempering(lane), rows_.root(lane).top,
+            rows_.log_total(lane), job_.logprobs + (first + lane) * length);
       });
       return served;
     }
-    const LaneLogprobs logprobs_of = batch_.log_probabilities();
-    const Floats* logits = batch_.columns().data();
+    const LaneLogprobs logprobs_of = rows_.log_probabilities();
+    const Floats* logits = rows_.columns().data();
     store_rows(job_.logprobs + first * length, count, length, [&](int index) {
       return logprobs_of(logits[index]);
     });
@@ -93,11 +93,11 @@ class LogSoftmaxBatch {
   // Whether that costs less than turning the columns back into rows.
   bool reads_rows_again() const {
     return job_.length() >= 64 && job_.rows.first.stride == 1 && !job_.masks.first.data &&
-        batch_.filtered_lanes() == 0;
+        rows_.filtered_lanes() == 0;
   }
 
   const LogSoftmaxJob& job_;
-  FilteredBatch batch_;
+  FilteredLanes rows_;
 };
 
 } // namespace
@@ -105,8 +105,8 @@ class LogSoftmaxBatch {
 template <>
 Fault run(const LogSoftmaxJob& job) {
   const double work = 6.0 * job.length();
-  return suits_batches(job) ? serve_in_batches<LogSoftmaxBatch, LogSoftmaxWorker<float>>(job, work)
-                            : serve_by_dtype<LogSoftmaxWorker>(job, work);
+  return suits_lanes(job) ? serve_in_lanes<LogSoftmaxLanes, LogSoftmaxWorker<float>>(job, work)
+                          : serve_by_dtype<LogSoftmaxWorker>(job, work);
 }
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -78,9 +78,9 @@ class GradientWorker {
 };
 
 // See Note [Rows in lanes].
-class GradientBatch {
+class GradientLanes {
  public:
-  explicit GradientBatch(const LogitGradientJob& job) : job_(job), columns_(job) {}
+  explicit GradientLanes(const LogitGradientJob& job) : job_(job), columns_(job) {}
 
   uint64_t serve(int64_t first, int count) {
     columns_.load(first, count);
@@ -160,8 +160,8 @@ template <>
 Fault run(const LogitGradientJob& job) {
   const double work = 4.0 * job.length() + 10.0 * job.tokens_per_row;
   // Alone, a row is not turned twice.
-  return suits_batches(job) && job.length() <= 128
-      ? serve_in_batches<GradientBatch, GradientWorker<float>>(job, work)
+  return suits_lanes(job) && job.length() <= 128
+      ? serve_in_lanes<GradientLanes, GradientWorker<float>>(job, work)
       : serve_by_dtype<GradientWorker>(job, work);
 }
 

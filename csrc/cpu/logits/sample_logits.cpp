@@ -56,27 +56,27 @@ class LogitsWorker {
   FilteredRow<Value> row_;
 };
 
-class DrawBatch {
+class DrawLanes {
  public:
-  explicit DrawBatch(const LogitsJob& job) : job_(job), batch_(job) {}
+  explicit DrawLanes(const LogitsJob& job) : job_(job), rows_(job) {}
 
   uint64_t serve(int64_t first, int count) {
-    batch_.open(first, count);
-    const uint64_t served = batch_.weigh();
+    rows_.open(first, count);
+    const uint64_t served = rows_.weigh();
     if (job_.logprobs) {
-      batch_.take_logarithms();
+      rows_.take_logarithms();
     }
     const Draws draws = job_.draws;
     for (int64_t column = 0; column < draws.count; ++column) {
       fill_across_rows(job_, Purpose::kLowLevels, draws.number(column), first, count, blocks_);
-      double uniforms[kBatchRows];
-      for (int lane = 0; lane < kBatchRows; ++lane) {
+      double uniforms[kRowsInLanes];
+      for (int lane = 0; lane < kRowsInLanes; ++lane) {
         uniforms[lane] = uniform_of_level(blocks_[lane], 0);
       }
-      int tokens[kBatchRows];
-      batch_.pick(uniforms, tokens);
+      int tokens[kRowsInLanes];
+      rows_.pick(uniforms, tokens);
       const Floats logprobs =
-          job_.logprobs ? batch_.log_probabilities()(batch_.logits_of(tokens)) : Floats{};
+          job_.logprobs ? rows_.log_probabilities()(rows_.logits_of(tokens)) : Floats{};
       for_each_bit(served, [&](int lane) {
         const int64_t place = (first + lane) * draws.count + column;
         draws.indices[place] = tokens[lane];
@@ -90,14 +90,14 @@ class DrawBatch {
 
  private:
   const LogitsJob& job_;
-  FilteredBatch batch_;
-  PhiloxBlock blocks_[kBatchRows + kBlocksAtOnce] = {};
+  FilteredLanes rows_;
+  PhiloxBlock blocks_[kRowsInLanes + kBlocksAtOnce] = {};
 };
 
 // For a call whose rows all have a temperature of 0.
-class GreedyBatch {
+class GreedyLanes {
  public:
-  explicit GreedyBatch(const LogitsJob& job) : job_(job), columns_(job) {}
+  explicit GreedyLanes(const LogitsJob& job) : job_(job), columns_(job) {}
 
   uint64_t serve(int64_t first, int count) {
     columns_.load(first, count);
@@ -126,11 +126,11 @@ template <>
 Fault run(const LogitsJob& job) {
   using Source = LogitSource<float>;
   const double work = job.length() * Source::kWork + job.draws.count * Tree<Source>::kWorkPerSearch;
-  if (suits_batches(job) && job.has_shared_filters && job.shared_filters.is_greedy) {
-    return serve_in_batches<GreedyBatch, LogitsWorker<float>>(job, work);
+  if (suits_lanes(job) && job.has_shared_filters && job.shared_filters.is_greedy) {
+    return serve_in_lanes<GreedyLanes, LogitsWorker<float>>(job, work);
   }
-  if (suits_batches(job) && has_few_draws(job)) {
-    return serve_in_batches<DrawBatch, LogitsWorker<float>>(job, work);
+  if (suits_lanes(job) && has_few_draws(job)) {
+    return serve_in_lanes<DrawLanes, LogitsWorker<float>>(job, work);
   }
   return serve_by_dtype<LogitsWorker>(job, work);
 }

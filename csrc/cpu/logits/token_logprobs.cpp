@@ -99,39 +99,39 @@ class ScoreWorker {
   Shortlist best_;
 };
 
-class ScoreBatch {
+class ScoreLanes {
  public:
-  explicit ScoreBatch(const TokenLogprobsJob& job) : job_(job), batch_(job) {}
+  explicit ScoreLanes(const TokenLogprobsJob& job) : job_(job), rows_(job) {}
 
   uint64_t serve(int64_t first, int count) {
-    batch_.open(first, count);
+    rows_.open(first, count);
     Floats depths;
-    uint64_t served = batch_.weigh_with_depths(depths);
-    batch_.take_logarithms();
+    uint64_t served = rows_.weigh_with_depths(depths);
+    rows_.take_logarithms();
     const double unit = Masses(job_.length()).unit;
     for_each_bit(served, [&](int lane) {
       // What `depths_in_row` comes to for a row's only tile.
       const uint64_t own = int64_t(unit * depths[lane]);
       job_.write_entropy(
-          first + lane, batch_.root(lane), batch_.log_total(lane), own, batch_.threshold(lane));
+          first + lane, rows_.root(lane), rows_.log_total(lane), own, rows_.threshold(lane));
       served ^= uint64_t{job_.is_ignored(first + lane)} << lane;
     });
     for (int64_t column = 0; column < job_.tokens_per_row; ++column) {
-      int64_t tokens[kBatchRows];
-      int places[kBatchRows] = {};
+      int64_t tokens[kRowsInLanes];
+      int places[kRowsInLanes] = {};
       for_each_bit(served, [&](int lane) {
         tokens[lane] = job_.token(first + lane, column);
         places[lane] = greater<int64_t>(tokens[lane], 0);
         served ^= uint64_t{tokens[lane] < -1} << lane;
       });
-      Floats unfiltered = batch_.logits_of(places);
-      const Floats logprobs = batch_.log_probabilities()(unfiltered);
-      for_each_bit(job_.ranks ? served & batch_.filtered_lanes() : 0, [&](int lane) {
+      Floats unfiltered = rows_.logits_of(places);
+      const Floats logprobs = rows_.log_probabilities()(unfiltered);
+      for_each_bit(job_.ranks ? served & rows_.filtered_lanes() : 0, [&](int lane) {
         unfiltered[lane] = job_.logit_at(first + lane, places[lane]);
       });
       Ints above = {};
-      for (int index = 0; job_.ranks && index < batch_.columns().length(); ++index) {
-        above -= batch_.columns().data()[index] > unfiltered;
+      for (int index = 0; job_.ranks && index < rows_.columns().length(); ++index) {
+        above -= rows_.columns().data()[index] > unfiltered;
       }
       for_each_bit(served, [&](int lane) {
         job_.write_score(first + lane, column, tokens[lane], logprobs[lane], above[lane]);
@@ -142,7 +142,7 @@ class ScoreBatch {
 
  private:
   const TokenLogprobsJob& job_;
-  FilteredBatch batch_;
+  FilteredLanes rows_;
 };
 
 } // namespace
@@ -151,8 +151,8 @@ template <>
 Fault run(const TokenLogprobsJob& job) {
   const double work =
       (6.0 + (job.ranks ? job.tokens_per_row : 0)) * job.length() + 20.0 * job.tokens_per_row;
-  return suits_batches(job) && job.top_n == 0
-      ? serve_in_batches<ScoreBatch, ScoreWorker<float>>(job, work)
+  return suits_lanes(job) && job.top_n == 0
+      ? serve_in_lanes<ScoreLanes, ScoreWorker<float>>(job, work)
       : serve_by_dtype<ScoreWorker>(job, work);
 }
 

@@ -90,7 +90,7 @@ class SortedArrivals {
   // A whole key, and its category.
   using Keyed = std::pair<uint64_t, int64_t>;
 
-  static constexpr int kBatch = 96;
+  static constexpr int kKeysAtOnce = 96;
 
   // With few entries, keys seldom tie in the bits that an index leaves them.
   void choose_format(Mark bound) {
@@ -133,8 +133,8 @@ class SortedArrivals {
             marks, size, [=](auto mark) { return mark <= bound; },
             [&](int64_t index) { *next++ = (first + index) << 16 | (marks[index] & kCoarseMask); });
       });
-      for (int64_t* batch = entries + starts[part]; batch < next; batch += kBatch) {
-        add_keys(batch, std::min<int64_t>(kBatch, next - batch));
+      for (int64_t* group = entries + starts[part]; group < next; group += kKeysAtOnce) {
+        add_keys(group, std::min<int64_t>(kKeysAtOnce, next - group));
       }
       if (end == marks_.tiles()) {
         total = next - entries;
@@ -147,10 +147,10 @@ class SortedArrivals {
 
   // Takes each candidate's index over its coarse bits.
   void add_keys(int64_t* entries, int count) const {
-    uint64_t indices[kBatch + kBlocksAtOnce];
-    uint64_t coarse[kBatch];
-    double weights[kBatch];
-    PhiloxBlock fine[kBatch + kBlocksAtOnce];
+    uint64_t indices[kKeysAtOnce + kBlocksAtOnce];
+    uint64_t coarse[kKeysAtOnce];
+    double weights[kKeysAtOnce];
+    PhiloxBlock fine[kKeysAtOnce + kBlocksAtOnce];
     const int padded = round_up(count, kLanes<double>);
     marks_.row().template visit<Value>([&](auto* stored) {
       for (int entry = 0; entry < padded; ++entry) {

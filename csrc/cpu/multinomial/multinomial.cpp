@@ -6,7 +6,7 @@
 namespace mylib::cpu::MYLIB_ISA {
 namespace {
 
-// The Lanes of a RowBatch. Those past the last row repeat it.
+// The Lanes of ShortRows. Those past the last row repeat it.
 struct ConsecutiveRows {
   const MultinomialJob& job;
   const int64_t first;
@@ -73,9 +73,9 @@ Fault draw_from_short_rows(const MultinomialJob& job) {
   BadRows bad_rows(job);
   const double work = work_for_short_row(job, job.length());
   parallel_for(job.rows.count, work, [&](int64_t begin, int64_t end) {
-    RowBatch<MultinomialJob, ConsecutiveRows> batch(job, bad_rows);
+    ShortRows<MultinomialJob, ConsecutiveRows> rows_in_lanes(job, bad_rows);
     for (int64_t row = begin; row < end && !bad_rows.is_moot(row); row += kRowsAtOnce) {
-      batch.serve({job, row, int(std::min<int64_t>(kRowsAtOnce, end - row))});
+      rows_in_lanes.serve({job, row, int(std::min<int64_t>(kRowsAtOnce, end - row))});
     }
   });
   return bad_rows.fault();

@@ -32,7 +32,7 @@ constexpr int length_of_class(int number) {
 static_assert(length_of_class(class_of(kLongestForRace)) == kLongestForRace);
 static_assert(length_of_class(class_of(kLongestForDraws)) == kLongestForDraws);
 
-// The Lanes of a RowBatch.
+// The Lanes of ShortRows.
 struct WaitingRows {
   const SegmentJob* job;
   int length;
@@ -124,13 +124,13 @@ class SegmentServer {
 
   void serve_chunks(int64_t chunk, bool defers_hubs) {
     Worker worker(job_);
-    RowBatch<SegmentJob, WaitingRows> batch(job_, bad_rows_);
+    ShortRows<SegmentJob, WaitingRows> rows_in_lanes(job_, bad_rows_);
     WaitingRows waiting[class_of(kLongestForDraws) + 1];
     const auto flush = [&](WaitingRows& rows) {
       std::fill(rows.rows + rows.count, std::end(rows.rows), 0);
       rows.job = &job_;
       rows.length = length_of_class(&rows - waiting);
-      batch.serve(rows);
+      rows_in_lanes.serve(rows);
       rows.count = 0;
     };
     int64_t first;

@@ -36,9 +36,9 @@ using Transposed = double[kLongestForDraws][kRowsAtOnce];
 //   void load<Value>(int lanes, Transposed&)    the lanes past `count` may hold any finite weights
 //   void fill(purpose, index, blocks)           each row's block at that index
 template <class Job, class Lanes>
-class RowBatch {
+class ShortRows {
  public:
-  RowBatch(const Job& job, BadRows<Job>& bad_rows) : job_(job), bad_rows_(bad_rows) {}
+  ShortRows(const Job& job, BadRows<Job>& bad_rows) : job_(job), bad_rows_(bad_rows) {}
 
   void serve(const Lanes& rows) {
     rows_ = &rows;

@@ -1,4 +1,5 @@
-// See Note [Sum tree]. Each step is taken for a whole batch, so that the cache misses overlap.
+// See Note [Sum tree]. Each step is taken for a whole group of draws, so that the cache misses
+// overlap.
 #include "core/jobs/sum_tree.h"
 
 #include "cpu/support/driver.h"
@@ -40,7 +41,7 @@ Fault serve_tree(const Job& job, Serve serve) {
 }
 
 template <class Value>
-void draw_batch(const TreeSampleJob& job, const SumTree<Value>& tree, int64_t first, int count) {
+void draw_group(const TreeSampleJob& job, const SumTree<Value>& tree, int64_t first, int count) {
   const Stream stream = job.locate(0).stream;
   int64_t* indices = job.draws.indices + first;
   PhiloxBlock blocks[kDrawsAtOnce + kBlocksAtOnce];
@@ -183,7 +184,7 @@ Fault run(const TreeSampleJob& job) {
     parallel_for(job.draws.count, work, [&](int64_t begin, int64_t end) {
       for (int64_t first = begin; first < end; first += kDrawsAtOnce) {
         const int count = std::min<int64_t>(kDrawsAtOnce, end - first);
-        draw_batch(job, tree, first, count);
+        draw_group(job, tree, first, count);
       }
     });
     return true;

@@ -136,9 +136,9 @@ class Tree {
     if (is_stored(top_level) && is_valid_total(root.sum)) {
       const double work = is_stored(0) ? kWorkPerSearch : kTile * Source::kWork;
       parallel_for(draws.count, work, [&](int64_t begin, int64_t end) {
-        for (int64_t column = begin; column < end; column += kBatch) {
-          const int count = std::min<int64_t>(kBatch, end - column);
-          draw_batch(source, stream, draws.number(column), draws.step, count, indices + column);
+        for (int64_t column = begin; column < end; column += kDrawsAtOnce) {
+          const int count = std::min<int64_t>(kDrawsAtOnce, end - column);
+          draw_group(source, stream, draws.number(column), draws.step, count, indices + column);
         }
       });
     }
@@ -146,7 +146,7 @@ class Tree {
   }
 
  private:
-  static constexpr int kBatch = 144;
+  static constexpr int kDrawsAtOnce = 144;
   static constexpr int kDrawsPerTileToGuide = 400;
   // Far outside the cache, a guide takes half as much memory again and saves little.
   static constexpr int kMostTilesToGuide = 1 << 15;
@@ -194,7 +194,7 @@ class Tree {
     return tile * kTile + index;
   }
 
-  void draw_batch(
+  void draw_group(
       const Source& source,
       Stream stream,
       uint64_t first,
@@ -202,9 +202,9 @@ class Tree {
       int count,
       int64_t* indices) const {
     // The low and high halves of the blocks, which serve an even level and the odd one above it.
-    uint64_t halves[2][kBatch + kBlocksAtOnce];
-    int32_t fractions[kBatch];
-    int32_t guesses[kBatch];
+    uint64_t halves[2][kDrawsAtOnce + kBlocksAtOnce];
+    int32_t fractions[kDrawsAtOnce];
+    int32_t guesses[kDrawsAtOnce];
     std::fill_n(indices, count, 0);
     for (int level = levels_.count - 1; level >= 0; --level) {
       const Purpose purpose = purpose_of_level(level);

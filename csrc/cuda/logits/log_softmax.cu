@@ -1,7 +1,7 @@
 // filtered_log_softmax.
 #include "core/jobs/log_softmax.h"
-#include "cuda/logits/short_logits.cuh"
 #include "cuda/logits/roots.cuh"
+#include "cuda/logits/short_logits.cuh"
 
 namespace mylib::cuda {
 namespace {
@@ -9,7 +9,7 @@ namespace {
 template <class Value>
 struct WriteTask {
   Checked<LogSoftmaxJob> job;
-  LogitSampler<Value> summary;
+  LogitSampler<Value> rooted;
 };
 
 template <class Value>
@@ -17,12 +17,12 @@ __global__ void __launch_bounds__(kTileThreads)
     write_logprobs(const __grid_constant__ WriteTask<Value> task) {
   const Checked<LogSoftmaxJob>& job = task.job;
   by_warps(job.rows.count, divide_up(job.length(), kTile), [&](int64_t row, int64_t tile) {
-    const Node root = task.summary.roots[row];
+    const Node root = task.rooted.roots[row];
     const bool is_valid = is_valid_total(root.sum);
     if (!is_valid && tile == 0 && job.on_invalid != OnInvalid::kMask) {
       reject(job, row);
     }
-    const LogitSource<Value> source = task.summary.source(row);
+    const LogitSource<Value> source = task.rooted.source(row);
     const double log_total = shared_log(root.sum);
     float* logprobs = job.logprobs + row * job.length() + tile * kTile + lane();
     const Strand<Value> logits = source.logits(tile);
@@ -67,7 +67,7 @@ void write(Value, const Checked<LogSoftmaxJob>& job, Launcher& launcher) {
   }
   const int64_t tiles = job.rows.count * divide_up(job.length(), kTile);
   launcher.launch<write_logprobs<Value>>(
-      warp_each(tiles, kTileThreads), {job, summarise<Value>(job, launcher)});
+      warp_each(tiles, kTileThreads), {job, with_roots<Value>(job, launcher)});
 }
 
 } // namespace

@@ -64,7 +64,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 2 : 1)
 template <class Value>
 void race(Value, const Checked<LogitRaceJob>& job, Launcher& launcher) {
   Contenders<Value, true>::template launch<race_tokens<Value>>(
-      RaceTask<Value>{job, {summarise<Value>(job, launcher), job.draws.count, launcher}}, launcher);
+      RaceTask<Value>{job, {with_roots<Value>(job, launcher), job.draws.count, launcher}},
+      launcher);
 }
 
 } // namespace

@@ -1,5 +1,5 @@
-#include "cuda/logits/short_logits.cuh"
 #include "cuda/logits/roots.cuh"
+#include "cuda/logits/short_logits.cuh"
 #include "cuda/logits/thresholds.cuh"
 #include "cuda/tree/draws.cuh"
 
@@ -8,7 +8,7 @@ namespace {
 
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
-    summarise_short_logits(const __grid_constant__ LogitSampler<Value> sampler) {
+    find_short_roots(const __grid_constant__ LogitSampler<Value> sampler) {
   const StagedRows<Value> staged(sampler.job.length());
   by_lanes(sampler.job.rows.count, [&](int64_t row, int rows) {
     const ShortLogits<Value> logits(sampler.job, row, staged);
@@ -24,22 +24,22 @@ __global__ void __launch_bounds__(kTileThreads)
 } // namespace
 
 template <class Value>
-LogitSampler<Value> summarise(const LogitsJob& logits, Launcher& launcher) {
+LogitSampler<Value> with_roots(const LogitsJob& logits, Launcher& launcher) {
   const int64_t rows = logits.rows.count;
   LogitSampler<Value> sampler{{logits, nullptr}};
   sampler.roots = launcher.array<Node>(rows);
   if (launcher.plan.shape == Shape::kThreadPerRow) {
     sampler.row_filters = launcher.array<RowFilter<Value>>(logits.may_filter() ? rows : 0);
-    launcher.launch<summarise_short_logits<Value>>(short_logits_grid<Value>(logits), sampler);
+    launcher.launch<find_short_roots<Value>>(short_logits_grid<Value>(logits), sampler);
   } else if (launcher.plan.searchers == Searchers::kNobody) {
     launch_roots(sum_levels(sampler, launcher), launcher);
   } else {
-    sampler = filter_rows(sampler, Goal::kRoots, launcher).sampler;
+    sampler = filter_rows(sampler, Wanted::kRoots, launcher).sampler;
   }
   return sampler;
 }
 
-template LogitSampler<float> summarise(const LogitsJob&, Launcher&);
-template LogitSampler<double> summarise(const LogitsJob&, Launcher&);
+template LogitSampler<float> with_roots(const LogitsJob&, Launcher&);
+template LogitSampler<double> with_roots(const LogitsJob&, Launcher&);
 
 } // namespace mylib::cuda

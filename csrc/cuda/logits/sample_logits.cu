@@ -31,12 +31,12 @@ void draw_tokens(const Checked<LogitsJob>& job, Launcher& launcher) {
   } else if (plan.searchers == Searchers::kNobody) {
     draw_from_tiles(sampler, launcher);
   } else if (plan.shape == Shape::kStoredBuckets) {
-    draw_from_stored_buckets(filter_rows(sampler, Goal::kThresholds, launcher).sampler, launcher);
+    draw_from_stored_buckets(filter_rows(sampler, Wanted::kThresholds, launcher).sampler, launcher);
   } else if (job.draws.count * kWarp > 2 * plan.row_threads && job.length() > kTile) {
     // The row's own block would take longer over so many draws than another launch does.
-    launch_warp_per_draw(filter_rows(sampler, Goal::kNodes, launcher), launcher);
+    launch_warp_per_draw(filter_rows(sampler, Wanted::kNodes, launcher), launcher);
   } else {
-    filter_rows(sampler, Goal::kDraws, launcher);
+    filter_rows(sampler, Wanted::kDraws, launcher);
   }
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 template <class Value>
 struct SearchTask : LogitTree<Value> {
-  Goal goal;
+  Wanted wanted;
   bool has_first_pass;
   int blocks_per_row;
   // Null if a block works alone.
@@ -45,7 +45,7 @@ __device__ bool open_row(const SearchTask<Value>& task, int64_t row) {
     state.source = {task.sampler.unfiltered(row), filters.first_tempering()};
     state.sweep = Sweep::kNone;
   });
-  if (task.has_first_pass && (filters.has_threshold() || task.goal > Goal::kThresholds)) {
+  if (task.has_first_pass && (filters.has_threshold() || task.wanted > Wanted::kThresholds)) {
     scan_row(task, row);
   }
   if (filters.needs_total()) {
@@ -64,23 +64,23 @@ __device__ bool open_row(const SearchTask<Value>& task, int64_t row) {
   return filters.has_threshold();
 }
 
-// The state's source is final, and so are the leaves' nodes if the goal needs them.
+// The state's source is final, and so are the leaves' nodes if the wanted needs them.
 template <class Value>
 __device__ __noinline__ void close_row(const SearchTask<Value>& task, int64_t row) {
   const LogitSource<Value>& source = search_state<Value>().source;
   if (threadIdx.x == 0) {
     task.sampler.row_filters[row] = {source.row.threshold, source.tempering};
   }
-  if (task.goal > Goal::kThresholds && task.levels.count > 2) {
+  if (task.wanted > Wanted::kThresholds && task.levels.count > 2) {
     sum_upper(task, row);
   }
-  if (task.goal == Goal::kRoots && warp_in_block() == 0) {
+  if (task.wanted == Wanted::kRoots && warp_in_block() == 0) {
     const Node root = root_of(task, row);
     if (lane() == 0) {
       task.sampler.roots[row] = root;
     }
   }
-  const int64_t draws = task.goal == Goal::kDraws ? task.sampler.job.draws.count : 0;
+  const int64_t draws = task.wanted == Wanted::kDraws ? task.sampler.job.draws.count : 0;
   for (int64_t column = warp_in_block(); column < draws; column += warps_in_block()) {
     descend(task.sampler, task.levels, source, task.nodes_of(row), row, column);
   }
@@ -90,7 +90,7 @@ __device__ __noinline__ void close_row(const SearchTask<Value>& task, int64_t ro
 template <class Value>
 __device__ __noinline__ void lead(const SearchTask<Value>& task, int64_t row, bool has_swept) {
   RowSearch<Value> search(
-      task.sampler.strand_tops_of(row), task.nodes_of(row), task.goal > Goal::kThresholds,
+      task.sampler.strand_tops_of(row), task.nodes_of(row), task.wanted > Wanted::kThresholds,
       !task.tallies);
   if (has_swept) {
     if (task.tallies) {
@@ -149,10 +149,10 @@ __global__ void __launch_bounds__(kRowThreads, sizeof(Value) == 4 ? 2 : 1)
 } // namespace
 
 template <class Value>
-void launch_search(const LogitTree<Value>& tree, Goal goal, Launcher& launcher) {
+void launch_search(const LogitTree<Value>& tree, Wanted wanted, Launcher& launcher) {
   const Plan& plan = launcher.plan;
   const SearchTask<Value> task = {
-      tree, goal, plan.searchers == Searchers::kOneBlock, plan.blocks_per_search,
+      tree, wanted, plan.searchers == Searchers::kOneBlock, plan.blocks_per_search,
       launcher.array<Tally<Value>>(tree.sampler.progress ? tree.rows() : 0)};
   launcher.launch<search_rows<Value>>(
       {tree.rows() * plan.blocks_per_search, plan.row_threads,
@@ -160,7 +160,7 @@ void launch_search(const LogitTree<Value>& tree, Goal goal, Launcher& launcher) 
       task);
 }
 
-template void launch_search(const LogitTree<float>&, Goal, Launcher&);
-template void launch_search(const LogitTree<double>&, Goal, Launcher&);
+template void launch_search(const LogitTree<float>&, Wanted, Launcher&);
+template void launch_search(const LogitTree<double>&, Wanted, Launcher&);
 
 } // namespace mylib::cuda

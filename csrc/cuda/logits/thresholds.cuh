@@ -6,7 +6,7 @@
 namespace mylib::cuda {
 
 // Each includes those before it, but for the roots, which draws do not write.
-enum class Goal : int { kThresholds, kNodes, kRoots, kDraws };
+enum class Wanted : int { kThresholds, kNodes, kRoots, kDraws };
 
 // With room for what the first pass and the search write.
 template <class Value>
@@ -22,15 +22,16 @@ LogitTree<Value> tree_for_search(const LogitSampler<Value>& sampler, Launcher& l
 
 // With a crew as searchers, it must follow the first pass.
 template <class Value>
-void launch_search(const LogitTree<Value>& tree, Goal goal, Launcher& launcher);
+void launch_search(const LogitTree<Value>& tree, Wanted wanted, Launcher& launcher);
 
 template <class Value>
-LogitTree<Value> filter_rows(const LogitSampler<Value>& sampler, Goal goal, Launcher& launcher) {
+LogitTree<Value> filter_rows(
+    const LogitSampler<Value>& sampler, Wanted wanted, Launcher& launcher) {
   const LogitTree<Value> tree = tree_for_search(sampler, launcher);
   if (launcher.plan.searchers == Searchers::kCrew) {
     launch_leaves(tree, launcher);
   }
-  launch_search(tree, goal, launcher);
+  launch_search(tree, wanted, launcher);
   return tree;
 }
 

@@ -3,8 +3,8 @@
 #include "core/jobs/token_logprobs.h"
 #include "cuda/logits/contenders.cuh"
 #include "cuda/logits/first_pass.cuh"
-#include "cuda/logits/short_logits.cuh"
 #include "cuda/logits/roots.cuh"
+#include "cuda/logits/short_logits.cuh"
 #include "cuda/logits/thresholds.cuh"
 
 namespace mylib::cuda {
@@ -238,7 +238,7 @@ void score(Value, const Checked<TokenLogprobsJob>& job, Launcher& launcher) {
     launcher.launch<score_tiles<Value>>(each_tile, task);
   }
   if (job.may_filter()) {
-    launch_search(tree, Goal::kThresholds, launcher);
+    launch_search(tree, Wanted::kThresholds, launcher);
     task.is_after_search = true;
     launcher.launch<score_tiles<Value>>(each_tile, task);
   }

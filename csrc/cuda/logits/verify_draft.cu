@@ -45,14 +45,14 @@ struct ResidualSource {
 template <class Value>
 struct ResidualSampler {
   Checked<VerifyJob> job;
-  LogitSampler<Value> summary;
+  LogitSampler<Value> rooted;
   // Null for deterministic drafts.
   Node* draft_roots = nullptr;
   Verdict* verdicts = nullptr;
 
   __device__ TargetDistribution<Value> distribution(int64_t row, int64_t position) const {
-    const LogitSource<Value> logits = summary.source(job.target_row(row, position));
-    return {logits.row, logits.tempering, summary.roots[job.target_row(row, position)]};
+    const LogitSource<Value> logits = rooted.source(job.target_row(row, position));
+    return {logits.row, logits.tempering, rooted.roots[job.target_row(row, position)]};
   }
 
   __device__ ResidualSource<Value> source(int64_t row) const {
@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(kTileThreads)
       const Node root =
           draft.row.data ? sampler.draft_roots[row * job.draft_length + position] : Node{1, 0};
       const int64_t target_row = job.target_row(row, position);
-      if (!job.is_valid(draft, root) || !is_valid_total(sampler.summary.roots[target_row].sum)) {
+      if (!job.is_valid(draft, root) || !is_valid_total(sampler.rooted.roots[target_row].sum)) {
         first_bad = lesser(first_bad, position);
         draft = {};
       }
@@ -106,7 +106,7 @@ template <class Value>
 void verify(Value, const Checked<VerifyJob>& job, Launcher& launcher) {
   const int64_t draft_rows = job.draft_probs.first.data ? job.draft_probs.count : 0;
   const ResidualSampler<Value> sampler = {
-      job, summarise<Value>(job.target, launcher), launcher.array<Node>(draft_rows),
+      job, with_roots<Value>(job.target, launcher), launcher.array<Node>(draft_rows),
       launcher.array<Verdict>(job.rows.count)};
   if (draft_rows > 0) {
     find_roots(job.draft_probs, launcher, sampler.draft_roots);
