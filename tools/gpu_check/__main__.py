@@ -1,7 +1,7 @@
 """Builds, checks and times the CUDA kernels on this machine's GPU, and prints a summary.
 
 It uses the torch that is installed and no network. A stage that fails or runs out of time keeps
-what it found, and the next one runs. Only a failed build ends the run.
+its output, and the next one runs. Only a failed build ends the run.
 """
 
 import argparse
@@ -17,180 +17,151 @@ import time
 from pathlib import Path
 from typing import TextIO
 
-from . import needs
-from .stages import Stage, stages
-from .summary import compiler_lines, summarise
+from tools.nvcc import USUAL_TOOLKIT
 
-SECONDS = 540
-# For ending the last stage, and for the summary.
-SPARE_SECONDS = 5
+# The pinned digests, and every operator against the CPU at full size.
+DIGESTS = "pinned or full_size or same_at_any_thread_count"
+# Small inputs that reach every route. No test here asserts on the device or uses the profiler.
+SANITIZED = (
+    "pinned or grid_smaller or more_candidates or wide_loads or bad_rows or shortfall "
+    "or every_shape or hubs or ties_padding"
+)
+# A rehearsal only shows that a selection finds tests and runs them.
+REHEARSED = "pinned or lets_valid_input"
+# A sanitizer's finding is a failure, also if its stage is cut short before it can say so.
+ALARM = r"^=+ (Invalid |Error: |Warning: Race).*"
+# What the summary repeats of a stage's output, and at most how many lines.
+NOTABLE, MOST_NOTABLE = r"^(FAILED|ERROR) |\berror\b|Error\b|SLOWER|\d+ (passed|failed)", 6
 PASSED, CUT_SHORT, NOT_RUN = "passed", "cut short", "not run"
 
+# Each stage's limit in seconds, and its command.
+Stages = dict[str, tuple[float, list[str]]]
 
-def run_stage(stage: Stage, seconds: float, report: TextIO) -> str:
-    """The command writes straight into the report, so nothing is lost if this process is killed."""
-    environment = {"HF_HUB_OFFLINE": "1", "PATH": needs.search_path()}
-    try:
-        process = subprocess.Popen(
-            stage.command,
-            env=os.environ | environment | stage.environment,
-            stdin=subprocess.DEVNULL,
-            stdout=report,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
+
+def stages(is_rehearsal: bool, folder: Path) -> Stages:
+    """In the order in which they run, which puts the most valuable results first."""
+    python = [sys.executable, "-u"]
+
+    def pytest(selection: str, workers: int) -> list[str]:
+        where = ["-m", "emulated"] if is_rehearsal else ["-m", "cuda", "--require-cuda"]
+        if is_rehearsal:
+            selection, workers = f"({selection or REHEARSED}) and ({REHEARSED})", min(workers, 2)
+        options = ["-v", "--tb=short", "--slow", *where, "-k", selection, f"-n{workers}"]
+        return ["env", "OMP_NUM_THREADS=2", *python, "-m", "pytest", *options]
+
+    def sanitized(tool: str) -> list[str]:
+        sanitizer = (
+            [] if is_rehearsal else ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
         )
-    except OSError as error:
-        return f"{NOT_RUN}: {error}"
-    try:
-        status = process.wait(seconds)
-        return PASSED if status == 0 else f"failed with status {status}"
-    except subprocess.TimeoutExpired:
-        return CUT_SHORT
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        return ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", *sanitizer, *pytest(SANITIZED, 0)[2:]]
 
-
-class Run:
-    """One call of the tool. The folder keeps what a later call needs to go on from it."""
-
-    def __init__(self, chosen: dict[str, Stage], folder: Path, report: Path, resumes: bool) -> None:
-        self._stages = chosen
-        self._folder = folder
-        self._report = report
-        self._state = folder / "check_gpu.json"
-        self._notes: list[str] = []
-        for parent in (folder, report.parent):
-            parent.mkdir(parents=True, exist_ok=True)
-        if not resumes:
-            findings = [stage.findings for stage in chosen.values() if stage.findings]
-            for path in (self._state, report, *findings):
-                path.unlink(missing_ok=True)
-        self._outcomes: dict[str, str] = dict.fromkeys(chosen, NOT_RUN)
-        if self._state.exists():
-            self._outcomes |= json.loads(self._state.read_text())
-
-    def _unfinished(self) -> list[str]:
-        return [
-            name for name in self._stages if self._outcomes[name].startswith((CUT_SHORT, NOT_RUN))
-        ]
-
-    def _runnable(self) -> dict[str, Stage]:
-        """The stages that are due and have all they need. The others' outcomes name the lack."""
-        # The build is always due, since a later call may be on a fresh machine.
-        due = {
-            name: stage
-            for name, stage in self._stages.items()
-            if stage.share is None or name in self._unfinished()
-        }
-        lacks = {need: needs.lack_of(need) for need in {n for s in due.values() for n in s.needs}}
-        runnable = {}
-        for name, stage in due.items():
-            if missing := [lack for need in stage.needs if (lack := lacks[need])]:
-                self._outcomes[name] = f"{NOT_RUN}: it needs {', '.join(missing)}"
-            else:
-                runnable[name] = stage
-        self._notes += [
-            f"The package {name} is missing, so {effect}."
-            for name, effect in needs.EXTRAS.items()
-            if needs.lack_of(name)
-        ]
-        can_build = all(name in runnable for name, stage in due.items() if stage.share is None)
-        return runnable if can_build else {}
-
-    def run(self, deadline: float) -> None:
-        waiting = self._runnable()
-        with self._report.open("a", buffering=1, encoding="utf-8") as report:
-            for name, stage in list(waiting.items()):
-                start = time.monotonic()
-                shares = sum(other.share or 0 for other in waiting.values())
-                own = (deadline - start) * (stage.share / shares if stage.share else 1)
-                del waiting[name]
-                report.write(f"\n===== {name}: {shlex.join(stage.command)}\n")
-                log_start = self._report.stat().st_size
-                outcome = run_stage(stage, min(stage.seconds or own, deadline - start), report)
-                log = self._report.read_bytes()[log_start:].decode(errors="replace")
-                if stage.alarm and (alarm := re.search(stage.alarm, log, re.MULTILINE)):
-                    outcome = f"failed: {alarm[0]}"
-                self._outcomes[name] = f"{outcome} ({time.monotonic() - start:.0f} s)"
-                self._state.write_text(json.dumps(self._outcomes, indent=1))
-                if stage.share is None and outcome != PASSED:
-                    self._notes += ["", *compiler_lines(log)]
-                    return
-
-    def summary(self) -> str:
-        """Also ends the report with it."""
-        outcomes = [f"{name}: {self._outcomes[name]}" for name in self._stages]
-        findings = {
-            name: stage.findings
-            for name, stage in self._stages.items()
-            if stage.findings and stage.findings.exists()
-        }
-        closing = [f"The report is {self._report}, and the stages' files are in {self._folder}."]
-        if unfinished := self._unfinished():
-            closing.append(f"A call with --resume goes on with: {', '.join(unfinished)}.")
-        text = summarise([needs.card() or "No GPU", *outcomes, *self._notes], findings, closing)
-        with self._report.open("a", encoding="utf-8") as report:
-            report.write(f"\n===== summary\n{text}\n")
-        return text
-
-    def has_passed(self) -> bool:
-        return all(self._outcomes[name].startswith(PASSED) for name in self._stages)
-
-
-def parser_for(names: list[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="tools/check_gpu", description=__doc__)
-    parser.add_argument(
-        "--output",
-        type=Path,
-        default=Path("benchmark-results"),
-        help="the folder for the report, the benchmark's JSON and the other findings",
+    build = [
+        "env",
+        "TORCH_MULTINOMIAL_EMULATOR=1",
+        *["TORCH_MULTINOMIAL_CUDA=1"] * (not is_rehearsal),
+    ]
+    # These two go on from what their files hold.
+    benchmark = [
+        *python,
+        "-m",
+        "tools.benchmark",
+        "--suites=headline",
+        f"--output={folder}",
+        "--resume",
+    ]
+    benchmark += (
+        ["--device=rehearsal", "--seconds=1e-4"]
+        if is_rehearsal
+        else ["--device=cuda", "--seconds=0.01"]
     )
-    parser.add_argument(
-        "--seconds", type=float, default=SECONDS, help="the limit for the whole call (%(default)s)"
+    sweep = [*python, "-m", "tools.gpu_check.sweep", f"--output={folder / 'sweep.txt'}"]
+    return {
+        "build": (480, [*build, *python, "setup.py", "build_ext", "--inplace"]),
+        "digests": (120, pytest(DIGESTS, 8)),
+        "benchmark": (180, benchmark),
+        "tests": (360, pytest("", 8)),
+        "sweep": (120, [*sweep, *["--rehearse"] * is_rehearsal]),
+        "memcheck": (240, sanitized("memcheck")),
+        "racecheck": (240, sanitized("racecheck")),
+    }
+
+
+def run_stage(command: list[str], seconds: float, report: TextIO) -> str:
+    """The command writes straight into the report, so nothing is lost if this process is killed."""
+    # An environment that is not activated has its programs beside its Python.
+    folders = [str(Path(sys.executable).parent), *os.get_exec_path(), f"{USUAL_TOOLKIT}/bin"]
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "PATH": os.pathsep.join(folders)}
+    streams = {"stdin": subprocess.DEVNULL, "stdout": report.fileno(), "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, env=environment, start_new_session=True, **streams) as process:  # type: ignore[call-overload]
+        try:
+            status = process.wait(seconds)
+            return PASSED if status == 0 else f"failed with status {status}"
+        except subprocess.TimeoutExpired:
+            return CUT_SHORT
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def run(chosen: Stages, folder: Path, seconds: float, resumes: bool) -> bool:
+    """Returns whether every stage has passed, in this call or one that it goes on from."""
+    deadline, state, path = (
+        time.monotonic() + seconds,
+        folder / "check_gpu.json",
+        folder / "check_gpu.txt",
     )
-    parser.add_argument(
-        "--resume", action="store_true", help="go on from the call that wrote to the same folder"
-    )
-    parser.add_argument("--stages", nargs="+", choices=names, default=names)
-    parser.add_argument(
-        "--limit",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("STAGE", "SECONDS"),
-        help="gives a stage this limit, in place of its share of the time",
-    )
-    parser.add_argument("--report", type=Path, help="in place of check_gpu.txt in the folder")
-    parser.add_argument(
-        "--rehearse", action="store_true", help="use the CPU and the emulator, and measure nothing"
-    )
-    return parser
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in (
+        () if resumes else (state.name, path.name, "sweep.txt", "cuda.json", "rehearsal.json")
+    ):
+        (folder / name).unlink(missing_ok=True)
+    # The build is always due, since a later call may be on a fresh machine.
+    earlier = json.loads(state.read_text()) | {"build": NOT_RUN} if state.exists() else {}
+    outcomes = dict.fromkeys(chosen, NOT_RUN) | earlier
+    due = [name for wanted in (NOT_RUN, CUT_SHORT) for name in chosen if outcomes[name] == wanted]
+    with path.open("a", buffering=1, encoding="utf-8") as report:
+        for name in due:
+            limit, command = chosen[name]
+            if (left := deadline - time.monotonic()) < 1:
+                break
+            report.write(f"\n===== {name}: {shlex.join(command)}\n")
+            start = path.stat().st_size
+            outcomes[name] = run_stage(command, min(limit, left), report)
+            log = path.read_bytes()[start:].decode(errors="replace")
+            if alarm := re.search(ALARM, log, re.MULTILINE):
+                outcomes[name] = f"failed: {alarm[0]}"
+            state.write_text(json.dumps(outcomes, indent=1))
+            notable = [
+                line[:200]
+                for line in log.splitlines()
+                if re.search(NOTABLE, line) and "PASSED" not in line
+            ]
+            print(f"{name}: {outcomes[name]}", *notable[:MOST_NOTABLE], sep="\n  ", flush=True)
+            if name == "build" and outcomes[name] != PASSED:
+                break
+    print(f"The report is {path}, beside the benchmark's table.")
+    if unfinished := [name for name in chosen if outcomes[name] in (NOT_RUN, CUT_SHORT)]:
+        print(f"A call with --resume goes on with: {', '.join(unfinished)}.")
+    return all(outcomes[name] == PASSED for name in chosen)
 
 
 def main() -> None:
-    start = time.monotonic()
     names = list(stages(False, Path()))
-    parser = parser_for(names)
+    parser = argparse.ArgumentParser(prog="tools/check_gpu", description=__doc__)
+    parser.add_argument(
+        "--output", type=Path, default="benchmark-results", help="the folder for the report"
+    )
+    parser.add_argument("--seconds", type=float, default=535, help="the limit for the whole call")
+    parser.add_argument("--resume", action="store_true", help="go on from that folder's last call")
+    parser.add_argument("--stages", nargs="+", choices=names, default=names)
+    parser.add_argument("--rehearse", action="store_true", help="emulate, and measure nothing")
     arguments = parser.parse_args()
     folder = arguments.output.resolve()
     known = stages(arguments.rehearse, folder)
-    for name, seconds in arguments.limit:
-        if name not in known or not seconds.isdecimal():
-            parser.error(
-                f"--limit takes one of {names} and whole seconds, but got {name} {seconds}"
-            )
-        known[name].seconds = int(seconds)
     chosen = {name: stage for name, stage in known.items() if name in arguments.stages}
-    run = Run(chosen, folder, arguments.report or folder / "check_gpu.txt", arguments.resume)
-    # So that a running stage is ended too, and the summary printed.
+    # So that a running stage is ended too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("ended by SIGTERM"))
-    try:
-        run.run(start + arguments.seconds - SPARE_SECONDS)
-    finally:
-        print(run.summary())
-    sys.exit(0 if run.has_passed() else 1)
+    sys.exit(0 if run(chosen, folder, arguments.seconds, arguments.resume) else 1)
 
 
 if __name__ == "__main__":
