@@ -28,7 +28,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_INSTALL_RPATH "$ORIGIN")
 # Contraction would break Note [Same bits everywhere]. The two after it only let loops vectorise.
-set(HOST_FLAGS -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wno-psabi)
+set(HOST_FLAGS -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Werror=switch -Wno-psabi)
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:${HOST_FLAGS}>" "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>")
 
@@ -86,10 +86,14 @@ else()
 endif()
 message(STATUS "torch_multinomial: CUDA ${CUDA_SUMMARY}")
 
+file(READ pyproject.toml PYPROJECT)
+string(REGEX MATCH "\"torch>=([0-9.]+)" _ "${PYPROJECT}")
+set(OLDEST_TORCH "${CMAKE_MATCH_1}")
 file(CONFIGURE OUTPUT build.json CONTENT [[
 {
   "compiler": "@CMAKE_CXX_COMPILER_ID@ @CMAKE_CXX_COMPILER_VERSION@",
-  "cuda": "@CUDA_SUMMARY@"
+  "cuda": "@CUDA_SUMMARY@",
+  "oldest torch": "@OLDEST_TORCH@"
 }
 ]] @ONLY)
 install(TARGETS mylib_cpu mylib_cuda LIBRARY DESTINATION _native)

@@ -6,15 +6,14 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ._arguments import as_shape, as_size, as_weights, check_tensor, seed_options
+from ._arguments import as_shape, as_weights
 from ._formats import check_module_format, has_values, saved_tensor
-from ._library import ops, plain_call
+from ._library import ops
+from ._operators import Operator, parameters_of
 from ._options import CountOrShape, Integer, IntegerOrTensor, OnInvalidWithoutMask
 from ._torch_private import is_known
 
 FORMAT_VERSION = 1
-
-_alias_draw = ops.alias_draw.default
 
 
 def alias_setup(
@@ -80,10 +79,10 @@ def alias_draw(
         >>> alias_draw(q, J, 5, seed=7)
         tensor([2, 2, 2, 0, 2])
     """
-    check_tensor("q", q)
-    check_tensor("J", J)
-    options = seed_options(generator, seed, offset, on_invalid)
-    return _alias_draw(q, J, as_size("num_samples", num_samples), **options)
+    return _alias_draw.entry()(q, J, num_samples, generator, seed, offset, on_invalid, False)
+
+
+_alias_draw = Operator("alias_draw", [*parameters_of(alias_draw), "q_as_bits"])
 
 
 class AliasTable(torch.nn.Module):
@@ -162,24 +161,17 @@ class AliasTable(torch.nn.Module):
         Raises:
             RuntimeError: For a negative size, or a table whose buffers were damaged.
         """
-        if (
-            generator is None
-            and on_invalid == "assert"
-            and type(shape) is int
-            and not is_dynamo_compiling()
-            and shape > 0
-        ):
-            own = self._buffers
-            samples = plain_call.alias_draw(own["q_bits"], own["J"], shape, seed, offset)
-            if samples is not None:
-                return samples
+        if type(shape) is int and not is_dynamo_compiling() and shape > 0:
+            # A module's own lookup of a buffer would be a good part of a small call's time.
+            q_bits, J = self._buffers["q_bits"], self._buffers["J"]
+            return _alias_draw.direct(q_bits, J, shape, generator, seed, offset, on_invalid, True)
         sizes, count = as_shape("shape", shape)
         rows = self.J.shape[:-1]
         if is_known(count == 0):
             return self.J.new_empty((*rows, *sizes))
-        options = seed_options(generator, seed, offset, on_invalid)
-        count = as_size("num_samples", count)
-        samples = _alias_draw(self.q_bits, self.J, count, q_as_bits=True, **options)
+        samples = _alias_draw.entry()(
+            self.q_bits, self.J, count, generator, seed, offset, on_invalid, True
+        )
         return samples if len(sizes) == 1 else samples.view((*rows, *sizes))
 
     def forward(self, shape: CountOrShape, **options: Any) -> torch.Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from ._options import CountOrShape, Integer, IntegerOrTensor
-from ._torch_private import as_traced_by_fx, has_storage, is_known
+from ._options import CountOrShape, Integer
+from ._torch_private import has_storage, is_known
 
 
 def check_tensor(name: str, value: object) -> None:
@@ -71,31 +71,6 @@ def as_int64(name: str, value: Integer) -> Any:
     if isinstance(integer, torch.SymInt) or -(2**63) <= integer < 2**63:
         return integer
     return (integer + 2**63) % 2**64 - 2**63
-
-
-def seed_options(
-    generator: torch.Generator | None,
-    seed: IntegerOrTensor | None,
-    offset: IntegerOrTensor,
-    on_invalid: str,
-) -> dict[str, Any]:
-    """The keywords that all drawing operators share. Each costs time, so defaults are left out."""
-    options: dict[str, Any] = {}
-    if generator is not None:
-        options["generator"] = generator
-    if isinstance(seed, torch.Tensor):
-        options["seed_tensor"] = seed
-    elif seed is not None:
-        options["seed"] = as_int64("seed", seed)
-    if isinstance(offset, torch.Tensor):
-        options["offset_tensor"] = offset
-    elif seed is not None or as_integer("offset", offset) != 0:
-        options["offset"] = as_int64("offset", offset)
-    elif (traced := as_traced_by_fx(0)) is not None:
-        options["offset"] = traced
-    if on_invalid != "assert":
-        options["on_invalid"] = on_invalid
-    return options
 
 
 def as_weights(weights: Any, device: str | None = None) -> torch.Tensor:

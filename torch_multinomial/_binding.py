@@ -7,10 +7,10 @@ setup.py runs this file by itself, so it imports nothing from the package.
 """
 
 import hashlib
+import json
 import os
 import shlex
 import shutil
-import struct
 import subprocess
 import sys
 import sysconfig
@@ -19,15 +19,14 @@ from pathlib import Path
 
 import torch
 
-OLDEST_TORCH = (2, 11)
-# The operators, which a C++ program can load too, and the direct entries from Python.
+# The operators, which a C++ program can load too, and the direct entry from Python.
 LIBRARY = "libtorch_multinomial.so"
-MODULE = "_plain_call.so"
-# In the module's place where only that did not compile, with what the compiler said.
-NO_MODULE = "no_plain_call.txt"
+MODULE = "_direct_entry.so"
+# Their sizes as they were built. Loading one that a copy cut short would crash.
+SIZES = "sizes.txt"
 FLAGS = [
     *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-s", "-pipe", "-ffp-contract=off"),
-    *("-fvisibility=hidden", "-fvisibility-inlines-hidden", "-Wl,--as-needed"),
+    *("-fvisibility=hidden", "-fvisibility-inlines-hidden", "-Wl,--as-needed", "-Werror=switch"),
     f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
 ]
 _OTHER_MACHINE = (
@@ -50,30 +49,26 @@ def _digest(csrc: Path) -> str:
     return digest.hexdigest()[:12]
 
 
-def _is_whole_library(path: Path) -> bool:
-    """Loading one that a copy cut short would crash. Its table of sections comes last."""
-    try:
-        with open(path, "rb") as file:
-            table, entry_bytes, entries = struct.unpack("40xQ10xHH", file.read(62))
-            return 0 < table + entry_bytes * entries <= os.fstat(file.fileno()).st_size
-    except (OSError, struct.error):
-        return False
+def _sizes(folder: Path) -> str:
+    return str([(folder / name).stat().st_size for name in (LIBRARY, MODULE)])
 
 
 def _is_whole(folder: Path) -> bool:
-    has_no_module = os.path.isfile(folder / NO_MODULE)
-    return _is_whole_library(folder / LIBRARY) and (
-        has_no_module or _is_whole_library(folder / MODULE)
-    )
+    try:
+        return (folder / SIZES).read_text(errors="replace") == _sizes(folder)
+    except OSError:
+        return False
 
 
 class Binding:
     """The binding of the kernels in `native` to the running torch."""
 
     def __init__(self, native: Path) -> None:
-        if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_TORCH:
+        oldest = json.loads((native / "build.json").read_bytes())["oldest torch"]
+        running = [int(part) for part in torch.__version__.split(".")[:2]]
+        if running < [int(part) for part in oldest.split(".")]:
             raise ImportError(
-                f"torch_multinomial needs torch 2.11 or later, but found {torch.__version__}."
+                f"torch_multinomial needs torch {oldest} or later, but found {torch.__version__}."
             )
         self._native = native
         self._prefix = f"binding-{_digest(native / 'csrc')}"
@@ -120,6 +115,7 @@ class Binding:
             # A name of its own, since the compilers of a killed build may still be writing.
             with tempfile.TemporaryDirectory(prefix=f"{folder}.staging-") as staging:
                 finished = self._compile(Path(staging), parent)
+                (finished / SIZES).write_text(_sizes(finished))
                 for path in finished.iterdir():
                     with open(path, "rb") as file:
                         os.fsync(file.fileno())
@@ -164,10 +160,7 @@ class Binding:
                 line = ninja.escape(shlex.join(command))
                 writer.build([f"finished/{name}"], "compile", variables={"line": line})
         result = subprocess.run(
-            [
-                _found(os.path.join(ninja.BIN_DIR, "ninja"), "ninja", "Run `pip install ninja`."),
-                "-k0",
-            ],
+            [_found(os.path.join(ninja.BIN_DIR, "ninja"), "ninja", "Run `pip install ninja`.")],
             cwd=staging,
             env=os.environ | {"TMPDIR": str(staging)},
             stdin=subprocess.DEVNULL,
@@ -176,25 +169,14 @@ class Binding:
             text=True,
             errors="replace",
         )
-        finished = staging / "finished"
-        if result.returncode != 0 and _is_whole_library(finished / LIBRARY):
-            (finished / MODULE).unlink(missing_ok=True)
-            (finished / NO_MODULE).write_text(result.stdout, encoding="utf-8")
-            print(
-                "torch_multinomial: its direct entries did not compile, so calls go through "
-                "torch.ops, which takes a few microseconds more. "
-                f"{parent / self._name / NO_MODULE} says why. To try again, delete its folder.",
-                file=sys.stderr,
-                flush=True,
-            )
-        elif result.returncode != 0:
+        if result.returncode != 0:
             raise ImportError(
                 f"torch_multinomial could not compile its binding for torch {torch.__version__}. "
                 "It needs GCC 12 or Clang 14 or later, which CXX can name, and room in "
                 f"{parent}, which TORCH_EXTENSIONS_DIR can move. The build said:\n"
                 f"{result.stdout[-4000:]}"
             )
-        return finished
+        return staging / "finished"
 
 
 def _found(program: str, what: str, remedy: str) -> str:

@@ -12,13 +12,14 @@ from ._arguments import check_memory, check_tensor, without_data
 from ._filters import allowed_tokens
 from ._formats import DISTRIBUTION_FORMAT, distribution_format, unshared
 from ._formulas import entropy_of
-from ._gradients import score
 from ._logits import filtered_log_softmax, sample_logits
 from ._multinomial import multinomial
+from ._operators import Operator
 from ._options import IntegerOrTensor, OnInvalid
 
 # It brings the sum of any row of finite weights into range. float16 has no room for it, nor need.
 _SHRINK = 2.0**-41
+_score = Operator("log_prob_and_entropy", ["logits", "tokens", "mask", "allow_padding"])
 
 
 class Categorical(distributions.Categorical):
@@ -158,6 +159,10 @@ class Categorical(distributions.Categorical):
         """Their results are float32."""
         return self._has_logits and self._param.dtype != torch.float64
 
+    def _score(self, values: torch.Tensor) -> Sequence[torch.Tensor]:
+        """Their log-probabilities, and the entropy."""
+        return _score.entry()(self._param, values, self._mask, False)
+
     def _masked(self) -> torch.Tensor:
         """The checked logits or weights, for torch's operations."""
         self._check_rows()
@@ -267,7 +272,7 @@ class Categorical(distributions.Categorical):
     def _log_prob(self, value: torch.Tensor) -> torch.Tensor:
         batch = self._batch_shape
         if value.shape == batch and self._is_scored_by_kernels():
-            return score(self._param, value, mask=self._mask, allow_padding=False)[0]
+            return self._score(value)[0]
         if value.shape == batch:
             return self._log_prob_of_stacked(value[None])[0]
         # Every axis along which the rows repeat becomes part of one first axis.
@@ -289,9 +294,7 @@ class Categorical(distributions.Categorical):
             return _log_ratio(own.double(), weights.sum(-1).double()).to(dtype)
         if self._is_scored_by_kernels() and values.size(0) <= self._num_events:
             tokens = values.movedim(0, -1)
-            return score(self._param, tokens, mask=self._mask, allow_padding=False)[0].movedim(
-                -1, 0
-            )
+            return self._score(tokens)[0].movedim(-1, 0)
         return self._log_probs(dtype).movedim(-1, 0).gather(0, values)
 
     def entropy(self) -> torch.Tensor:
@@ -299,7 +302,7 @@ class Categorical(distributions.Categorical):
         param = self._param
         if self._is_scored_by_kernels():
             no_tokens = param.new_empty((*self._batch_shape, 0), dtype=torch.int64)
-            entropy = score(param, no_tokens, mask=self._mask)[1]
+            entropy = self._score(no_tokens)[1]
         elif self._has_logits:
             entropy = entropy_of(self._log_probs(param.dtype))
         else:

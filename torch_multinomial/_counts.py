@@ -6,17 +6,15 @@ from typing import Any
 
 import torch
 from torch import distributions
-from torch.compiler import is_dynamo_compiling
 
 from . import _count_formulas
-from ._arguments import as_size, check_memory, check_tensor, seed_options, without_data
+from ._arguments import as_size, check_memory, check_tensor, without_data
 from ._categorical import Categorical, from_torchs, rounded
 from ._formats import DISTRIBUTION_FORMAT, distribution_format, unshared
-from ._library import ops, plain_call
+from ._operators import Operator, parameters_of
 from ._options import IntegerOrTensor, OnInvalid
 from ._torch_private import can_read
 
-_counts = ops.multinomial_counts.default
 _MAX_TOTAL = 2**40
 
 
@@ -57,20 +55,10 @@ def multinomial_counts(
         >>> multinomial_counts(torch.tensor([1.0, 0.0, 3.0]), 1_000_000, seed=7)
         tensor([250019,      0, 749981])
     """
-    if generator is None and on_invalid == "assert" and not is_dynamo_compiling():
-        counts = plain_call.multinomial_counts(input, total_count, seed, offset)
-        if counts is not None:
-            return counts
-    check_tensor("input", input)
-    return _draw_counts(input, total_count, seed_options(generator, seed, offset, on_invalid))
+    return _counts.entry()(input, total_count, generator, seed, offset, on_invalid, None)
 
 
-def _draw_counts(
-    input: torch.Tensor, total_count: IntegerOrTensor, options: dict[str, Any]
-) -> torch.Tensor:
-    if isinstance(total_count, torch.Tensor):
-        return _counts(input, 0, total_count_tensor=total_count, **options)
-    return _counts(input, as_size("total_count", total_count), **options)
+_counts = Operator("multinomial_counts", [*parameters_of(multinomial_counts), "row_ids"])
 
 
 class Multinomial(distributions.Multinomial):
@@ -208,19 +196,23 @@ class Multinomial(distributions.Multinomial):
         """
         batch = self.batch_shape
         rows = (*sample_shape, *batch)
-        options = seed_options(generator, seed, offset, "assert")
-        for name in ("seed_tensor", "offset_tensor"):
-            given = options.get(name)
-            if given is None or given.ndim == 0 or given.shape not in (batch, (math.prod(batch),)):
-                continue
-            options[name] = given.reshape(batch).expand(rows)
-            if name == "seed_tensor":
-                # Each row's draws are numbered as they would be without the other rows.
-                numbers = torch.arange(math.prod(sample_shape), device=given.device)
-                options["row_ids"] = numbers.view((*sample_shape, *[1] * len(batch))).expand(rows)
-        total = self.total_count
-        total = total.expand(rows) if isinstance(total, torch.Tensor) else total
-        return _draw_counts(self._probs.expand(*rows, -1), total, options).to(self._count_dtype())
+
+        def is_per_row(given: Any) -> bool:
+            shape = given.shape if isinstance(given, torch.Tensor) else ()
+            return shape != () and shape in (batch, (math.prod(batch),))
+
+        def for_each_draw(given: Any) -> Any:
+            return given.reshape(batch).expand(rows) if is_per_row(given) else given
+
+        numbers = None
+        if is_per_row(seed):
+            # Each row's draws are numbered as they would be without the other rows.
+            numbers = torch.arange(math.prod(sample_shape), device=self._probs.device)
+            numbers = numbers.view((*sample_shape, *[1] * len(batch))).expand(rows)
+        total, seed, offset = map(for_each_draw, (self.total_count, seed, offset))
+        probs = self._probs.expand(*rows, -1)
+        counts = _counts.entry()(probs, total, generator, seed, offset, "assert", numbers)
+        return counts.to(self._count_dtype())
 
     def log_prob(self, value: torch.Tensor) -> torch.Tensor:
         """The log-probability of each row of counts in `value`, which broadcasts with the batch."""

@@ -8,6 +8,7 @@ import torch
 
 from ._arguments import without_data
 from ._filters import per_row_mask, per_row_setting
+from ._operators import is_seeded
 from ._torch_private import is_strided_shard
 
 
@@ -31,7 +32,7 @@ def _without_axis(placement: Any, axis: int) -> Any:
     return type(placement)(placement.dim - 1, **strides)
 
 
-def _splitting_axis(input: Any, axis: int, is_seeded: bool, may_split: bool) -> int | None:
+def _splitting_axis(input: Any, axis: int, has_seed: bool, may_split: bool) -> int | None:
     """Checks the placements. Returns the mesh axis that splits the categories, if one does."""
     splitting = None
     for number, placement in enumerate(input.placements):
@@ -47,7 +48,7 @@ def _splitting_axis(input: Any, axis: int, is_seeded: bool, may_split: bool) -> 
         if (
             (splits or placement.is_replicate())
             and input.device_mesh.size(number) > 1
-            and not is_seeded
+            and not has_seed
         ):
             kind = "a DTensor sharded over the vocabulary" if splits else "a replicated DTensor"
             raise RuntimeError(f"{kind} needs seed=, or its ranks would draw different samples")
@@ -66,8 +67,7 @@ def sample_shards(
 
     categories = input.size(axis)  # Raises if the axis is out of range.
     axis %= input.ndim
-    is_seeded = "seed" in options or "seed_tensor" in options
-    splitting = _splitting_axis(input, axis, is_seeded, sample_split is not None)
+    splitting = _splitting_axis(input, axis, is_seeded(options), sample_split is not None)
     temperature = options.get("temperature_tensor")
     is_learnt = temperature is not None and temperature.requires_grad and torch.is_grad_enabled()
     if is_learnt and options.get("return_logprobs"):

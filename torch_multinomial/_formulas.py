@@ -6,8 +6,9 @@ tokens is theirs, and is a constant.
 
 import torch
 
-from ._filters import Options, filters_in, per_row_setting
+from ._filters import filters_in, per_row_setting
 from ._library import ops
+from ._operators import Options
 
 Scale = torch.Tensor | float
 

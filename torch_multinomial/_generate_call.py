@@ -9,15 +9,15 @@ from typing import Any
 import torch
 import transformers
 
-from ._filters import Options
 from ._generate_steps import OFFSET_PER_TEXT, Drawing, Filtering, Generation, Stopping
+from ._operators import Options
 
-# For each of our filters: transformers' warper, its value for off, and one that switches it on.
-WARPERS: dict[str, tuple[type, float, float]] = {
-    "temperature": (transformers.TemperatureLogitsWarper, 1.0, 0.5),
-    "top_k": (transformers.TopKLogitsWarper, 0, 1),
-    "top_p": (transformers.TopPLogitsWarper, 1.0, 0.5),
-    "min_p": (transformers.MinPLogitsWarper, 0.0, 0.5),
+# For each of our filters: transformers' warper, and a value that switches it on.
+_WARPERS: dict[str, tuple[type, float]] = {
+    "temperature": (transformers.TemperatureLogitsWarper, 0.5),
+    "top_k": (transformers.TopKLogitsWarper, 1),
+    "top_p": (transformers.TopPLogitsWarper, 0.5),
+    "min_p": (transformers.MinPLogitsWarper, 0.5),
 }
 
 # From `processors_for` to `criteria_for`: a call's config and its `Generation`.
@@ -66,12 +66,12 @@ def processors_for(
         raise RuntimeError(
             f"{what} samples in its own way; call it outside torch_multinomial's override"
         )
-    filters = {name: getattr(config, name) for name in WARPERS} | settings.filters
+    filters = {name: getattr(config, name) for name in _WARPERS} | settings.filters
     # transformers then shows where each of our filters belongs. The temperature comes first.
     for name in settings.filters:
-        setattr(config, name, WARPERS[name][2])
+        setattr(config, name, _WARPERS[name][1])
     if config.temperature in (None, 1):
-        config.temperature = WARPERS["temperature"][2]
+        config.temperature = _WARPERS["temperature"][1]
     # Our scores are normalised already.
     config.renormalize_logits = False
     built = build()
@@ -87,7 +87,7 @@ def processors_for(
     )
     _starting.call = config, generation
     users = [id(one) for one in logits_processor or ()]
-    names = {warper: name for name, (warper, _, _) in WARPERS.items()}
+    names = {warper: name for name, (warper, _) in _WARPERS.items()}
     steps = [one if id(one) in users else names.get(type(one), one) for one in built]
     return _with_ours(steps, generation, filters, settings.options_for_a_call(), settings.penalties)
 

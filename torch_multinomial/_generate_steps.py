@@ -13,8 +13,8 @@ from typing import Any
 import torch
 import transformers
 
-from ._filters import Options
 from ._logits import filtered_log_softmax, sample_logits
+from ._operators import Options
 from ._penalties import apply_penalties_
 
 # Far enough apart that no two texts from one seed ever share an offset.

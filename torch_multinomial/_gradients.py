@@ -5,45 +5,27 @@ kernels. An ordinary backward pass is an autograd.Function. Forward mode, torch.
 derivatives and a learnt temperature take theirs from _formulas.py instead.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from ._filters import SETTING_TENSORS, Options, filters_in
+from ._filters import SETTING_TENSORS, filters_in
 from ._formulas import carrying, inverse_temperature, log_softmax_formula, scores_formula
-from ._library import ops, plain_call
+from ._library import entry_to, ops
+from ._operators import Options
 from ._torch_private import below_autograd, is_differentiated_otherwise
 
-# What the direct entry takes after the tokens, in its order.
-_PLAIN_DEFAULTS: Options = {
-    "allow_padding": True,
-    "temperature": 1.0,
-    "top_k": 0,
-    "top_p": 1.0,
-    "min_p": 0.0,
-    "mask": None,
-}
+
+def _as_called(name: str, *positional: str) -> Callable[..., Any]:
+    """The direct entry, with the operator's own keywords."""
+    return entry_to(f"mylib::{name}", positional, getattr(ops, name).default)
 
 
-def score(logits: torch.Tensor, tokens: torch.Tensor, **options: Any) -> Any:
-    """`mylib::log_prob_and_entropy`, through its direct entry where that takes the options."""
-    plain = _PLAIN_DEFAULTS | options
-    is_plain = plain.pop("on_invalid", "assert") == "assert" and len(plain) == len(_PLAIN_DEFAULTS)
-    if is_plain and not torch.compiler.is_dynamo_compiling():
-        results = plain_call.log_prob_and_entropy(logits, tokens, *plain.values())
-        if results is not None:
-            return results
-    return ops.log_prob_and_entropy.default(logits, tokens, **options)
-
-
-def _logit_gradient(
-    *tensors: torch.Tensor | None, ignore_index: int | None, mask: torch.Tensor | None
-) -> torch.Tensor:
-    if ignore_index is None and not torch.compiler.is_dynamo_compiling():
-        gradient = plain_call.log_prob_and_entropy_backward(*tensors, mask)
-        if gradient is not None:
-            return gradient
-    return ops.log_prob_and_entropy_backward.default(*tensors, ignore_index=ignore_index, mask=mask)
+_score = _as_called("log_prob_and_entropy", "logits", "tokens")
+_logit_gradient = _as_called(
+    "log_prob_and_entropy_backward", "logits", "tokens", "summary", "grad_logprobs", "grad_entropy"
+)
 
 
 class _Scores(torch.autograd.Function):
@@ -66,7 +48,7 @@ class _Scores(torch.autograd.Function):
         if torch.is_grad_enabled() or is_differentiated_otherwise():
             return _differentiable_gradient(logits, tokens, arriving, options), None
         if summary is None:
-            summary = score(logits, tokens, **options | {"on_invalid": "mask"})[2]
+            summary = _score(logits, tokens, **options | {"on_invalid": "mask"})[2]
         ignored = options.get("ignore_index")
         gradient = _logit_gradient(
             logits, tokens, summary, *arriving, ignore_index=ignored, mask=mask
@@ -136,7 +118,7 @@ def _with_derivatives(
 
 
 def _log_prob_and_entropy(logits: torch.Tensor, tokens: torch.Tensor, **options: Any) -> Any:
-    results = _values(score, logits, tokens, **options)
+    results = _values(_score, logits, tokens, **options)
     return *_with_derivatives(logits, tokens, options, *results), results[2]
 
 

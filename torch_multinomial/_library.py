@@ -5,13 +5,12 @@ import filecmp
 import importlib.util
 import json
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ._binding import LIBRARY, MODULE, NO_MODULE, Binding
+from ._binding import LIBRARY, MODULE, Binding
 
 
 def _is_built_from(native: Path, clone: Path) -> bool:
@@ -40,27 +39,20 @@ def _find_kernels() -> Path:
     )
 
 
-class _NoDirectEntries:
-    """Each entry returns None, which sends the call through torch.ops."""
-
-    def __getattr__(self, name: str) -> Callable[..., None]:
-        return lambda *_: None
-
-
 def _load(binding: Path) -> Any:
     # The binding asks for these by name, so a cached one serves wherever the package lies.
     for kernels in ("libmylib_cpu.so", "libmylib_cuda.so"):
         ctypes.CDLL(str(NATIVE / kernels))
     torch.ops.load_library(str(binding / LIBRARY))
-    if (binding / NO_MODULE).exists():
-        return _NoDirectEntries()
-    spec: Any = importlib.util.spec_from_file_location("_plain_call", binding / MODULE)
-    return importlib.util.module_from_spec(spec)
+    spec: Any = importlib.util.spec_from_file_location("_direct_entry", binding / MODULE)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.entry_to
 
 
 NATIVE = _find_kernels()
 _BINDING = Binding(NATIVE).folder()
-plain_call = _load(_BINDING)
+entry_to = _load(_BINDING)
 ops = torch.ops.mylib
 
 

@@ -1,16 +1,14 @@
 """The functions on logits, which all take the same filters."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import torch
-from torch.compiler import is_dynamo_compiling
 from typing_extensions import Unpack
 
-from ._arguments import as_size, check_tensor, seed_options
 from ._dtensor import is_dtensor, sample_shards
-from ._filters import filter_options
-from ._library import ops, plain_call
+from ._library import ops
+from ._operators import Operator, parameters_of
 from ._options import (
     CountSetting,
     Integer,
@@ -24,9 +22,6 @@ from ._options import (
 )
 from ._torch_private import register_named_tuple
 from ._vocabulary_shards import race_over_shards
-
-_sample_logits = ops.sample_logits.default
-_plain_sample_logits = plain_call.sample_logits
 
 
 @overload
@@ -110,48 +105,43 @@ def sample_logits(
         >>> sample_logits(logits, temperature=0.7, top_p=0.9, seed=7)
         tensor([0, 2])
     """
-    is_usual_draw = method == "cdf" and replacement is True and on_shortfall == "error"
-    if (
-        is_usual_draw
-        and order is None
-        and generator is None
-        and ties == "keep"
-        and on_invalid == "assert"
-        and not is_dynamo_compiling()
-    ):
-        result = _plain_sample_logits(
-            logits,
-            temperature,
-            top_k,
-            top_p,
-            min_p,
-            mask,
-            num_samples,
-            return_logprobs,
-            seed,
-            offset,
-        )
-        if result is not None:
-            return result
-    options = filter_options(logits, (temperature, top_k, top_p, min_p), mask, order, ties)
-    options |= seed_options(generator, seed, offset, on_invalid)
-    if not is_usual_draw:
-        options |= {"method": method, "replacement": replacement, "on_shortfall": on_shortfall}
-    if num_samples is not None:
-        options["num_samples"] = as_size("num_samples", num_samples)
-    if return_logprobs:
-        options["return_logprobs"] = True
-    if is_dtensor(logits):
-        results = sample_shards(
-            lambda local, options: _sample_logits(local, **options)[: 1 + bool(return_logprobs)],
-            logits,
-            -1,
-            options,
-            race_over_shards if method == "race" or not replacement else None,
-        )
-    else:
-        results = _sample_logits(logits, **options)
+    results = _sample_logits.entry()(
+        logits,
+        temperature,
+        top_k,
+        top_p,
+        min_p,
+        mask,
+        order,
+        ties,
+        method,
+        replacement,
+        on_shortfall,
+        num_samples,
+        return_logprobs,
+        generator,
+        seed,
+        offset,
+        on_invalid,
+    )
     return (results[0], results[1]) if return_logprobs else results[0]
+
+
+def _draw(logits: torch.Tensor, **options: Any) -> Any:
+    operator = ops.sample_logits.default
+    if not is_dtensor(logits):
+        return operator(logits, **options)
+    is_race = options["method"] == "race" or not options["replacement"]
+    return sample_shards(
+        lambda local, own: operator(local, **own)[: 1 + bool(own["return_logprobs"])],
+        logits,
+        -1,
+        options,
+        race_over_shards if is_race else None,
+    )
+
+
+_sample_logits = Operator("sample_logits", parameters_of(sample_logits), _draw)
 
 
 def filtered_log_softmax(
@@ -197,8 +187,12 @@ def filtered_log_softmax(
         >>> filtered_log_softmax(torch.tensor([1.0, 0.0, 1.0]), top_k=2).exp()
         tensor([0.5000, 0.0000, 0.5000])
     """
-    options = filter_options(logits, (temperature, top_k, top_p, min_p), mask, order, ties)
-    return ops.filtered_log_softmax.default(logits, on_invalid=on_invalid, **options)
+    return _log_softmax.entry()(
+        logits, temperature, top_k, top_p, min_p, mask, order, ties, on_invalid
+    )
+
+
+_log_softmax = Operator("filtered_log_softmax", parameters_of(filtered_log_softmax))
 
 
 class TokenLogprobs(NamedTuple):
@@ -279,10 +273,14 @@ def token_logprobs(
         >>> scores.logprobs.exp(), scores.ranks, scores.top_tokens
         (tensor([0.3000]), tensor([2]), tensor([[1, 2]]))
     """
-    options = filter_options(logits, (temperature, top_k, top_p, min_p), mask, order, ties)
-    check_tensor("tokens", tokens)
-    options |= {"top_n": as_size("top_n", top_n), "on_invalid": on_invalid}
-    return TokenLogprobs(*ops.token_logprobs.default(logits, tokens, **options))
+    return TokenLogprobs(
+        *_token_logprobs.entry()(
+            logits, tokens, top_n, temperature, top_k, top_p, min_p, mask, order, ties, on_invalid
+        )
+    )
+
+
+_token_logprobs = Operator("token_logprobs", parameters_of(token_logprobs))
 
 
 class VerifiedDraft(NamedTuple):
@@ -366,10 +364,23 @@ def verify_draft(
         >>> tokens, num_accepted
         (tensor([[ 0,  1, -1]]), tensor([1]))
     """
-    options = filter_options(logits, (temperature, top_k, top_p, min_p), mask, order, ties)
-    options |= seed_options(generator, seed, offset, on_invalid)
-    check_tensor("draft_tokens", draft_tokens)
-    if draft_probs is not None:
-        check_tensor("draft_probs", draft_probs)
-    tokens, num_accepted = ops.verify_draft.default(logits, draft_tokens, draft_probs, **options)
+    tokens, num_accepted = _verify_draft.entry()(
+        logits,
+        draft_tokens,
+        draft_probs,
+        temperature,
+        top_k,
+        top_p,
+        min_p,
+        mask,
+        order,
+        ties,
+        generator,
+        seed,
+        offset,
+        on_invalid,
+    )
     return VerifiedDraft(tokens, num_accepted)
+
+
+_verify_draft = Operator("verify_draft", parameters_of(verify_draft))

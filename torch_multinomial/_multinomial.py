@@ -1,15 +1,13 @@
 """The drop-in for torch.multinomial."""
 
+from typing import Any
+
 import torch
-from torch.compiler import is_dynamo_compiling
 
-from ._arguments import as_integer, as_size, check_tensor, seed_options
 from ._dtensor import is_dtensor, sample_shards
-from ._library import ops, plain_call
+from ._library import ops
+from ._operators import Operator, parameters_of
 from ._options import Integer, IntegerOrTensor, OnInvalid, OnShortfall
-
-_multinomial = ops.multinomial.default
-_plain_multinomial = plain_call.multinomial
 
 
 def multinomial(
@@ -27,7 +25,7 @@ def multinomial(
 ) -> torch.Tensor:
     """Draws indices from each row of `input`, in proportion to its weights.
 
-    It takes the arguments of `torch.multinomial`, and never draws a weight of zero.
+    It takes the arguments of `torch.multinomial`. Only "fill" returns an index of zero weight.
 
     Args:
         input: Finite, non-negative weights of any float dtype, of shape `[n]` or `[rows, n]`.
@@ -62,34 +60,28 @@ def multinomial(
         tensor([[3, 2],
                 [3, 1]])
     """
-    if (
-        generator is None
-        and out is None
-        and dim is None
-        and on_invalid == "assert"
-        and on_shortfall == "error"
-        and not is_dynamo_compiling()
-    ):
-        samples = _plain_multinomial(input, num_samples, replacement, seed, offset)
-        if samples is not None:
-            return samples
-    check_tensor("input", input)
-    options = seed_options(generator, seed, offset, on_invalid)
-    if dim is not None:
-        options["dim"] = as_integer("dim", dim)
-    if on_shortfall != "error":
-        options["on_shortfall"] = on_shortfall
-    num_samples = as_size("num_samples", num_samples)
+    return _multinomial.entry()(
+        input, num_samples, replacement, generator, out, seed, offset, dim, on_invalid, on_shortfall
+    )
+
+
+def _call(
+    input: torch.Tensor, *rest: Any, out: torch.Tensor | None = None, **options: Any
+) -> torch.Tensor:
+    operator = ops.multinomial.default
     if is_dtensor(input):
         if out is not None:
             raise RuntimeError("out= is not supported with a DTensor input")
         return sample_shards(
-            lambda local, options: [_multinomial(local, num_samples, replacement, **options)],
+            lambda local, options: [operator(local, *rest, **options)],
             input,
             options.get("dim", -1),
             options,
         )[0]
-    if out is not None:
-        ops.multinomial.out(input, num_samples, replacement, **options, out=out)
-        return out
-    return _multinomial(input, num_samples, replacement, **options)
+    if out is None:
+        return operator(input, *rest, **options)
+    ops.multinomial.out(input, *rest, **options, out=out)
+    return out
+
+
+_multinomial = Operator("multinomial", parameters_of(multinomial), _call)

@@ -4,9 +4,7 @@ from typing import Any, NamedTuple, SupportsFloat
 
 import torch
 
-from ._arguments import as_size, check_tensor
-from ._filters import Options, add_real
-from ._library import ops
+from ._operators import Operator, parameters_of
 from ._options import IntegerOrTensor
 from ._torch_private import register_named_tuple
 
@@ -68,22 +66,14 @@ def apply_penalties_(
         >>> logits.tolist(), logits.scatter_(-1, *saved).tolist()
         ([2.0, -2.0, 1.5, 4.0], [4.0, -1.0, 4.0, 4.0])
     """
-    check_tensor("logits", logits)
-    check_tensor("tokens", tokens)
-    options: Options = {}
-    settings = {"repetition": repetition, "presence": presence, "frequency": frequency}
-    for name, value in settings.items():
-        if isinstance(value, torch.Tensor):
-            options[f"{name}_tensor"] = value
-        elif value is not None:
-            add_real(options, name, value, logits)
-    if isinstance(prompt_length, torch.Tensor):
-        options["prompt_length_tensor"] = prompt_length
-    else:
-        options["prompt_length"] = as_size("prompt_length", prompt_length)
-    indices, old_logits, new_logits = ops.penalties.default(logits, tokens, **options)
+    indices, old_logits, new_logits = _penalties.entry()(
+        logits, tokens, repetition, presence, frequency, prompt_length
+    )
     logits.scatter_(-1, indices, new_logits)
     return SavedLogits(indices, old_logits)
+
+
+_penalties = Operator("penalties", parameters_of(apply_penalties_))
 
 
 def _refuse_derivative(*_: Any, **__: Any) -> None:

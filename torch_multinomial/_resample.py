@@ -2,11 +2,8 @@
 
 import torch
 
-from ._arguments import as_size, check_tensor, seed_options
-from ._library import ops
+from ._operators import Operator, parameters_of
 from ._options import Integer, IntegerOrTensor, OnInvalid, ResampleMethod
-
-_resample = ops.resample.default
 
 
 def resample(
@@ -51,7 +48,9 @@ def resample(
         >>> resample(torch.tensor([1.0, 0.0, 3.0]), 8)
         tensor([0, 0, 2, 2, 2, 2, 2, 2])
     """
-    check_tensor("weights", weights)
-    options = seed_options(generator, seed, offset, on_invalid)
-    count = as_size("num_samples", num_samples)
-    return _resample(weights, count, method=method, log_weights=log_weights, **options)
+    return _resample.entry()(
+        weights, num_samples, method, log_weights, generator, seed, offset, on_invalid
+    )
+
+
+_resample = Operator("resample", parameters_of(resample))

@@ -2,11 +2,8 @@
 
 import torch
 
-from ._arguments import as_size, check_tensor, seed_options
-from ._library import ops
+from ._operators import Operator, parameters_of
 from ._options import Integer, IntegerOrTensor, OnInvalid, OnShortfall
-
-_segment_multinomial = ops.segment_multinomial.default
 
 
 def segment_multinomial(
@@ -39,7 +36,8 @@ def segment_multinomial(
             assert on CUDA. "raise", or "error", raises on both, which waits for the GPU. "mask"
             gives that row -1 for every position.
         on_shortfall: What happens to a segment with too few positive weights, or none. "pad" ends
-            its row with -1, "error" makes it invalid, and "fill" adds positions of zero weight.
+            its row with -1, and "error" makes it invalid. "fill" adds positions of zero weight, but
+            a segment that has no positive weight or is shorter than `num_samples` stays invalid.
 
     Returns:
         Positions in `weights`, as int64 of shape `[rows, num_samples]`.
@@ -53,13 +51,18 @@ def segment_multinomial(
         >>> segment_multinomial(weights, ptr, 2, seed=7).tolist()
         [[1, 0], [-1, -1], [3, -1]]
     """
-    check_tensor("weights", weights)
-    check_tensor("ptr", ptr)
-    options = seed_options(generator, seed, offset, on_invalid)
-    if segments is not None:
-        check_tensor("segments", segments)
-        options["segments"] = segments
-    if on_shortfall != "pad":
-        options["on_shortfall"] = on_shortfall
-    count = as_size("num_samples", num_samples)
-    return _segment_multinomial(weights, ptr, count, replacement, **options)
+    return _segments.entry()(
+        weights,
+        ptr,
+        num_samples,
+        replacement,
+        segments,
+        generator,
+        seed,
+        offset,
+        on_invalid,
+        on_shortfall,
+    )
+
+
+_segments = Operator("segment_multinomial", parameters_of(segment_multinomial))

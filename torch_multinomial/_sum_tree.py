@@ -8,11 +8,11 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 import torch
-from torch.compiler import is_dynamo_compiling
 
-from ._arguments import as_shape, as_size, as_weights, check_memory, seed_options
+from ._arguments import as_shape, as_weights, check_memory
 from ._formats import check_module_format, has_values, saved_tensor
 from ._library import ops
+from ._operators import Operator
 from ._options import CountOrShape, IntegerOrTensor, OnInvalid, OnInvalidWithoutMask, TreeMethod
 from ._torch_private import is_known
 
@@ -23,7 +23,10 @@ _read = ops.sum_tree_read.default
 _total = ops.sum_tree_total.default
 _extremes = ops.sum_tree_extremes.default
 _min_or_max = ops.sum_tree_min_or_max.default
-_sample = ops.sum_tree_sample.default
+_sample = Operator(
+    "sum_tree_sample",
+    ["tree", "length", "num_samples", "method", "generator", "seed", "offset", "on_invalid"],
+)
 
 
 class SumTree(torch.nn.Module):
@@ -165,15 +168,12 @@ class SumTree(torch.nn.Module):
         Raises:
             RuntimeError: For a negative size, or if all the weights are zero.
         """
-        options = seed_options(generator, seed, offset, on_invalid)
-        if method != "independent":
-            options["method"] = method
-        if not is_dynamo_compiling() and type(num_samples) is int and 0 < num_samples < 2**63:
-            return _sample(self.cells, self._length, num_samples, **options)
         sizes, count = as_shape("num_samples", num_samples)
         if is_known(count == 0):
             return self.cells.new_empty(sizes, dtype=torch.int64)
-        samples = _sample(self.cells, self._length, as_size("num_samples", count), **options)
+        samples = _sample.entry()(
+            self.cells, self._length, count, method, generator, seed, offset, on_invalid
+        )
         return samples if len(sizes) == 1 else samples.view(sizes)
 
     def forward(self, num_samples: CountOrShape, **options: Any) -> torch.Tensor:

@@ -1,22 +1,17 @@
-"""The private torch names that the package's Python uses.
+"""The private torch names that the package's Python uses, but for those that it patches.
 
 None is looked up before it is needed, so a release that lacks one still imports. The tests run each
 on the oldest and the newest supported torch.
 """
 
-import functools
 import inspect
 import operator
 import traceback
-import warnings
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch.fx import _symbolic_trace
-
-from ._after_import import after_import
 
 VMAP_MODE_KEY = "FuncTorchVmapMode"
 
@@ -25,73 +20,8 @@ def has_vmap_mode() -> bool:
     return hasattr(torch._C.DispatchKey, VMAP_MODE_KEY)
 
 
-def _warn_of_missing(name: str, risk: str) -> None:
-    warnings.warn(
-        f"torch {torch.__version__} has no {name}, which torch_multinomial patches. Under "
-        f"torch.compile, {risk}, and gradients could be wrong. Upgrade torch_multinomial, or pass "
-        "seed= to the calls that are compiled.",
-        RuntimeWarning,
-        stacklevel=2,
-    )
-
-
-def _patch(module_name: str, names: list[str], risk: str, patch: Callable[[Any], None]) -> None:
-    """Applies `patch` once the module is imported, if it has all the names."""
-
-    def apply(module: Any) -> None:
-        if missing := [name for name in names if not hasattr(module, name)]:
-            _warn_of_missing(f"{module_name}.{missing[0]}", risk)
-        else:
-            patch(module)
-
-    if not after_import(module_name, apply):
-        _warn_of_missing(module_name, risk)
-
-
-def never_merge_equal_calls(operators: list[Any]) -> None:
-    """Before torch 2.14, torch.compile goes by this list and not by the operator's random tag."""
-    _patch(
-        "torch._functorch.compile_utils",
-        ["rand_ops"],
-        "equal draws may be merged into one",
-        lambda module: module.rand_ops.extend(operators),
-    )
-
-
-def never_redraw_in_backward(operators: list[Any]) -> None:
-    """Under an activation memory budget, torch would recompute a draw, and get other samples."""
-    risk = "the backward pass may draw other samples than the forward pass"
-
-    def is_drawn(node: Any) -> bool:
-        source = node.args[0] if node.target is operator.getitem else node
-        return (
-            getattr(source.target, "overloadpacket", None) in operators
-            and source.kwargs.get("seed") is None
-            and source.kwargs.get("seed_tensor") is None
-            and isinstance(node.meta.get("val"), torch.Tensor)
-        )
-
-    def patch(module: Any) -> None:
-        choose = module.choose_saved_values_set
-        signature = inspect.signature(choose)
-
-        @functools.wraps(choose)
-        def choose_draws_too(*arguments: Any, **options: Any) -> list[Any]:
-            saved = list(choose(*arguments, **options))
-            info = signature.bind(*arguments, **options).arguments.get("node_info")
-            if info is None or not hasattr(info, "required_fw_nodes"):
-                _warn_of_missing("node_info.required_fw_nodes", risk)
-                return saved
-            draws = filter(is_drawn, info.required_fw_nodes)
-            # A checkpointed region restores the generator, and so may draw again.
-            kept = [node for node in draws if not module.must_recompute(node)]
-            return list(dict.fromkeys(saved + kept))
-
-        module.choose_saved_values_set = choose_draws_too
-
-    _patch(
-        "torch._functorch.partitioners", ["choose_saved_values_set", "must_recompute"], risk, patch
-    )
+def schema_arguments(operator: Any) -> dict[str, Any]:
+    return {argument.name: argument for argument in operator._schema.arguments}
 
 
 def register_named_tuple(kind: type) -> None:
@@ -134,21 +64,21 @@ def can_read(tensor: torch.Tensor) -> bool:
     )
 
 
-def as_traced_by_fx(number: int) -> Any:
-    """A Proxy for it while this thread is in fx.symbolic_trace, or else None.
+def as_traced_by_fx(number: Any) -> Any:
+    """The number, or a Proxy for it while this thread is in fx.symbolic_trace.
 
     That tracer records only the calls that have a Proxy, and takes any other result for a constant.
     It has no public handle, so this looks for it among the callers.
     """
     if _symbolic_trace.CURRENT_PATCHER is None or torch.compiler.is_dynamo_compiling():
-        return None
+        return number
     # make_fx runs the same tracer, but records every operator by itself.
     if torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack():
-        return None
+        return number
     for frame, _ in traceback.walk_stack(None):
         if frame.f_code is inspect.unwrap(torch.fx.Tracer.trace).__code__:
             return frame.f_locals["self"].create_proxy("call_function", operator.pos, (number,), {})
-    return None
+    return number
 
 
 def is_changing_number(value: Any) -> bool:

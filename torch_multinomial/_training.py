@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from ._arguments import as_size, check_tensor
-from ._filters import filter_options
-from ._gradients import score
+from ._operators import Operator, parameters_of
 from ._options import CountSetting, Integer, OnInvalid, RealSetting, Ties
 from ._torch_private import register_named_tuple
 
@@ -88,16 +86,26 @@ def log_prob_and_entropy(
         >>> logits.grad
         tensor([[ 0.5000, -0.5000,  0.0000]])
     """
-    options = filter_options(logits, (temperature, top_k, top_p, min_p), mask, order, ties)
-    check_tensor("tokens", tokens)
-    if ignore_index is not None:
-        options["ignore_index"] = as_size("ignore_index", ignore_index)
-    for name in ("top_p", "min_p"):
-        setting = options.get(f"{name}_tensor")
-        if setting is not None and setting.requires_grad and torch.is_grad_enabled():
+    for name, setting in (("top_p", top_p), ("min_p", min_p)):
+        if isinstance(setting, torch.Tensor) and setting.requires_grad and torch.is_grad_enabled():
             raise RuntimeError(
                 f"{name} requires grad, but it only chooses the kept tokens, and so has no "
                 f"gradient. Pass {name}.detach()"
             )
-    logprobs, entropy, _ = score(logits, tokens, on_invalid=on_invalid, **options)
+    logprobs, entropy, _ = _score.entry()(
+        logits,
+        tokens,
+        temperature,
+        top_k,
+        top_p,
+        min_p,
+        mask,
+        order,
+        ties,
+        ignore_index,
+        on_invalid,
+    )
     return LogProbAndEntropy(logprobs, entropy)
+
+
+_score = Operator("log_prob_and_entropy", parameters_of(log_prob_and_entropy))

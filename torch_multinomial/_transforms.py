@@ -1,4 +1,4 @@
-"""How the operators behave under vmap and torch.compile.
+"""How the operators behave under vmap.
 
 The rules sit on vmap's mode key, because torch.library.register_vmap never sees unbatched input,
 where randomness="different" must still give different draws. Each turns the mapped axis into rows
@@ -13,28 +13,22 @@ from typing import Any
 import torch
 
 from ._arguments import without_data
-from ._filters import Options, per_row_mask
+from ._compiler_patches import protect_draws
+from ._filters import per_row_mask
 from ._library import ops
+from ._operators import Options, is_seeded
 from ._torch_private import (
     VMAP_MODE_KEY,
     VmapLevel,
     has_vmap_mode,
-    never_merge_equal_calls,
-    never_redraw_in_backward,
     outside_vmap_mode,
 )
 
 _library = torch.library.Library("mylib", "IMPL")
-_random_operators: list[Any] = []
 
 
-def _register_for_vmap(name: str, kernel: Callable[..., Any]) -> None:
-    if has_vmap_mode():
-        _library.impl(name, kernel, VMAP_MODE_KEY)
-
-
-def _is_seeded(options: Options) -> bool:
-    return options.get("seed") is not None or options.get("seed_tensor") is not None
+def _draws(name: str) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(ops, name).default.tags
 
 
 def _per_row(level: VmapLevel, tensor: torch.Tensor, batch: Sequence[int]) -> torch.Tensor:
@@ -66,7 +60,7 @@ def _mapped_options(
     seeds = options.get("seed_tensor")
     row_ids = options.get("row_ids")
     rows = math.prod(batch)
-    differs = level.randomness == "different" and not _is_seeded(options)
+    differs = level.randomness == "different" and not is_seeded(options)
     if row_ids is None:
         if differs or (seeds is not None and seeds.ndim > 0):
             return mapped
@@ -77,16 +71,16 @@ def _mapped_options(
     return mapped | {"row_ids": row_ids.flatten()}
 
 
-def _vmap_rule(name: str, draws: bool = True) -> Callable[[Callable[..., Any]], None]:
-    operator = getattr(ops, name)
+def _vmap_rule(name: str) -> Callable[[Callable[..., Any]], None]:
+    operator, draws = getattr(ops, name), _draws(name)
     if draws:
-        _random_operators.append(operator)
+        protect_draws(operator)
 
     def register(rule: Callable[..., Any]) -> None:
         @functools.wraps(rule)
         def kernel(*arguments: Any, **options: Any) -> Any:
             level = VmapLevel()
-            is_random = draws and not _is_seeded(options)
+            is_random = draws and not is_seeded(options)
             if is_random and level.randomness == "error":
                 raise RuntimeError(
                     f"vmap: called random operation {name} while in randomness error mode. "
@@ -101,7 +95,8 @@ def _vmap_rule(name: str, draws: bool = True) -> Callable[[Callable[..., Any]], 
                     return rule(level, options, *arguments)
                 return operator.default(*arguments, **options)
 
-        _register_for_vmap(name, kernel)
+        if has_vmap_mode():
+            _library.impl(name, kernel, VMAP_MODE_KEY)
 
     return register
 
@@ -145,19 +140,19 @@ def _alias_draw(
     return level.wrap(samples.view(level.size, *q.shape[:-1], num_samples))
 
 
-@_vmap_rule("alias_setup", draws=False)
+@_vmap_rule("alias_setup")
 def _alias_setup(level: VmapLevel, options: Options, weights: torch.Tensor) -> Any:
     tables = ops.alias_setup.default(_stacked_tables(level, weights), **options)
     return tuple(level.wrap(table.view(level.size, *weights.shape)) for table in tables)
 
 
-def _by_rows(name: str, draws: bool) -> None:
+def _by_rows(name: str) -> None:
     """For an operator on the last axis, whose positional tensors all have the first one's batch."""
 
-    @_vmap_rule(name, draws)
+    @_vmap_rule(name)
     def rule(level: VmapLevel, options: Options, rows: torch.Tensor, *others: Any) -> Any:
         rows.size(-1)  # Raises if there is no last axis.
-        if draws:
+        if _draws(name):
             options = _mapped_options(level, options, rows.shape[:-1], rows.device)
         else:
             options = _mapped_tensors(level, options, rows.shape[:-1])
@@ -176,7 +171,7 @@ def _in_a_loop(name: str) -> None:
 
     @_vmap_rule(name)
     def rule(level: VmapLevel, options: Options, *arguments: Any) -> Any:
-        if not _is_seeded(options) and level.randomness == "same":
+        if not is_seeded(options) and level.randomness == "same":
             generator = options.get("generator")
             seed = torch.randint(2**62, (), generator=generator, device=arguments[0].device)
             options = options | {"generator": None, "seed_tensor": seed}
@@ -203,15 +198,13 @@ def _in_a_loop(name: str) -> None:
         return tuple(level.wrap(join(parts)) for parts in zip(*results, strict=True))
 
 
-_by_rows("filtered_log_softmax", draws=False)
-_by_rows("penalties", draws=False)
-_by_rows("token_logprobs", draws=False)
-_by_rows("log_prob_and_entropy", draws=False)
-_by_rows("log_prob_and_entropy_backward", draws=False)
-_by_rows("multinomial_counts", draws=True)
-_by_rows("resample", draws=True)
+_by_rows("filtered_log_softmax")
+_by_rows("penalties")
+_by_rows("token_logprobs")
+_by_rows("log_prob_and_entropy")
+_by_rows("log_prob_and_entropy_backward")
+_by_rows("multinomial_counts")
+_by_rows("resample")
 _in_a_loop("verify_draft")
 _in_a_loop("sum_tree_sample")
 _in_a_loop("segment_multinomial")
-never_merge_equal_calls(_random_operators)
-never_redraw_in_backward(_random_operators)

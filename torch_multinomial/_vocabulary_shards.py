@@ -15,10 +15,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ._filters import DEFAULT_ORDER, Options
+from ._filters import allowed_tokens
 from ._formulas import carrying, inverse_temperature, tempered_change
 from ._library import ops
+from ._operators import FILTERS, Options
 
+# Those whose threshold the candidates that `_candidate_count` asks for decide.
+_SUPPORTED_FILTERS = {"temperature", "top_k", "top_p", "min_p"}
 # What both races share, and what only the last one takes.
 _RACE_OPTIONS = ("seed", "offset", "seed_tensor", "offset_tensor", "row_ids", "on_invalid")
 _RESULT_OPTIONS = ("method", "replacement", "on_shortfall", "num_samples", "return_logprobs")
@@ -65,22 +68,16 @@ def _best_tokens(logits: torch.Tensor, count: int, **filters: Any) -> torch.Tens
     return ops.token_logprobs(logits, none_to_score, top_n=count, on_invalid="mask", **filters)[3]
 
 
-def _allowed(mask: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
-    if mask.dtype == torch.bool and mask.size(1) == 1:
-        return mask
-    places = tokens if mask.dtype == torch.bool else tokens // 32
-    entries = mask[:, places.clamp(max=mask.size(1) - 1)]
-    allowed = entries if mask.dtype == torch.bool else (entries >> tokens % 32) & 1 == 1
-    return allowed & (places < mask.size(1))
-
-
 def _candidate_count(filters: Options, vocabulary: int) -> tuple[int, bool]:
     """How many of each shard's best tokens decide the threshold, and whether top-p needs them."""
+    for name in FILTERS.keys() - _SUPPORTED_FILTERS:
+        if f"{name}_tensor" in filters or filters.get(name, FILTERS[name]) != FILTERS[name]:
+            raise RuntimeError(f"{name} needs whole rows; redistribute the logits to Replicate()")
     top_k = filters.get("top_k_tensor", torch.tensor(filters.get("top_k", 0), device="cpu"))
     count = int(top_k.where(top_k < vocabulary, 0).max()) if top_k.numel() else 0
     if "top_p_tensor" not in filters and filters.get("top_p", 1) == 1:
         return max(count, 1), False
-    order = filters.get("order", ",".join(DEFAULT_ORDER))
+    order = filters.get("order", ",".join(FILTERS))
     if count <= 0 or "top_k_tensor" in filters or order.find("top_p") < order.find("top_k"):
         raise RuntimeError(
             "with logits sharded over the vocabulary, top_p needs a number top_k before it, below "
@@ -120,8 +117,7 @@ def _share_best_tokens(rows: _WholeRows, filters: Options, mask: torch.Tensor | 
     count, has_top_p = _candidate_count(filters, vocabulary)
     best = _best_tokens(rows.logits, count, mask=mask)
     if mask is not None:
-        tokens = torch.arange(rows.own_tokens.start, rows.own_tokens.stop, device=best.device)
-        rows.own.masked_fill_(~_allowed(mask, tokens), -torch.inf)
+        rows.logits.masked_fill_(~allowed_tokens(mask, vocabulary), -torch.inf)
     first_bad = (~(rows.logits < torch.inf)).byte().argmax(1, True)
     first_bad = first_bad.masked_fill(rows.logits.gather(1, first_bad) < torch.inf, -1)
     reaching = (rows.own >= rows.logits_of(best[:, -1:])).sum(1, True)

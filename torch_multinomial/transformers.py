@@ -12,9 +12,9 @@ import torch
 import transformers
 
 from ._arguments import as_int64, as_size, without_data
-from ._filters import Options
-from ._generate_call import WARPERS, Settings, criteria_for, processors_for
+from ._generate_call import Settings, criteria_for, processors_for
 from ._logits import sample_logits
+from ._operators import FILTERS, Options
 from ._options import (
     CountSetting,
     Integer,
@@ -182,7 +182,7 @@ def _as_settings(given: Options) -> Options:
             return as_int64(name, value) if is_number else value
         if name in ("seed", "offset"):
             return torch.tensor([as_int64(name, one) for one in value], device="cpu")
-        off = WARPERS[name][1] if name in WARPERS else 0
+        off = FILTERS.get(name, 0)
         entries: list[Any] = [off if one is None else one for one in value]
         if name == "top_k":
             return torch.tensor([as_size(name, one) for one in entries], device="cpu")

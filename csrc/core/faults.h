@@ -5,11 +5,13 @@
 // and place come from a second look at the first bad row, which valid input never pays for.
 #pragma once
 
-#include "core/numeric.h"
+#include "core/filter_table.h"
 
 namespace mylib {
 
 enum class OnInvalid : int { kAssert, kRaise, kMask };
+
+enum Penalty : int { kRepetition, kPresence, kFrequency, kPromptLength };
 
 enum class Cause : int {
   kNone,
@@ -19,10 +21,8 @@ enum class Cause : int {
   kTooFewPositiveWeights,
   kBadLogit,
   kAllLogitsMasked,
-  kBadTemperature,
-  kBadTopK,
-  kBadTopP,
-  kBadMinP,
+  // The fault's `index` is the Filter.
+  kBadFilter,
   kBadAlias,
   kBadShare,
   kTooFewKeptTokens,
@@ -36,10 +36,8 @@ enum class Cause : int {
   kWeightTooLarge,
   kBadCategory,
   kBadTotalCount,
-  kBadRepetition,
-  kBadPresence,
-  kBadFrequency,
-  kBadPromptLength,
+  // The fault's `index` is the Penalty.
+  kBadPenalty,
   // The second look found nothing wrong.
   kChanged,
 };
@@ -58,8 +56,8 @@ struct Fault {
 };
 
 // The start of each message. Callers match the wording of the first four, which is torch's.
-MYLIB_INLINE const char* headline(Cause cause) {
-  switch (cause) {
+MYLIB_INLINE const char* headline(const Fault& fault) {
+  switch (fault.cause) {
     case Cause::kNegativeWeight:
       return "invalid multinomial distribution (encountering probability entry < 0)";
     case Cause::kNonFiniteWeight:
@@ -73,14 +71,8 @@ MYLIB_INLINE const char* headline(Cause cause) {
       return "invalid logits (a logit is NaN or +inf)";
     case Cause::kAllLogitsMasked:
       return "invalid logits (every logit is -inf)";
-    case Cause::kBadTemperature:
-      return "temperature must be finite and at least 0";
-    case Cause::kBadTopK:
-      return "top_k must be at least -1";
-    case Cause::kBadTopP:
-      return "top_p must lie in [0, 1]";
-    case Cause::kBadMinP:
-      return "min_p must lie in [0, 1]";
+    case Cause::kBadFilter:
+      return facts_of(Filter(fault.index)).requirement;
     case Cause::kBadAlias:
       return "invalid alias table (an alias is out of range)";
     case Cause::kBadShare:
@@ -107,17 +99,23 @@ MYLIB_INLINE const char* headline(Cause cause) {
       return "invalid value (it is not one of the categories)";
     case Cause::kBadTotalCount:
       return "total_count must lie in [0, 2**40]";
-    case Cause::kBadRepetition:
-      return "repetition must be finite and above 0";
-    case Cause::kBadPresence:
-      return "presence must be finite";
-    case Cause::kBadFrequency:
-      return "frequency must be finite";
-    case Cause::kBadPromptLength:
-      return "prompt_length must be at least 0";
-    default:
-      return "invalid input (it was written to during the call)";
+    case Cause::kBadPenalty:
+      switch (Penalty(fault.index)) {
+        case kRepetition:
+          return "repetition must be finite and above 0";
+        case kPresence:
+          return "presence must be finite";
+        case kFrequency:
+          return "frequency must be finite";
+        case kPromptLength:
+          return "prompt_length must be at least 0";
+      }
+      break;
+    case Cause::kNone:
+    case Cause::kChanged:
+      break;
   }
+  return "invalid input (it was written to during the call)";
 }
 
 // The end of each message, where the headline does not say what to do.
@@ -151,9 +149,16 @@ MYLIB_INLINE const char* remedy(Cause cause) {
       return ". Build the tree from float64 weights";
     case Cause::kChanged:
       return ". Pass a clone if another thread writes to it";
-    default:
-      return "";
+    case Cause::kNone:
+    case Cause::kTooFewPositiveWeights:
+    case Cause::kBadFilter:
+    case Cause::kTooFewKeptTokens:
+    case Cause::kShortSegment:
+    case Cause::kBadTotalCount:
+    case Cause::kBadPenalty:
+      break;
   }
+  return "";
 }
 
 // The rest of each message, for the host and the device. `text` takes strings, integers, and a
@@ -219,16 +224,15 @@ MYLIB_INLINE void describe(const Fault& fault, Text& text) {
     case Cause::kAllLogitsMasked:
       text << "row " << fault.row << " has no token to draw";
       break;
-    case Cause::kBadTopK:
+    case Cause::kBadFilter:
+    case Cause::kBadPenalty:
     case Cause::kBadTotalCount:
-    case Cause::kBadPromptLength:
-      text << "row " << fault.row << " has " << fault.integer;
+      text << "row " << fault.row << " has ";
+      fault.integer != 0 ? text << fault.integer : text << fault.value;
       break;
+    case Cause::kNone:
     case Cause::kChanged:
       text << "row " << fault.row << " differed between two reads";
-      break;
-    default:
-      text << "row " << fault.row << " has " << fault.value;
   }
   text << remedy(fault.cause);
 }

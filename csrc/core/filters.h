@@ -13,9 +13,6 @@
 
 namespace mylib {
 
-// In the default order.
-enum Filter : int { kTemperature, kTopK, kTopP, kMinP, kFilterCount };
-
 // What all rows of a call share.
 struct FilterRules {
   // Step s is the Filter in bits 4 s to 4 s + 3.
@@ -36,35 +33,38 @@ struct Settings {
     return values[filter];
   }
 
-  // The one check of each value, on the host and in the kernels. Its `index` is the Filter.
+  static MYLIB_INLINE Settings all_off() {
+    Settings settings;
+    for (int filter = 0; filter < kFilterCount; ++filter) {
+      settings.values[filter] = facts_of(Filter(filter)).off;
+    }
+    return settings;
+  }
+
+  // The one check of each value, on the host and in the kernels.
   MYLIB_INLINE Fault fault(int64_t row) const {
-    const auto is_share = [&](Filter filter) { return values[filter] >= 0 && values[filter] <= 1; };
-    const auto bad = [&](Cause cause, Filter filter) {
-      return Fault{cause, row, filter, values[filter]};
-    };
-    if (!(values[kTemperature] >= 0 && values[kTemperature] < kInfinity<double>)) {
-      return bad(Cause::kBadTemperature, kTemperature);
+    MYLIB_UNROLL
+    for (int filter = 0; filter < kFilterCount; ++filter) {
+      const FilterFacts facts = facts_of(Filter(filter));
+      if (const double value = values[filter]; !(value >= facts.least && value <= facts.most)) {
+        return {
+            Cause::kBadFilter, row, filter, value,
+            facts.keeps == Keeps::kCount ? int64_t(value) : 0};
+      }
     }
-    if (values[kTopK] < -1) {
-      return {Cause::kBadTopK, row, kTopK, values[kTopK], int64_t(values[kTopK])};
-    }
-    if (!is_share(kTopP)) {
-      return bad(Cause::kBadTopP, kTopP);
-    }
-    return is_share(kMinP) ? Fault{} : bad(Cause::kBadMinP, kMinP);
+    return {};
   }
 
   MYLIB_INLINE bool may_remove(Filter filter, int64_t length) const {
-    switch (filter) {
-      case kTopK:
-        return values[kTopK] > 0 && values[kTopK] < length;
-      case kTopP:
-        return values[kTopP] < 1 && length > 1;
-      case kMinP:
+    switch (facts_of(filter).keeps) {
+      case Keeps::kCount:
+        return values[filter] > 0 && values[filter] < length;
+      case Keeps::kMass:
+        return values[filter] < 1 && length > 1;
+      case Keeps::kRatio:
         // A smaller one would only remove tokens whose weight is already 0.
-        return values[kMinP] > 0x1p-1000;
-      case kTemperature:
-      case kFilterCount:
+        return ratio_of(filter, values[filter]) > 0x1p-1000;
+      case Keeps::kAll:
         break;
     }
     return false;
@@ -97,6 +97,7 @@ class Steps {
 
  private:
   static constexpr uint32_t kTempered = 8;
+  static_assert(kFilterCount <= kTempered && kTemperature == 0);
 
   // Four bits a step, from the lowest up. The temperature is no step, so none is 0.
   uint32_t bits_ = 0;
@@ -122,8 +123,10 @@ struct Filters {
         splits_ties(rules.splits_ties) {
     tempering = Tempering(is_valid ? settings[kTemperature] : kNan);
     uint32_t active = 0;
-    for (int filter = 0; filter < kFilterCount && is_valid && !is_greedy; ++filter) {
-      active |= uint32_t{settings.may_remove(Filter(filter), length)} << filter;
+    MYLIB_UNROLL
+    for (int filter = 0; filter < kFilterCount; ++filter) {
+      active |= uint32_t{is_valid && !is_greedy && settings.may_remove(Filter(filter), length)}
+          << filter;
     }
     bool is_tempered = true;
     for (int step = kFilterCount - 1; step >= 0; --step) {
@@ -140,7 +143,7 @@ struct Filters {
 
   // Whether the threshold's search starts from the sum of all the row's weights.
   MYLIB_INLINE bool needs_total() const {
-    return steps.first() == kTopP;
+    return facts_of(steps.first()).keeps == Keeps::kMass;
   }
 
   // How the first pass over the row weighs it.
@@ -166,6 +169,19 @@ struct Search {
   Kind kind;
   double amount = 0;
   Tempering tempering = Tempering(1);
+
+  MYLIB_INLINE bool needs_masses() const {
+    switch (kind) {
+      case kMass:
+      case kMassOfRow:
+        return true;
+      case kNone:
+      case kTie:
+      case kCount:
+        break;
+    }
+    return false;
+  }
 };
 
 // What each logit adds in a search: 1, or its integer mass.
@@ -179,10 +195,7 @@ struct Measure {
   Measure() = default;
 
   MYLIB_INLINE Measure(const Search& search, int64_t length, Value top)
-      : is_count(search.kind == Search::kCount),
-        tempering(search.tempering),
-        masses(length),
-        top(top) {}
+      : is_count(!search.needs_masses()), tempering(search.tempering), masses(length), top(top) {}
 
   MYLIB_INLINE uint64_t operator()(Value logit) const {
     return is_count ? 1 : masses.of(tempering.exponent(logit, top));
@@ -226,20 +239,18 @@ class FilterChain {
     while (!filters_.steps.is_empty()) {
       const Steps steps = filters_.steps;
       const Search::Kind mass = is_first_ ? Search::kMassOfRow : Search::kMass;
-      const Settings& settings = filters_.settings;
+      const double setting = filters_.settings[steps.first()];
       filters_.steps.pop_front();
       is_first_ = false;
-      switch (steps.first()) {
-        case kTopK:
-          return {Search::kCount, settings[kTopK]};
-        case kTopP:
-          return {
-              mass, settings[kTopP], steps.is_first_tempered() ? filters_.tempering : Tempering(1)};
-        case kMinP:
-          keep_from(least_for_min_p(steps.is_first_tempered()));
+      switch (facts_of(steps.first()).keeps) {
+        case Keeps::kCount:
+          return {Search::kCount, setting};
+        case Keeps::kMass:
+          return {mass, setting, steps.is_first_tempered() ? filters_.tempering : Tempering(1)};
+        case Keeps::kRatio:
+          keep_from(least_for(ratio_of(steps.first(), setting), steps.is_first_tempered()));
           break;
-        case kTemperature:
-        case kFilterCount:
+        case Keeps::kAll:
           break;
       }
     }
@@ -297,11 +308,11 @@ class FilterChain {
     }
   }
 
-  // The least logit whose weight is at least min_p.
-  MYLIB_INLINE Value least_for_min_p(bool is_tempered) const {
+  // The least logit whose weight is at least `ratio`.
+  MYLIB_INLINE Value least_for(double ratio, bool is_tempered) const {
     const double temperature = is_tempered ? filters_.settings[kTemperature] : 1;
     const Tempering tempering = is_tempered ? filters_.tempering : Tempering(1);
-    const double log_share = shared_log(filters_.settings[kMinP]);
+    const double log_share = shared_log(ratio);
     const double gap = temperature * log_share;
     const Value least = rounded_up(
         gap > -kInfinity<double> ? top_ + gap : 2 * (top_ / 2 + temperature / 2 * log_share));

@@ -1,9 +1,10 @@
 // mylib::alias_draw.
-#include "ops/alias_draw.h"
+#include <ATen/core/LegacyTypeDispatch.h>
 
 #include "core/alias.h"
 #include "ops/support/checks.h"
 #include "ops/support/registry.h"
+#include "ops/support/seeds.h"
 
 namespace mylib {
 
@@ -17,6 +18,7 @@ at::Tensor alias_draw(
     bool q_as_bits) {
   // TorchScript cannot trace a view as another dtype, so an AliasTable leaves that to this
   // function.
+  const at::AutoDispatchBelowADInplaceOrView untracked;
   const at::Tensor q = q_as_bits ? given.view(at::kDouble) : given;
   AliasDrawJob job;
   job.on_invalid = parse_on_invalid(on_invalid, false);

@@ -7,12 +7,11 @@ namespace mylib {
 namespace {
 
 at::Tensor filtered_log_softmax(
-    const at::Tensor& logits, std::string_view on_invalid, MYLIB_FILTER_PARAMETERS) {
+    FilterArguments filters, const at::Tensor& logits, std::string_view on_invalid) {
   LogSoftmaxJob job;
   job.on_invalid = parse_on_invalid(on_invalid, true);
   check_logits(logits);
   Batch batch(logits, logits.dim() - 1);
-  const FilterArguments filters = MYLIB_FILTER_ARGUMENTS;
   filters.check(logits, batch, job);
 
   const at::Tensor logprobs = batch.empty(logits.sym_size(-1), at::kFloat);
@@ -30,9 +29,9 @@ at::Tensor filtered_log_softmax(
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_differentiable_operator(
       library,
-      "filtered_log_softmax(Tensor logits, *, str on_invalid='assert', " MYLIB_FILTERS
-      ") -> Tensor",
-      TORCH_FN(filtered_log_softmax), {at::Tag::pt2_compliant_tag});
+      "filtered_log_softmax(Tensor logits, *, str on_invalid='assert', " + filter_schema() +
+          ") -> Tensor",
+      TORCH_FN(WithFilters<filtered_log_softmax>::call), {at::Tag::pt2_compliant_tag});
 }
 
 } // namespace mylib

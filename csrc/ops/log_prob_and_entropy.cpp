@@ -1,10 +1,9 @@
 // mylib::log_prob_and_entropy and its backward pass. _gradients.py ties them to autograd.
-#include "ops/log_prob_and_entropy.h"
-
 #include <ATen/ops/gather.h>
 #include <ATen/ops/sort.h>
 
 #include "ops/support/derivatives.h"
+#include "ops/support/filters.h"
 
 namespace mylib {
 
@@ -34,18 +33,17 @@ void check_like_result(
 } // namespace
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> log_prob_and_entropy(
+    FilterArguments filters,
     const at::Tensor& logits,
     const at::Tensor& tokens,
     std::optional<int64_t> ignore_index,
     bool allow_padding,
-    std::string_view on_invalid,
-    MYLIB_FILTER_PARAMETERS) {
+    std::string_view on_invalid) {
   TokenLogprobsJob job;
   job.on_invalid = parse_on_invalid(on_invalid, true);
   check_logits(logits);
   Batch batch(logits, logits.dim() - 1);
   const bool has_several = check_tokens(tokens, batch);
-  const FilterArguments filters = MYLIB_FILTER_ARGUMENTS;
   filters.check(logits, batch, job);
 
   const at::Tensor logprobs = batch.empty_of(tokens.sym_sizes(), at::kFloat);
@@ -80,7 +78,7 @@ at::Tensor log_prob_and_entropy_backward(
   check_like_result("summary", summary, batch.shape(kSummaryWidth), at::kDouble, batch);
   check_like_result("grad_logprobs", grad_logprobs, tokens.sym_sizes(), at::kFloat, batch);
   check_like_result("grad_entropy", grad_entropy, batch.shape(std::nullopt), at::kFloat, batch);
-  const FilterArguments filters = FilterArguments::of_mask(mask);
+  const FilterArguments filters = {mask};
   filters.check(logits, batch, job);
 
   const at::Tensor gradient = batch.empty(logits.sym_size(-1), logits.scalar_type());
@@ -110,9 +108,9 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_differentiable_operator(
       library,
       "log_prob_and_entropy(Tensor logits, Tensor tokens, *, int? ignore_index=None, bool "
-      "allow_padding=True, str on_invalid='assert', " MYLIB_FILTERS
-      ") -> (Tensor logprobs, Tensor entropy, Tensor summary)",
-      TORCH_FN(log_prob_and_entropy), {at::Tag::pt2_compliant_tag});
+      "allow_padding=True, str on_invalid='assert', " +
+          filter_schema() + ") -> (Tensor logprobs, Tensor entropy, Tensor summary)",
+      TORCH_FN(WithFilters<log_prob_and_entropy>::call), {at::Tag::pt2_compliant_tag});
   define_operator(
       library,
       "log_prob_and_entropy_backward(Tensor logits, Tensor tokens, Tensor summary, Tensor? "

@@ -1,4 +1,4 @@
-// The operator's kernel, for override.cpp and the direct entry from Python.
+// The operator's kernel, for override.cpp.
 #pragma once
 
 #include "ops/support/seeds.h"

@@ -1,8 +1,7 @@
 // mylib::multinomial_counts.
-#include "ops/multinomial_counts.h"
-
 #include "ops/support/checks.h"
 #include "ops/support/registry.h"
+#include "ops/support/seeds.h"
 
 namespace mylib {
 
@@ -19,7 +18,8 @@ at::Tensor multinomial_counts(
   // A symbolic total is checked when it has a value.
   const int64_t known = total_count.maybe_as_int().value_or(0);
   TORCH_CHECK(
-      known >= 0 && known <= kMaxTotalCount, headline(Cause::kBadTotalCount), ", but got ", known);
+      known >= 0 && known <= kMaxTotalCount, headline({Cause::kBadTotalCount}), ", but got ",
+      known);
   TORCH_CHECK(
       !total_count_tensor || known == 0, "pass total_count or total_count_tensor, not both");
   Batch batch(input, input.dim() - 1);

@@ -28,10 +28,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> penalties(
   // A symbolic prompt_length is checked when it has a value.
   const Penalties numbers = {
       repetition, presence, frequency, prompt_length.maybe_as_int().value_or(0)};
-  const Fault bad = numbers.fault(0);
-  TORCH_CHECK(
-      bad.cause == Cause::kNone, headline(bad.cause), ", but got ",
-      to_text(bad.cause == Cause::kBadPromptLength ? bad.integer : bad.value, false));
+  raise_if_bad_number(numbers.fault(0));
   batch.check_setting("repetition", repetition_tensor, Numbers::kReal);
   batch.check_setting("presence", presence_tensor, Numbers::kReal);
   batch.check_setting("frequency", frequency_tensor, Numbers::kReal);

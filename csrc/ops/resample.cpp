@@ -33,7 +33,7 @@ at::Tensor resample(
   const at::Tensor indices = batch.empty(num_samples, at::kLong);
   if (!weights.is_meta()) {
     const OptionalTensor no_mask;
-    FilterArguments::of_mask(no_mask).fill(batch, job);
+    FilterArguments{no_mask}.fill(batch, job);
     job.seeding = seeds.take(batch);
     job.draws = {indices.mutable_data_ptr<int64_t>(), num_samples.expect_int()};
     raise_if_faulty(batch.run(job), weights.scalar_type());

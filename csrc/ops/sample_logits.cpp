@@ -1,23 +1,21 @@
 // mylib::sample_logits.
-#include "ops/sample_logits.h"
-
 #include "ops/support/derivatives.h"
+#include "ops/support/filters.h"
+#include "ops/support/seeds.h"
 
 namespace mylib {
 
 std::tuple<at::Tensor, at::Tensor> sample_logits(
+    FilterArguments filters,
     const at::Tensor& logits,
-    MYLIB_FILTER_NUMBER_PARAMETERS,
     std::optional<c10::SymInt> num_samples,
     bool return_logprobs,
     MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    MYLIB_FILTER_TENSOR_PARAMETERS,
     MYLIB_SEED_TENSOR_PARAMETERS,
     std::string_view method,
     bool replacement,
-    std::string_view on_shortfall,
-    MYLIB_FILTER_RULE_PARAMETERS) {
+    std::string_view on_shortfall) {
   LogitRaceJob job;
   job.on_invalid = parse_on_invalid(on_invalid, true);
   const OnShortfall shortfall = parse_on_shortfall(on_shortfall);
@@ -41,7 +39,6 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
   Batch batch(logits, logits.dim() - 1);
   const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
-  const FilterArguments filters = MYLIB_FILTER_ARGUMENTS;
   filters.check(logits, batch, job);
 
   const at::Tensor tokens = batch.empty(num_samples, at::kLong);
@@ -61,12 +58,11 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_differentiable_operator(
       library,
-      "sample_logits(Tensor logits, *, " MYLIB_FILTER_NUMBERS
-      ", SymInt? num_samples=None, bool return_logprobs=False, " MYLIB_SEED_NUMBERS
-      ", str on_invalid='assert', " MYLIB_FILTER_TENSORS ", " MYLIB_SEED_TENSORS
-      ", str method='cdf', bool replacement=True, str on_shortfall='error', " MYLIB_FILTER_RULES
-      ") -> (Tensor tokens, Tensor logprobs)",
-      TORCH_FN(sample_logits), random_tags());
+      "sample_logits(Tensor logits, *, SymInt? num_samples=None, bool "
+      "return_logprobs=False, " MYLIB_SEED_NUMBERS ", str on_invalid='assert', " MYLIB_SEED_TENSORS
+      ", str method='cdf', bool replacement=True, str on_shortfall='error', " +
+          filter_schema() + ") -> (Tensor tokens, Tensor logprobs)",
+      TORCH_FN(WithFilters<sample_logits>::call), random_tags());
 }
 
 } // namespace mylib

@@ -7,18 +7,17 @@ namespace mylib {
 namespace {
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> token_logprobs(
+    FilterArguments filters,
     const at::Tensor& logits,
     const at::Tensor& tokens,
     c10::SymInt top_n,
-    std::string_view on_invalid,
-    MYLIB_FILTER_PARAMETERS) {
+    std::string_view on_invalid) {
   TokenLogprobsJob job;
   job.on_invalid = parse_on_invalid(on_invalid, true);
   check_logits(logits);
   TORCH_SYM_CHECK(top_n.sym_ge(0), "top_n must be at least 0, but got ", top_n);
   Batch batch(logits, logits.dim() - 1);
   const bool has_several = check_tokens(tokens, batch);
-  const FilterArguments filters = MYLIB_FILTER_ARGUMENTS;
   filters.check(logits, batch, job);
 
   const at::Tensor logprobs = batch.empty_of(tokens.sym_sizes(), at::kFloat);
@@ -45,10 +44,11 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_differentiable_operator(
       library,
       "token_logprobs(Tensor logits, Tensor tokens, *, SymInt top_n=0, str "
-      "on_invalid='assert', " MYLIB_FILTERS
-      ") -> (Tensor logprobs, Tensor ranks, Tensor entropy, Tensor top_tokens, Tensor "
-      "top_logprobs)",
-      TORCH_FN(token_logprobs), {at::Tag::pt2_compliant_tag});
+      "on_invalid='assert', " +
+          filter_schema() +
+          ") -> (Tensor logprobs, Tensor ranks, Tensor entropy, Tensor top_tokens, Tensor "
+          "top_logprobs)",
+      TORCH_FN(WithFilters<token_logprobs>::call), {at::Tag::pt2_compliant_tag});
 }
 
 } // namespace mylib

@@ -32,13 +32,13 @@ void check_draft(const at::Tensor& logits, const at::Tensor& tokens, const Optio
 }
 
 std::tuple<at::Tensor, at::Tensor> verify_draft(
+    FilterArguments filters,
     const at::Tensor& logits,
     const at::Tensor& draft_tokens,
     const OptionalTensor& draft_probs,
     MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    MYLIB_SEED_TENSOR_PARAMETERS,
-    MYLIB_FILTER_PARAMETERS) {
+    MYLIB_SEED_TENSOR_PARAMETERS) {
   VerifyJob job;
   job.on_invalid = job.target.on_invalid = parse_on_invalid(on_invalid, true);
   TORCH_CHECK(
@@ -53,10 +53,9 @@ std::tuple<at::Tensor, at::Tensor> verify_draft(
   Batch sequences(first_position, 1);
   const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(sequences);
-  FilterArguments filters = MYLIB_FILTER_ARGUMENTS;
-  for (FilterArguments::Setting& setting : filters.settings) {
-    if (setting.tensor && setting.tensor->dim() == 1) {
-      setting.tensor = setting.tensor->unsqueeze(1);
+  for (OptionalTensor& setting : filters.tensors) {
+    if (setting && setting->dim() == 1) {
+      setting = setting->unsqueeze(1);
     }
   }
   filters.check(logits, positions, job.target);
@@ -89,9 +88,9 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_operator(
       library,
       "verify_draft(Tensor logits, Tensor draft_tokens, Tensor? draft_probs=None, "
-      "*, " MYLIB_SEED_NUMBERS ", str on_invalid='assert', " MYLIB_SEED_TENSORS ", " MYLIB_FILTERS
-      ") -> (Tensor tokens, Tensor num_accepted)",
-      TORCH_FN(verify_draft), random_tags());
+      "*, " MYLIB_SEED_NUMBERS ", str on_invalid='assert', " MYLIB_SEED_TENSORS ", " +
+          filter_schema() + ") -> (Tensor tokens, Tensor num_accepted)",
+      TORCH_FN(WithFilters<verify_draft>::call), random_tags());
 }
 
 } // namespace mylib

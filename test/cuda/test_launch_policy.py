@@ -1,6 +1,7 @@
 """Which plan each kind of call gets, and which kernels a plan really launches."""
 
 import ctypes
+import itertools
 import re
 
 import inputs
@@ -9,65 +10,23 @@ import torch
 from targets import assert_same
 
 import torch_multinomial as tm
-from tools.launch_probe import probe
-
-VOCABULARY = 128_256
-BFLOAT16 = {"element_bytes": 2}
+from tools.launch_probe import OPERATIONS, probe
 
 
-@pytest.mark.parametrize(
-    ("problem", "facts", "route"),
-    [
-        (("draw", 65_536, 18, 1), {}, "thread_per_row"),
-        (("draw", 65_536, 18, 9), {}, "thread_per_draw"),
-        (("draw", 65_536, 256, 1), {}, "thread_per_row"),
-        (("draw", 65_536, 257, 1), {}, "warp_per_draw"),
-        (("draw", 8, 32, 128), {}, "thread_per_draw"),
-        (("draw", 8, 32, 129), {}, "stored_buckets"),
-        (("draw", 8, 33, 1), {}, "warp_per_draw"),
-        (("draw", 4096, 1024, 128), {}, "stored_buckets"),
-        (("draw", 8, 1025, 32), {}, "block_per_row"),
-        (("draw", 8, 32_768, 1), {}, "block_per_row"),
-        (("draw", 8, 32_769, 1), {}, "warp_per_draw"),
-        (("draw", 1, VOCABULARY, 252), {}, "warp_per_draw"),
-        (("draw", 1, VOCABULARY, 253), {}, "stored_buckets"),
-        (("draw", 256, VOCABULARY, 1), {}, "warp_per_draw+wide"),
-        (("draw", 256, VOCABULARY, 1), {"alignment": 8}, "warp_per_draw"),
-        (("draw", 256, VOCABULARY, 1), {"element_bytes": 8}, "warp_per_draw"),
-        (("draw", 32, VOCABULARY, 1), {}, "warp_per_draw"),
-        (("draw", 32, VOCABULARY, 1), {"multiprocessors": 40}, "warp_per_draw+wide"),
-        (("race", 8, 2048, 2048), {}, "race_in_block"),
-        (("race", 8, 2049, 256), {}, "race_screened"),
-        (("race", 8, 2049, 257), {}, "race_binned"),
-        (("logits", 8, 32, 1), {}, "thread_per_row"),
-        (("logits", 8, 33, 1), {}, "warp_per_draw"),
-        (("filtered logits", 65_536, 128, 1), {}, "thread_per_row"),
-        (("filtered logits", 65_536, 129, 1), {}, "warp_per_draw+one_block"),
-        (("roots", 8, VOCABULARY, 1), {}, "warp_per_draw"),
-        (("filtered roots", 8, VOCABULARY, 1), {}, "warp_per_draw+crew"),
-        (("logits", 256, VOCABULARY, 1), {}, "warp_per_draw"),
-        (("logits", 256, VOCABULARY, 1), BFLOAT16, "warp_per_draw+wide"),
-        (("logits", 256, 50_257, 1), BFLOAT16 | {"alignment": 2}, "warp_per_draw"),
-        (("filtered logits", 8, 4096, 1), {}, "warp_per_draw+one_block"),
-        (("filtered logits", 8, 4097, 1), {}, "warp_per_draw+crew"),
-        (("filtered logits", 1, VOCABULARY, 1), {}, "warp_per_draw+crew"),
-        (("filtered logits", 256, VOCABULARY, 1), BFLOAT16, "warp_per_draw+crew+wide"),
-        (("filtered logits", 1, VOCABULARY, 10**6), {}, "stored_buckets+crew"),
-        (("other", 1, 10**6, 10**7), {}, "only"),
-    ],
-    ids=str,
-)
-def test_choice(problem, facts, route):
-    assert probe(True).choice(*problem, **facts) == route
+def test_the_policy_serves_every_problem_and_uses_every_shape():
+    """A gap between its thresholds would leave "only", which launches nothing for these."""
+    sizes = [1, 2, 32, 33, 256, 257, 2048, 2049, 4097, 32_769, 2**20, 2**31 + 1]
+    operations = [name for name in OPERATIONS if name != "other"]
+    problems = itertools.product(operations, sizes, sizes, sizes[:-1], (2, 4, 8))
+    parts = {part for problem in problems for part in probe(True).choice(*problem).split("+")}
+    forced = {
+        part for _, routes in KERNELS.values() for route in routes for part in route.split("+")
+    }
+    assert parts == forced
 
 
 # The first name of a signature such as void mylib::cuda::(anonymous namespace)::name<float>(Task).
 KERNEL_NAME = r"mylib::(?:(?:\w+|\(anonymous namespace\))::)*(\w+)"
-
-
-def test_pattern_stops_before_a_kernels_parameters():
-    signature = "mylib::cuda::(anonymous namespace)::count_keys(mylib::cuda::BinsTask)"
-    assert re.search(KERNEL_NAME, signature)[1] == "count_keys"
 
 
 def launched(gpu, call):

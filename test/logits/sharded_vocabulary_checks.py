@@ -8,6 +8,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
 import torch_multinomial as tm
+from torch_multinomial._operators import FILTERS
 
 
 def assert_as_in_one_process(sharded, logits, **options):
@@ -45,6 +46,16 @@ def check_random_calls(mesh):
         assert_as_in_one_process(
             sharded, logits, replacement=False, seed=torch.arange(3), **draws, **settings
         )
+
+
+def check_every_filter(mesh):
+    logits = inputs.logits("peaked", 16, 200) / 3
+    for name in FILTERS:
+        options = {"top_k": 150, name: inputs.STRONG_FILTERS[name], "method": "race", "seed": 1}
+        for axis in (0, 1):
+            assert_as_in_one_process(
+                distribute_tensor(logits, mesh, [Shard(axis)]), logits, **options
+            )
 
 
 def first_and_second_derivatives(logits, **options):
@@ -110,6 +121,7 @@ if __name__ == "__main__":
     dist.init_process_group("gloo")
     mesh = init_device_mesh("cpu", (2,))
     check_random_calls(mesh)
+    check_every_filter(mesh)
     check_gradients(mesh)
     check_errors_and_traffic(mesh)
     finish_rank()

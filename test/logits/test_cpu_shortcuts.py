@@ -148,13 +148,3 @@ def test_rough_sums_under_filters(case):
     logits, settings = inputs.filtered_logits(case, 20, (2049, 9000, 40_000))
     exact, _ = tm.sample_logits(logits, return_logprobs=True, seed=case, **settings)
     assert_same(tm.sample_logits(logits, seed=case, **settings), exact)
-
-
-@pytest.mark.parametrize("return_logprobs", [False, True])
-@pytest.mark.parametrize("shape", [None, (8, 4), (4,), (8, 1)])
-def test_the_direct_entry_equals_the_operator(shape, return_logprobs):
-    logits = inputs.logits("peaked", 8, 4)
-    mask = shape and (torch.rand(shape) < 0.5).index_fill(-1, torch.tensor(0), True)
-    options = {"mask": mask, "return_logprobs": return_logprobs, "seed": 3}
-    both = torch.ops.mylib.sample_logits(logits, **options)
-    assert_same(tm.sample_logits(logits, **options), tuple(both) if return_logprobs else both[0])

@@ -16,6 +16,7 @@ class Policy(torch.nn.Module):
         return tm.sample_logits(logits, top_p=0.9, seed=seeds)
 
 
+@pytest.mark.slow
 def test_aot_inductor_package_runs_in_python_and_in_the_documented_cpp_program(tmp_path):
     arguments = torch.arange(200.0).view(2, 100).sin(), torch.arange(2)
     expected = Policy()(*arguments)

@@ -4,17 +4,7 @@ import torch
 
 import torch_multinomial  # noqa: F401
 
-
-def test_schemas_are_pinned():
-    schemas = [
-        str(schema)
-        for schema in torch._C._jit_get_all_schemas()
-        if schema.name.startswith("mylib::") and not schema.name.startswith("mylib::_")
-    ]
-    # A plain assert, which no tool can rewrite.
-    assert (
-        sorted(schemas)
-        == """\
+PINNED = """\
 mylib::alias_draw(Tensor q, Tensor J, SymInt num_samples, *, Generator? generator=None, SymInt? seed=None, SymInt offset=0, str on_invalid="assert", Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None, bool q_as_bits=False) -> Tensor
 mylib::alias_setup(Tensor weights, *, str on_invalid="assert") -> (Tensor J, Tensor q)
 mylib::filtered_log_softmax(Tensor logits, *, str on_invalid="assert", float temperature=1., SymInt top_k=0, float top_p=1., float min_p=0., Tensor? temperature_tensor=None, Tensor? top_k_tensor=None, Tensor? top_p_tensor=None, Tensor? min_p_tensor=None, Tensor? mask=None, str? order=None, str ties="keep") -> Tensor
@@ -35,5 +25,30 @@ mylib::sum_tree_sample(Tensor tree, int length, SymInt num_samples, *, Generator
 mylib::sum_tree_total(Tensor tree, int length) -> Tensor
 mylib::sum_tree_update(Tensor(a!) tree, int length, Tensor indices, Tensor weights, *, str on_invalid="assert", Tensor(b!)? extremes=None) -> ()
 mylib::token_logprobs(Tensor logits, Tensor tokens, *, SymInt top_n=0, str on_invalid="assert", float temperature=1., SymInt top_k=0, float top_p=1., float min_p=0., Tensor? temperature_tensor=None, Tensor? top_k_tensor=None, Tensor? top_p_tensor=None, Tensor? min_p_tensor=None, Tensor? mask=None, str? order=None, str ties="keep") -> (Tensor logprobs, Tensor ranks, Tensor entropy, Tensor top_tokens, Tensor top_logprobs)
-mylib::verify_draft(Tensor logits, Tensor draft_tokens, Tensor? draft_probs=None, *, Generator? generator=None, SymInt? seed=None, SymInt offset=0, str on_invalid="assert", Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None, float temperature=1., SymInt top_k=0, float top_p=1., float min_p=0., Tensor? temperature_tensor=None, Tensor? top_k_tensor=None, Tensor? top_p_tensor=None, Tensor? min_p_tensor=None, Tensor? mask=None, str? order=None, str ties="keep") -> (Tensor tokens, Tensor num_accepted)""".splitlines()
-    )
+mylib::verify_draft(Tensor logits, Tensor draft_tokens, Tensor? draft_probs=None, *, Generator? generator=None, SymInt? seed=None, SymInt offset=0, str on_invalid="assert", Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None, float temperature=1., SymInt top_k=0, float top_p=1., float min_p=0., Tensor? temperature_tensor=None, Tensor? top_k_tensor=None, Tensor? top_p_tensor=None, Tensor? min_p_tensor=None, Tensor? mask=None, str? order=None, str ties="keep") -> (Tensor tokens, Tensor num_accepted)"""
+
+
+def public_schemas():
+    schemas = torch._C._jit_get_all_schemas()
+    return [one for one in schemas if one.name.startswith("mylib::") and "::_" not in one.name]
+
+
+def contract(schema):
+    """Keywords are stored by name, so their order is no part of it."""
+    head, _, rest = str(schema).partition(", *, ")
+    keywords, _, results = rest.partition(") -> ")
+    return head, sorted(keywords.split(", ")), results
+
+
+def test_schemas_are_pinned():
+    # A plain assert, which no tool can rewrite.
+    assert sorted(map(contract, public_schemas())) == sorted(map(contract, PINNED.splitlines()))
+
+
+def test_every_operator_that_takes_a_generator_is_tagged_as_random_and_has_a_vmap_rule():
+    for schema in public_schemas():
+        operator = getattr(torch.ops.mylib, schema.name.removeprefix("mylib::")).default
+        is_random = torch.Tag.nondeterministic_seeded in operator.tags
+        assert is_random == ("Generator?" in str(schema)), schema
+        # Registering that rule is also what protects its draws from the compiler.
+        assert not is_random or "FuncTorchVmapMode:" in torch._C._dispatch_dump(schema.name), schema

@@ -80,7 +80,8 @@ def test_opcheck(device):
         (ops.multinomial, (weights, 4), {"seed_tensor": seeds, "offset_tensor": seeds}),
         (ops.alias_setup, (weights,), {}),
         (ops.alias_draw, (q, J, 5), {"seed": 1}),
-        (ops.sample_logits, (weights,), {"top_k_tensor": seeds, "return_logprobs": True}),
+        # opcheck cannot add up results that start with integers and have a gradient.
+        (ops.sample_logits, (weights.detach(),), {"top_k_tensor": seeds, "return_logprobs": True}),
         (ops.sample_logits, (weights,), {"num_samples": 3, "top_p": 0.5, "seed": 2}),
         (ops.sample_logits, (weights,), {"method": "race", "mask": weights >= 0, "seed": 2}),
         (ops.filtered_log_softmax, (weights,), {"top_k_tensor": seeds}),

@@ -77,6 +77,7 @@ def site(tmp_path):
     return Site(tmp_path)
 
 
+@pytest.mark.slow
 def test_eight_ranks_compile_once_and_say_so_in_one_line(site):
     site.set_compiler("sleep 3")
     results = [rank.communicate(timeout=200) for rank in [site.start() for _ in range(8)]]
@@ -128,6 +129,7 @@ def test_full_disk_is_reported_and_leaves_nothing(site):
 
 @pytest.mark.parametrize("name", [_binding.LIBRARY, _binding.MODULE])
 @pytest.mark.parametrize("share", [0, 0.5, 0.999])
+@pytest.mark.slow
 def test_binding_that_was_cut_short_is_compiled_again(site, name, share):
     assert site.run()[0] == "1\n"
     (path,) = site.cache.glob(f"*/*/{name}")
@@ -136,15 +138,11 @@ def test_binding_that_was_cut_short_is_compiled_again(site, name, share):
     assert site.builds() == 2
 
 
-def test_calls_go_through_torch_ops_if_the_direct_entries_do_not_compile(site):
+def test_a_direct_entry_that_does_not_compile_fails_the_import(site):
     site.set_compiler(f'case "$output" in *{_binding.MODULE}) echo no such API; exit 1;; esac')
-    more = "; print(tm.sample_logits(torch.ones(1)).item(), tm.AliasTable([0, 1]).sample(1).item())"
-    output, error = site.run("-c", SAMPLE + more)
-    assert output == "1\n0 1\n"
-    assert "calls go through torch.ops" in error
-    (reason,) = site.cache.glob(f"*/*/{_binding.NO_MODULE}")
-    assert "no such API" in reason.read_text()
-    assert site.run() == ("1\n", "")
+    _, error = site.run()
+    assert "could not compile its binding" in error and "no such API" in error
+    assert site.cached() == []
 
 
 def test_what_is_missing_is_named_with_its_remedy(site):

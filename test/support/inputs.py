@@ -5,6 +5,8 @@ import random
 import torch
 
 KINDS = ["softmax", "flat", "zipf", "sparse", "ascending", "descending", "ties", "wide"]
+# For each filter, a setting that changes any row of normal logits.
+STRONG_FILTERS = {"temperature": 0.5, "top_k": 3, "top_p": 0.6, "min_p": 0.4}
 
 
 def weights(kind, rows, length, dtype=torch.float32, seed=0):

@@ -182,22 +182,6 @@ def test_memory(threads):
     assert 0.9 * logits.nbytes < whole < 1.05 * logits.nbytes
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"mask": torch.arange(18) % 3 > 0},
-        {"temperature": 2.0, "top_k": 9, "top_p": 0.9, "min_p": 0.1},
-    ],
-)
-def test_the_direct_entries_equal_the_operators(options):
-    logits, tokens = inputs.logits("peaked", 30, 18), torch.randint(18, (30,))
-    arriving = [torch.randn(30), torch.randn(30)]
-    # Neither entry takes an ignore_index.
-    expected = ours(logits, tokens, arriving, ignore_index=-100, **options)
-    assert_same(ours(logits, tokens, arriving, **options), expected)
-
-
 @pytest.fixture(params=["plain", "filtered"])
 def losses(request, device):
     """Logits, a loss through our function, and the same loss through torch's."""

@@ -1,5 +1,6 @@
 """sb3-contrib's MaskablePPO, with only its import of Categorical changed."""
 
+import pytest
 from targets import output_of
 
 TRAINING = """
@@ -34,6 +35,7 @@ print(Matching.illegal, numpy.mean(Matching.rewards[:128]), numpy.mean(Matching.
 """
 
 
+@pytest.mark.slow
 def test_it_learns_with_no_illegal_action():
     illegal, first, last = map(float, output_of("-c", TRAINING).split())
     assert illegal == 0 and first < 0.5 and last > 0.9

@@ -31,15 +31,16 @@ struct Penalties {
   // The one check of each value, on the host and in the kernels.
   MYLIB_INLINE Fault fault(int64_t row) const {
     if (!(repetition > 0 && repetition < kInfinity<double>)) {
-      return {Cause::kBadRepetition, row, 0, repetition};
+      return {Cause::kBadPenalty, row, kRepetition, repetition};
     }
     if (!(fabs(presence) < kInfinity<double>)) {
-      return {Cause::kBadPresence, row, 0, presence};
+      return {Cause::kBadPenalty, row, kPresence, presence};
     }
     if (!(fabs(frequency) < kInfinity<double>)) {
-      return {Cause::kBadFrequency, row, 0, frequency};
+      return {Cause::kBadPenalty, row, kFrequency, frequency};
     }
-    return prompt_length < 0 ? Fault{Cause::kBadPromptLength, row, 0, 0, prompt_length} : Fault{};
+    return prompt_length < 0 ? Fault{Cause::kBadPenalty, row, kPromptLength, 0, prompt_length}
+                             : Fault{};
   }
 
   MYLIB_INLINE double applied(double logit, unsigned after_prompt) const {

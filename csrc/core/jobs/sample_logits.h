@@ -22,9 +22,10 @@ struct PerRowNumber {
         return entries.widened(row);
       case Kind::kInt32:
         return static_cast<const int32_t*>(entries.data)[row * entries.stride];
-      default:
-        return static_cast<const int64_t*>(entries.data)[row * entries.stride];
+      case Kind::kInt64:
+        break;
     }
+    return static_cast<const int64_t*>(entries.data)[row * entries.stride];
   }
 };
 

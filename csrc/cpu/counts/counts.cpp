@@ -198,7 +198,7 @@ Fault count_in_short_rows(const CountsJob& job, double work_per_row) {
         if (stream.key != key) {
           break;
         }
-        tree.copy_weights({values}, 0, 0, splitter->weights());
+        tree.copy_weights(WeightSource<Value>{values}, 0, 0, splitter->weights());
         const int64_t total = job.total(row);
         if (total < 0 ||
             !splitter->add(

@@ -87,7 +87,7 @@ class ResampleWorker {
 
   bool serve(int64_t row, const Row& values) {
     if (!job_.are_logs) {
-      weights_.build({values});
+      weights_.build(WeightSource<Value>{values});
     } else if (logits_.open(row, values) && levels_.count > 1) {
       logits_.root();
     }
@@ -119,7 +119,7 @@ class ResampleWorker {
       return true;
     }
     job_.are_logs ? logits_.copy_weights(level, tile, cuts)
-                  : weights_.copy_weights({values}, level, tile, cuts);
+                  : weights_.copy_weights(WeightSource<Value>{values}, level, tile, cuts);
     if (!cut_span(span, size, cuts)) {
       return false;
     }

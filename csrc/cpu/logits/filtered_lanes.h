@@ -215,13 +215,23 @@ class FilteredLanes {
 
 // The longest rows that are faster in full lanes than alone.
 inline int longest_in_lanes(const LogitsJob& job) {
-  // Alone, a row finds its top-k from few candidates, and is read from panels if it is strided.
-  const PerRowNumber& top_k = job.settings[kTopK];
-  const bool may_count = top_k.kind != PerRowNumber::Kind::kConstant || top_k.constant > 0;
-  if (job.rows.first.stride > 1 || may_count) {
-    return job.rows.first.stride > 1 ? 48 : 256;
+  // Alone, a strided row is read from panels, and a count is found from few candidates.
+  constexpr int kLongestStrided = 48;
+  constexpr int kLongestCounted = 256;
+  // Past this, turning rows into columns costs more than a row's own vectors waste. Only a search
+  // by mass, which is slow alone, still gains.
+  constexpr int kLongestWeighed = 640;
+  if (job.rows.first.stride > 1) {
+    return kLongestStrided;
   }
-  return job.has_shared_filters && job.shared_filters.needs_total() ? kTile : 640;
+  for (int filter = 0; filter < kFilterCount; ++filter) {
+    const PerRowNumber& own = job.settings[filter];
+    if (facts_of(Filter(filter)).keeps == Keeps::kCount &&
+        (own.kind != PerRowNumber::Kind::kConstant || own.constant > 0)) {
+      return kLongestCounted;
+    }
+  }
+  return job.has_shared_filters && job.shared_filters.needs_total() ? kTile : kLongestWeighed;
 }
 
 inline bool suits_lanes(const LogitsJob& job) {

@@ -17,8 +17,8 @@ bool FilteredRow<Value>::open(int64_t row, const Row& values) {
   source_.row.mask = job_.token_mask(row);
   source_.row.threshold = {};
   source_.tempering = filters_.first_tempering();
-  source_.tile_tops = source_.block_tops = nullptr;
-  has_tops_ = false;
+  source_.block_tops = nullptr;
+  source_.has_tops = false;
   if (!filters_.is_valid || !filters_.has_threshold()) {
     return filters_.is_valid;
   }
@@ -33,31 +33,35 @@ bool FilteredRow<Value>::open(int64_t row, const Row& values) {
 
 template <class Value>
 bool FilteredRow<Value>::find_tops() {
-  if (!has_tops_ && tops_.find(source_.row)) {
+  if (!source_.has_tops && tops_.find(source_.row)) {
     use_tops();
   }
-  return has_tops_;
+  return source_.has_tops;
 }
 
 template <class Value>
-Node FilteredRow<Value>::root() {
-  source_.found_tops = has_tops_ ? nullptr : tops_.expect(source_.row);
-  tree_.build(source_);
-  const Node found = tree_.root(source_);
-  source_.found_tops = nullptr;
-  if (!has_tops_ && is_valid_total(found.sum)) {
+template <Sums kSums>
+Node FilteredRow<Value>::sum_row(float* tile_depths) {
+  LogitPass<Value, kSums> pass(
+      source_, source_.has_tops ? nullptr : tops_.expect(source_.row), tile_depths);
+  tree_.build(pass);
+  const Node found = tree_.root(pass);
+  if (!source_.has_tops && is_valid_total(found.sum)) {
     use_tops();
   }
   return found;
 }
 
 template <class Value>
+Node FilteredRow<Value>::root() {
+  return sum_row<Sums::kWithTops>(nullptr);
+}
+
+template <class Value>
 Node FilteredRow<Value>::root_and_depths(uint64_t& depths) {
   const int64_t tiles = divide_up(job_.length(), kTile);
-  source_.found_depths = tile_depths_.reserve(tiles);
-  std::fill_n(source_.found_depths, tiles, 0);
-  const Node found = root();
-  source_.found_depths = nullptr;
+  std::fill_n(tile_depths_.reserve(tiles), tiles, 0);
+  const Node found = sum_row<Sums::kWithDepths>(tile_depths_.data());
   const Masses masses(job_.length());
   depths = 0;
   for (int64_t tile = 0; tile < tiles; ++tile) {
@@ -69,27 +73,28 @@ Node FilteredRow<Value>::root_and_depths(uint64_t& depths) {
 
 template <class Value>
 Node FilteredRow<Value>::draw(Stream stream, const Draws& draws, int64_t row) {
-  tree_.build(source_);
-  return tree_.draw(source_, stream, draws, row);
+  LogitPass<Value> pass(source_);
+  tree_.build(pass);
+  return tree_.draw(pass, stream, draws, row);
 }
 
 template <class Value>
 bool FilteredRow<Value>::draw_roughly(Stream stream, const Draws& draws, int64_t row) {
   const int64_t tiles = divide_up(job_.length(), kTile);
+  // A row in doubt is summed twice, which must be rare enough to repay the cheaper sums.
+  constexpr double kMostDoubt = 0.25;
   const double chance_of_doubt = 2 * kRoughMargin * tiles * draws.count;
   if (!std::is_same_v<Value, float> || !tree_.walks_to_leaves() || tiles <= 2 * draws.count ||
-      chance_of_doubt > 0.25) {
+      chance_of_doubt > kMostDoubt) {
     return false;
   }
-  LogitSource<Value> rough = source_;
-  rough.is_rough = true;
-  tree_.build(rough);
-  return is_valid_total(tree_.draw(source_, stream, draws, row, kRoughMargin).sum);
+  tree_.build(LogitPass<Value, Sums::kRough>(source_));
+  return tree_.draw_if_sure(LogitPass<Value>(source_), stream, draws, row, kRoughMargin);
 }
 
 template <class Value>
 void FilteredRow<Value>::copy_weights(int level, int64_t tile, double* to) const {
-  tree_.copy_weights(source_, level, tile, to);
+  tree_.copy_weights(LogitPass<Value>(source_), level, tile, to);
 }
 
 template <class Value>
@@ -102,15 +107,14 @@ Value FilteredRow<Value>::bound_of_best(int64_t count) {
         selector_.select(tops_.of_tiles(), tiles, low, source_.row_top, count, counting);
     return bound.is_found ? bound.value : low;
   }
-  Settings best = {};
-  best.values[kTemperature] = best.values[kTopP] = 1;
+  Settings best = Settings::all_off();
   best.values[kTopK] = count;
   return finder_.find(Filters(best, {}, job_.length()), 0).value;
 }
 
 template <class Value>
 void FilteredRow<Value>::use_tops() {
-  has_tops_ = true;
+  source_.has_tops = true;
   source_.tile_tops = tops_.of_tiles();
   source_.block_tops = tops_.of_blocks();
   source_.row_top = tops_.of_row();

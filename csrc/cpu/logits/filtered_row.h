@@ -58,6 +58,9 @@ class FilteredRow {
   }
 
  private:
+  template <Sums kSums>
+  Node sum_row(float* tile_depths);
+
   void use_tops();
 
   const LogitsJob& job_;
@@ -68,7 +71,6 @@ class FilteredRow {
   Buffer<float> tile_depths_;
   Filters filters_;
   LogitSource<Value> source_;
-  bool has_tops_;
 };
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -1,5 +1,6 @@
 #include "cpu/logits/lane_filters.h"
 
+#include <cassert>
 #include <functional>
 
 namespace mylib::cpu::MYLIB_ISA {
@@ -28,36 +29,43 @@ void LaneFilters::apply(const Filters* filters, uint64_t lanes, const double* to
   Floats least = broadcast(-kInfinity<float>);
   Ints ties = broadcast<int32_t>(kTile);
   for_each_bit(lanes, [&](int lane) { chains_[lane] = {filters[lane], columns_.tops()[lane]}; });
+  Search searches[kRowsInLanes];
   while (lanes != 0) {
     for_each_bit(lanes, [&](int lane) {
-      const Search search = searches_[lane] = chains_[lane].next();
-      if (search.kind == Search::kNone || search.kind == Search::kTie) {
-        least[lane] = chains_[lane].threshold().value;
-        ties[lane] = search.kind == Search::kTie ? lesser<double>(search.amount, kTile) : kTile;
-        lanes ^= uint64_t{1} << lane;
+      switch (const Search search = searches[lane] = chains_[lane].next(); search.kind) {
+        case Search::kTie:
+          ties[lane] = lesser<double>(search.amount, kTile);
+          [[fallthrough]];
+        case Search::kNone:
+          least[lane] = chains_[lane].threshold().value;
+          lanes ^= uint64_t{1} << lane;
+          break;
+        case Search::kCount:
+        case Search::kMass:
+        case Search::kMassOfRow:
+          break;
       }
     });
     if (lanes != 0) {
-      pose(lanes, totals);
-      solve(lanes);
+      solve(lanes, pose(lanes, searches, totals));
     }
   }
   remove(least, ties);
 }
 
-void LaneFilters::pose(uint64_t lanes, const double* totals) {
+LaneFilters::Posed LaneFilters::pose(uint64_t lanes, const Search* searches, const double* totals) {
+  Posed posed;
+  posed.searches = searches;
   Floats scales = {};
   Ints counts = {};
-  least_ = broadcast(kInfinity<float>);
-  units_ = broadcast(1.0f);
   uint32_t kinds = 0;
   for_each_bit(lanes, [&](int lane) {
-    const Search& search = searches_[lane];
+    const Search& search = searches[lane];
     kinds |= 1 << search.kind;
-    least_[lane] = chains_[lane].least_searched();
+    posed.least[lane] = chains_[lane].least_searched();
+    posed.units[lane] = search.needs_masses() ? masses_.unit : 1;
     scales[lane] = search.tempering.scale;
-    counts[lane] = -(search.kind == Search::kCount);
-    units_[lane] = search.kind == Search::kCount ? 1 : masses_.unit;
+    counts[lane] = -!search.needs_masses();
   });
   if (kinds == 1 << Search::kCount) {
     std::fill_n(measures_, length_, broadcast(1.0f));
@@ -66,26 +74,36 @@ void LaneFilters::pose(uint64_t lanes, const double* totals) {
       measures[index] = counts ? broadcast(1.0f) : weight;
     });
   }
-  const MassSums kept = kinds & 1 << Search::kMass ? sum_exactly(least_) : MassSums{};
+  const MassSums kept =
+      kinds & 1 << Search::kMass ? sum_exactly(posed.least, posed.units) : MassSums{};
   for_each_bit(lanes, [&](int lane) {
-    const Search& search = searches_[lane];
-    if (search.kind == Search::kCount) {
-      needed_[lane] = int64_t(search.amount);
-    } else if (search.kind == Search::kMassOfRow) {
-      needed_[lane] = Masses::needed(search.amount, totals[lane] * masses_.unit);
-    } else {
-      const uint64_t tied = chains_[lane].tied_measure(measure_of(lane));
-      needed_[lane] = Masses::needed(search.amount, kept[lane] + tied);
+    uint64_t& needed = posed.needed[lane] = 0;
+    switch (const Search& search = searches[lane]; search.kind) {
+      case Search::kCount:
+        needed = int64_t(search.amount);
+        break;
+      case Search::kMassOfRow:
+        needed = Masses::needed(search.amount, totals[lane] * masses_.unit);
+        break;
+      case Search::kMass:
+        needed = Masses::needed(
+            search.amount, kept[lane] + chains_[lane].tied_measure(measure_of(posed, lane)));
+        break;
+      case Search::kTie:
+      case Search::kNone:
+        break;
     }
+    assert(needed > 0);
   });
+  return posed;
 }
 
 template <class Reaches>
-Floats LaneFilters::bisect(Reaches reaches) const {
-  const Ints has_answer = reaches(least_);
+Floats LaneFilters::bisect(Floats least, Reaches reaches) const {
+  const Ints has_answer = reaches(least);
   // The answer lies in [low, high], and `reaches` holds at `low`.
-  Floats low = has_answer ? nearest(least_, has_answer) : least_;
-  Floats high = has_answer ? columns_.tops() : least_;
+  Floats low = has_answer ? nearest(least, has_answer) : least;
+  Floats high = has_answer ? columns_.tops() : least;
   // Halving first brings the ends close. Then they move on to logits, until they meet at one.
   for (int halvings = length_ < 8 ? 0 : bit_width(length_) + 1; lane_bits(low < high) != 0;) {
     const Floats middle = low / 2 + high / 2;
@@ -99,36 +117,39 @@ Floats LaneFilters::bisect(Reaches reaches) const {
   return low;
 }
 
-void LaneFilters::solve(uint64_t lanes) {
+void LaneFilters::solve(uint64_t lanes, const Posed& posed) {
   Floats needed = {};
-  for_each_bit(lanes, [&](int lane) { needed[lane] = int64_t(needed_[lane]); });
-  needed /= units_;
-  lanes = answer(lanes, bisect([&](Floats pivot) { return sum_roughly(pivot) >= needed; }));
+  for_each_bit(lanes, [&](int lane) { needed[lane] = int64_t(posed.needed[lane]); });
+  needed /= posed.units;
+  const auto reaches_roughly = [&](Floats pivot) { return sum_roughly(pivot) >= needed; };
+  const auto reaches_exactly = [&](Floats pivot) {
+    const MassSums sums = sum_exactly(pivot, posed.units);
+    Ints reaches = {};
+    for_each_bit(lanes, [&](int lane) { reaches[lane] = -(sums[lane] >= posed.needed[lane]); });
+    return reaches;
+  };
+  lanes = answer(lanes, posed, bisect(posed.least, reaches_roughly));
   if (lanes != 0) [[unlikely]] {
-    answer(lanes, bisect([&](Floats pivot) {
-             const MassSums sums = sum_exactly(pivot);
-             Ints reaches = {};
-             for_each_bit(lanes, [&](int lane) { reaches[lane] = -(sums[lane] >= needed_[lane]); });
-             return reaches;
-           }));
+    lanes = answer(lanes, posed, bisect(posed.least, reaches_exactly));
   }
+  assert(lanes == 0);
 }
 
-uint64_t LaneFilters::answer(uint64_t lanes, Floats candidates) {
+uint64_t LaneFilters::answer(uint64_t lanes, const Posed& posed, Floats candidates) {
   MassSums above;
   Ints ties = {};
   for (int index = 0; index < length_; ++index) {
-    above.add(logits_[index] > candidates ? measures_[index] * units_ : Floats{});
+    above.add(logits_[index] > candidates ? measures_[index] * posed.units : Floats{});
     ties -= logits_[index] == candidates;
   }
   for_each_bit(lanes, [&](int lane) {
-    const Measure<float> measure = measure_of(lane);
+    const Measure<float> measure = measure_of(posed, lane);
     const float candidate = candidates[lane];
-    const uint64_t needed = needed_[lane];
+    const uint64_t needed = posed.needed[lane];
     const uint64_t from = above[lane] + (ties[lane] > 0 ? ties[lane] * measure(candidate) : 0);
     if (above[lane] < needed && needed <= from) {
       chains_[lane].answer(Crossing<float>::at(candidate, needed - above[lane]), measure);
-    } else if (from < needed && candidate == least_[lane]) {
+    } else if (from < needed && candidate == posed.least[lane]) {
       chains_[lane].answer(Crossing<float>::nowhere(needed - from), measure);
     } else {
       return;
@@ -152,8 +173,8 @@ void LaneFilters::remove(Floats least, Ints ties) {
   last_ties_ = last_ties;
 }
 
-Measure<float> LaneFilters::measure_of(int lane) const {
-  return {searches_[lane], length_, columns_.tops()[lane]};
+Measure<float> LaneFilters::measure_of(const Posed& posed, int lane) const {
+  return {posed.searches[lane], length_, columns_.tops()[lane]};
 }
 
 Floats LaneFilters::sum_roughly(Floats least) const {
@@ -163,10 +184,10 @@ Floats LaneFilters::sum_roughly(Floats least) const {
       std::plus{});
 }
 
-MassSums LaneFilters::sum_exactly(Floats least) const {
+MassSums LaneFilters::sum_exactly(Floats least, Floats units) const {
   MassSums sums;
   for (int index = 0; index < length_; ++index) {
-    sums.add(logits_[index] >= least ? measures_[index] * units_ : Floats{});
+    sums.add(logits_[index] >= least ? measures_[index] * units : Floats{});
   }
   return sums;
 }

@@ -46,27 +46,35 @@ class LaneFilters {
   }
 
  private:
-  // Afterwards each logit has its measure, in its lane's unit. A lane then looks for the largest
-  // logit from `least_` up that has `needed_` at or above it. Idle lanes have no such logits.
-  void pose(uint64_t lanes, const double* totals);
+  // One search in each of some lanes: for the largest logit from `least` up that has `needed` at or
+  // above it, in the lane's `units`. Idle lanes have no such logits.
+  struct Posed {
+    const Search* searches;
+    Floats least = broadcast(kInfinity<float>);
+    Floats units = broadcast(1.0f);
+    uint64_t needed[kRowsInLanes];
+  };
 
-  void solve(uint64_t lanes);
+  // It also writes each logit's measure to the columns' scratch.
+  Posed pose(uint64_t lanes, const Search* searches, const double* totals);
 
-  // Each lane's largest logit from `least_` up for which `reaches` holds, or else `least_`.
+  void solve(uint64_t lanes, const Posed& posed);
+
+  // Each lane's largest logit from `least` up for which `reaches` holds, or else `least`.
   template <class Reaches>
-  Floats bisect(Reaches reaches) const;
+  Floats bisect(Floats least, Reaches reaches) const;
 
   // Tells each lane's chain its answer, if the candidate is that. Returns the other lanes.
-  uint64_t answer(uint64_t lanes, Floats candidates);
+  uint64_t answer(uint64_t lanes, const Posed& posed, Floats candidates);
 
   // Keeps the logits above `least`, and the first `ties` of those that equal it. NaN stays.
   void remove(Floats least, Ints ties);
 
-  Measure<float> measure_of(int lane) const;
+  Measure<float> measure_of(const Posed& posed, int lane) const;
 
   Floats sum_roughly(Floats least) const;
 
-  MassSums sum_exactly(Floats least) const;
+  MassSums sum_exactly(Floats least, Floats units) const;
 
   // The least logit at or above the pivot in the lanes that look up, and else the largest below it.
   Floats nearest(Floats pivot, Ints looks_up) const;
@@ -76,12 +84,8 @@ class LaneFilters {
   Floats* const measures_;
   const int length_;
   const Masses masses_;
-  Floats least_;
-  Floats units_;
   Ints last_ties_;
-  uint64_t needed_[kRowsInLanes];
   FilterChain<float> chains_[kRowsInLanes];
-  Search searches_[kRowsInLanes];
 };
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -1,7 +1,8 @@
-// A row of logits under its mask and threshold, as the Source of a Tree.
+// A row of logits under its mask and threshold, and the passes that a Tree makes over it.
 #pragma once
 
 #include <bit>
+#include <cassert>
 
 #include "cpu/logits/rough_sums.h"
 #include "cpu/logits/tops.h"
@@ -77,25 +78,44 @@ struct LogitSource {
 
   LogitRow<Value> row;
   Tempering tempering;
-  // Each tile's largest logit: if they are known, or where to write them.
+  // The largest logits of the tiles, of the row, and perhaps of the blocks. Only if `has_tops`.
+  bool has_tops = false;
   const Value* tile_tops = nullptr;
-  Value* found_tops = nullptr;
-  // With `tile_tops`, the row's, and each block's if they are known too.
   Value row_top = 0;
   const Value* block_tops = nullptr;
-  // Where to write each tile's weighted depths, if they are wanted. See Note [Entropy].
-  float* found_depths = nullptr;
-  // Whether `leaf_nodes` may give Note [Rough sums].
-  bool is_rough = false;
 
   // Whether a tile may add to the root. Each level drops what lies 127 octaves below its own top.
   bool has_weight(int64_t tile) const {
-    return !tile_tops ||
+    return !has_tops ||
         (tile_tops[tile] >= row.threshold.value &&
          tempering.exponent(tile_tops[tile], row_top) > -128 * kMaxLevels);
   }
+};
 
-  const float* leaf(int64_t tile, int size, float* weights, double& top) const {
+// What a pass over the row gives.
+enum class Sums {
+  kExact,
+  // See Note [Rough sums].
+  kRough,
+  // Exact, and each tile's top, if the source lacks them.
+  kWithTops,
+  // Those, and each tile's weighted depths. See Note [Entropy].
+  kWithDepths,
+};
+
+// One pass of a Tree over a LogitSource. Threads may share it, each with tiles of its own.
+template <class Value, Sums kSums = Sums::kExact>
+class LogitPass : private LogitSource<Value> {
+  using Source = LogitSource<Value>;
+  using Source::row, Source::tempering, Source::has_tops, Source::tile_tops, Source::block_tops,
+      Source::has_weight;
+
+ public:
+  explicit LogitPass(
+      const Source& source, Value* found_tops = nullptr, float* found_depths = nullptr)
+      : Source(source), found_tops_(found_tops), found_depths_(found_depths) {}
+
+  const float* leaf(int64_t tile, int size, float* weights, double& top) {
     if (!has_weight(tile)) {
       top = weightless_top(tile);
       return nullptr;
@@ -107,12 +127,12 @@ struct LogitSource {
     return weights;
   }
 
-  void leaf_nodes(int64_t begin, int64_t end, Node* nodes) const {
+  void leaf_nodes(int64_t begin, int64_t end, Node* nodes) {
     for (int64_t tile = begin; tile < end;) {
       const Node node = nodes[tile] = leaf_node(tile, tile_size(row.length(), tile));
       ++tile;
-      if constexpr (std::is_same_v<Value, float>) {
-        if (!tile_tops && sums_roughly(node.top)) {
+      if constexpr (std::is_same_v<Value, float> && kSums == Sums::kRough) {
+        if (!has_tops && sums_roughly(node.top)) {
           tile = sum_run_roughly(row, tempering, node.top, tile, end, nodes);
         }
       }
@@ -134,7 +154,7 @@ struct LogitSource {
     Value top;
   };
 
-  Node leaf_node(int64_t tile, int size) const {
+  Node leaf_node(int64_t tile, int size) {
     if (!has_weight(tile)) {
       return {0, weightless_top(tile)};
     }
@@ -157,7 +177,7 @@ struct LogitSource {
         return node;
       }
     }
-    if constexpr (std::is_same_v<Value, float>) {
+    if constexpr (std::is_same_v<Value, float> && kSums == Sums::kRough) {
       if (sums_roughly(own.top)) {
         return {sum_roughly(own), own.top};
       }
@@ -172,7 +192,7 @@ struct LogitSource {
   }
 
   bool sums_roughly(Value top) const {
-    return is_rough && RoughWeights::suit(tempering, top);
+    return kSums == Sums::kRough && RoughWeights::suit(tempering, top);
   }
 
   double weightless_top(int64_t tile) const {
@@ -189,24 +209,27 @@ struct LogitSource {
     return local.last_tie >= 0 ? local.value : next_above(local.value);
   }
 
-  Loaded load_leaf(int64_t tile, int size, Value* buffer) const {
-    if (tile_tops) {
+  Loaded load_leaf(int64_t tile, int size, Value* buffer) {
+    if (has_tops) {
       const Value* logits = load_tile(cuts_ties(tile, size) ? row : unfiltered(), tile, buffer);
       return {tile, logits, size, tile_tops[tile]};
     }
     Value top;
     const Value* logits = load_tile_and_top(row, tile, buffer, top);
-    if (found_tops) {
-      found_tops[tile] = top;
+    if constexpr (kSums >= Sums::kWithTops) {
+      found_tops_[tile] = top;
     }
     return {tile, logits, size, top};
   }
 
   // `blocks` has a bit for each that keeps some, and block_at(start) gives its logits.
   template <class BlockAt>
-  bool sum_if_sparse(int64_t tile, uint64_t blocks, BlockAt block_at, Node& node) const {
+  bool sum_if_sparse(int64_t tile, uint64_t blocks, BlockAt block_at, Node& node) {
     // Weighing the whole tile exactly costs more than roughly, so more blocks are then worth it.
-    if (sums_roughly(tile_tops[tile]) ? !are_few_blocks(blocks) : std::popcount(blocks) > 13) {
+    constexpr int kMostBlocksBesideExact = 13;
+    assert(has_tops);
+    if (sums_roughly(tile_tops[tile]) ? !are_few_blocks(blocks)
+                                      : std::popcount(blocks) > kMostBlocksBesideExact) {
       return false;
     }
     KeptLogits<Value> kept(least_kept(tile));
@@ -215,7 +238,7 @@ struct LogitSource {
         return false;
       }
     }
-    float* depths = found_depths ? found_depths + tile : nullptr;
+    float* depths = kSums == Sums::kWithDepths ? found_depths_ + tile : nullptr;
     node = {kept.sum(tempering, tile_tops[tile], depths), tile_tops[tile]};
     return true;
   }
@@ -251,7 +274,7 @@ struct LogitSource {
   }
 
   // It may write zeros up to the end of the last block.
-  __attribute__((noinline)) void weigh(Loaded own, float* __restrict weights) const {
+  __attribute__((noinline)) void weigh(Loaded own, float* __restrict weights) {
     const auto skip = [=](int start) {
       for (int lane = 0; lane < kBlock; lane += kLanes<float>) {
         store(weights + start + lane, Floats{});
@@ -260,7 +283,7 @@ struct LogitSource {
     with_exponents(
         tempering, Tempering::origin(own.top),
         [&](auto exponents_of) __attribute__((always_inline)) {
-          if (!found_depths) {
+          if (kSums != Sums::kWithDepths) {
             const auto write = [=](int start, int, auto logits) {
               store(weights + start, exp2_of_lanes(exponents_of(logits)));
             };
@@ -274,7 +297,7 @@ struct LogitSource {
             depths[vector] = add_weighted_depths(depths[vector], weight, exponents);
           };
           for_each_vector(own, write, skip);
-          found_depths[own.tile] = fold_strands(depths);
+          found_depths_[own.tile] = fold_strands(depths);
         });
   }
 
@@ -306,6 +329,9 @@ struct LogitSource {
     }
     return strands.fold();
   }
+
+  Value* found_tops_;
+  float* found_depths_;
 };
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -10,7 +10,9 @@ namespace {
 
 // With more draws, a row gains more from a stored tile than from sharing vectors.
 bool has_few_draws(const LogitsJob& job) {
-  return job.draws.count <= std::min<int64_t>(48, 8192 / job.length());
+  // In lanes each draw walks its row, so longer rows afford fewer.
+  constexpr int64_t kMostDraws = 48, kMostSteps = 8192;
+  return job.draws.count <= std::min(kMostDraws, kMostSteps / job.length());
 }
 
 void write_only_token(const LogitsJob& job, int64_t row, int64_t token) {

@@ -4,6 +4,7 @@
 // search. Otherwise rounds of three stages shrink the band: bracket, sweep and judge.
 #pragma once
 
+#include <cassert>
 #include <mutex>
 #include <variant>
 
@@ -24,22 +25,34 @@ class ThresholdFinder {
     list_.reset(is_short() ? length() : sample_.most_in_bracket());
     FilterChain<Value> chain(filters, top);
     for (Search search = chain.next(); search.kind != Search::kNone; search = chain.next()) {
-      if (search.kind == Search::kTie) {
-        chain.keep_ties_through(find_tie(chain.threshold().value, search.amount));
-        continue;
-      }
       const Measure<Value> measure(search, length(), top);
-      const Outcome posed = search.kind == Search::kCount
-          ? pose_count(chain, search.amount, measure)
-          : search.kind == Search::kMass ? pose_mass(chain, search.amount, measure)
-                                         : pose_mass_of_row(search.amount, row_total, measure);
-      chain.answer(solve(posed, measure), measure);
+      const auto answer = [&](Outcome posed) { chain.answer(solve(posed, measure), measure); };
+      switch (search.kind) {
+        case Search::kCount:
+          answer(pose_count(chain, search.amount, measure));
+          break;
+        case Search::kMass:
+          answer(pose_mass(chain, search.amount, measure));
+          break;
+        case Search::kMassOfRow:
+          answer(pose_mass_of_row(search.amount, row_total, measure));
+          break;
+        case Search::kTie:
+          chain.keep_ties_through(find_tie(chain.threshold().value, search.amount));
+          break;
+        case Search::kNone:
+          break;
+      }
     }
+    assert(chain.threshold().value <= top);
     return chain.threshold();
   }
 
  private:
+  // Up to here, a sample and a sweep cost more than selecting from the whole row.
   static constexpr int64_t kMostToListWhole = 2048;
+  // With this many groups for each of the k best, few more than k logits lie above their bound.
+  static constexpr int kGroupsPerWanted = 4;
   // After these, brackets halve the bits of what is left, which ends any search.
   static constexpr int kSampledRounds = 3;
 
@@ -70,7 +83,7 @@ class ThresholdFinder {
   // logit. Where there are groups enough, the chain learns that bound, and the list gets the few
   // logits above it.
   Outcome pose_count(FilterChain<Value>& chain, int64_t wanted, Measure<Value> measure) {
-    if (!is_short() && 4 * wanted <= tops_.strands() &&
+    if (!is_short() && kGroupsPerWanted * wanted <= tops_.strands() &&
         !list_.has_all_from(chain.least_searched())) {
       if (const Crossing<Value> bound = select_among_groups(wanted, measure); bound.is_found) {
         chain.bound_count(bound.value);
@@ -113,6 +126,7 @@ class ThresholdFinder {
   // Takes a posed search through the other stages.
   Crossing<Value> solve(Outcome outcome, Measure<Value> measure) {
     for (int round = 0; const Goal* goal = std::get_if<Goal>(&outcome); ++round) {
+      assert(goal->needed > 0);
       if (goal->band.is_empty()) {
         return Crossing<Value>::nowhere(goal->needed);
       }
@@ -123,6 +137,9 @@ class ThresholdFinder {
         return list_.select(selector_, goal->band, goal->needed, measure);
       }
       const Band<Value> bracket = choose_bracket(*goal, measure, round);
+      assert(
+          goal->band.low <= bracket.low && bracket.low <= bracket.high &&
+          bracket.high <= goal->band.high);
       outcome = judge(*goal, bracket, sweep(bracket, goal->band.high, measure), measure);
     }
     return std::get<Crossing<Value>>(outcome);
@@ -204,6 +221,7 @@ class ThresholdFinder {
   // is always narrower, since it lacks the bracket's ends.
   Outcome judge(Goal goal, Band<Value> bracket, Swept swept, Measure<Value> measure) {
     const auto pass = [&](uint64_t part) {
+      assert(part < goal.needed);
       goal.needed -= part;
       goal.total -= lesser(goal.total, part);
     };
@@ -237,7 +255,7 @@ class ThresholdFinder {
 
   Crossing<Value> select_among_groups(int64_t wanted, Measure<Value> measure) {
     const int64_t strands = tops_.strands();
-    const int64_t groups = std::min(strands, round_up(4 * wanted, kStrands));
+    const int64_t groups = std::min(strands, round_up(kGroupsPerWanted * wanted, kStrands));
     Value* __restrict group_tops = group_tops_.reserve(groups);
     const Value* __restrict strand_tops = tops_.of_strands();
     std::copy_n(strand_tops, groups, group_tops);

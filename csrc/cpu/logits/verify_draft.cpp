@@ -106,8 +106,8 @@ class Verifier {
   Node root_of(const Row& weights) {
     const auto root = [&]<class Source>(Tree<Source>& tree) {
       tree.fit(weights.length, 0);
-      tree.build({weights});
-      return tree.root({weights});
+      tree.build(Source{weights});
+      return tree.root(Source{weights});
     };
     return weights.dtype == kDtypeOf<double> ? root(doubles_) : root(floats_);
   }

@@ -2,6 +2,8 @@
 // overlap.
 #include "core/jobs/sum_tree.h"
 
+#include <cassert>
+
 #include "cpu/support/driver.h"
 #include "cpu/support/random.h"
 #include "cpu/support/read.h"
@@ -65,7 +67,9 @@ void draw_group(const TreeSampleJob& job, const SumTree<Value>& tree, int64_t fi
       tree.with_strand(level, landings[draw].strand, [](auto* entries) { prefetch_32(entries); });
     }
     for (int draw = 0; draw < count; ++draw) {
+      assert(landings[draw].strand / kStrands == indices[draw]);
       indices[draw] = tree.pick(level, landings[draw]);
+      assert(indices[draw] >= 0 && indices[draw] < tree.levels.lengths[level]);
       if (level > 0) {
         prefetch_32(tree.strand_sums(level - 1, indices[draw]));
       }

@@ -1,6 +1,8 @@
 // The levels of tiles over one row, and draws that descend them. See Note [Tiles].
 #pragma once
 
+#include <cassert>
+
 #include "core/jobs/job.h"
 #include "cpu/support/memory.h"
 #include "cpu/support/parallel.h"
@@ -10,8 +12,20 @@
 
 namespace mylib::cpu::MYLIB_ISA {
 
-// A Source turns a row into weights. It has a type `Weight`, a relative `kWork` a weight, and
-//   const Weight* leaf(int64_t tile, int size, Weight* buffer, double& top) const;
+// How the draws of a group find their entries in one level's tiles.
+enum class Lookup {
+  // Nothing is stored, so each sums its tile's weights again.
+  kSumAgain,
+  // First the strand, and then the entry in it.
+  kStrands,
+  // The same for a level of one tile, whose strands a vector of draws finds together.
+  kStrandsInLanes,
+  // From the guess of the tile's guide.
+  kGuided,
+};
+
+// A Source has a type `Weight`, and a relative `kWork` a weight. A `source` turns a row into those:
+//   const Weight* leaf(int64_t tile, int size, Weight* buffer, double& top);
 //   double rescaled(Node node, double top) const;
 // `leaf` may return null for a tile of zeros, in a row of several tiles. An optional
 // `leaf_nodes(begin, end, nodes)` gives those tiles' nodes, which can be cheaper than weights.
@@ -37,9 +51,13 @@ class Tree {
     }
     for (int level = 0; level < levels_.count; ++level) {
       const int64_t tiles = levels_.tiles(level);
-      // Storing a tile costs about as much as summing it twice more, or a dozen walks down it.
-      const bool is_stored = draws > std::max<int64_t>(12, 2 * tiles);
+      const bool is_stored = draws > std::max<int64_t>(kDrawsToStore, kDrawsPerTileToStore * tiles);
       const bool is_guided = draws > kDrawsPerTileToGuide * tiles && tiles <= kMostTilesToGuide;
+      assert(is_stored || !is_guided);
+      lookups_[level] = !is_stored ? Lookup::kSumAgain
+          : is_guided              ? Lookup::kGuided
+          : tiles == 1             ? Lookup::kStrandsInLanes
+                                   : Lookup::kStrands;
       // The guides follow the tiles, so that both get the same huge pages.
       const int64_t guide_bytes = is_guided ? tiles * sizeof(StoredTile::Guide) : 0;
       const int64_t room = tiles + divide_up(guide_bytes, sizeof(StoredTile));
@@ -50,10 +68,10 @@ class Tree {
   }
 
   // Reads the row, but for the top tile. For a row of one tile that is left to `draw`.
-  void build(const Source& source) {
+  void build(auto&& source) {
     for (int level = 0; level + 1 < levels_.count; ++level) {
       parallel_for(levels_.tiles(level), kTile * Source::kWork, [&](int64_t begin, int64_t end) {
-        if constexpr (requires { &Source::leaf_nodes; }) {
+        if constexpr (requires { source.leaf_nodes(begin, end, nodes_.data()); }) {
           if (level == 0 && !is_stored(0)) {
             return source.leaf_nodes(begin, end, nodes_.data());
           }
@@ -76,7 +94,7 @@ class Tree {
   }
 
   // A tile's weights, on the scale of its own top, after `build`.
-  void copy_weights(const Source& source, int level, int64_t tile, double* to) const {
+  void copy_weights(auto&& source, int level, int64_t tile, double* to) const {
     double top;
     bool has_weight = false;
     with_weights(source, level, tile, top, [&](auto* weights, int size) {
@@ -88,7 +106,7 @@ class Tree {
   }
 
   // The top tile's total and scale, after `build`.
-  Node root(const Source& source) const {
+  Node root(auto&& source) const {
     Node root = {};
     with_weights(source, levels_.count - 1, 0, root.top, [&](auto* weights, int size) {
       root.sum = OpenTile(weights, size).total();
@@ -101,10 +119,8 @@ class Tree {
     return levels_.count == 2 && !is_stored(1);
   }
 
-  // Returns the root, after `build`. Nothing is drawn unless its total is valid. A margin needs
-  // `walks_to_leaves`, and makes the total 0 if a uniform lies that near the end of a top bucket.
-  Node draw(
-      const Source& source, Stream stream, const Draws& draws, int64_t row, double margin = 0) {
+  // Returns the root, after `build`. Nothing is drawn unless its total is valid.
+  Node draw(auto&& source, Stream stream, const Draws& draws, int64_t row) {
     const int top_level = levels_.count - 1;
     int64_t* indices = draws.of_row(row);
     Node root = {};
@@ -116,21 +132,9 @@ class Tree {
       const OpenTile top(weights, size);
       root.sum = top.total();
       for (int64_t column = 0; column < draws.count && is_valid_total(root.sum); ++column) {
-        const auto uniform = [&](int level) {
-          const PhiloxBlock block = stream.block(purpose_of_level(level), draws.number(column));
-          return uniform_of_level(block, level);
-        };
-        const double first = uniform(top_level);
-        if (margin > 0 &&
-            (first < margin || first + margin >= 1 ||
-             top.pick(first - margin) != top.pick(first + margin))) {
-          root.sum = 0;
-          return;
-        }
-        indices[column] = top.pick(first);
-        for (int level = top_level - 1; level >= 0; --level) {
-          indices[column] = pick(source, level, indices[column], uniform(level));
-        }
+        const uint64_t number = draws.number(column);
+        indices[column] =
+            walk_below(source, stream, number, top.pick(uniform_at(stream, number, top_level)));
       }
     });
     if (is_stored(top_level) && is_valid_total(root.sum)) {
@@ -145,12 +149,53 @@ class Tree {
     return root;
   }
 
+  // As `draw`, but it gives up if a uniform lies within `margin` of the end of a top bucket, or the
+  // total is not valid. Returns whether it made all the draws.
+  bool draw_if_sure(auto&& source, Stream stream, const Draws& draws, int64_t row, double margin) {
+    assert(walks_to_leaves());
+    bool is_sure = false;
+    double scale;
+    with_weights(source, 1, 0, scale, [&](auto* weights, int size) {
+      const OpenTile top(weights, size);
+      is_sure = is_valid_total(top.total());
+      for (int64_t column = 0; column < draws.count && is_sure; ++column) {
+        const double uniform = uniform_at(stream, draws.number(column), 1);
+        is_sure = uniform >= margin && uniform + margin < 1 &&
+            top.pick(uniform - margin) == top.pick(uniform + margin);
+        if (is_sure) {
+          draws.of_row(row)[column] =
+              walk_below(source, stream, draws.number(column), top.pick(uniform));
+        }
+      }
+    });
+    return is_sure;
+  }
+
  private:
+  // Enough for their cache misses to overlap, and a whole number of vectors of random bits.
   static constexpr int kDrawsAtOnce = 144;
+  // Storing a tile costs about as much as summing it twice more, or a dozen walks down it.
+  static constexpr int kDrawsPerTileToStore = 2;
+  static constexpr int kDrawsToStore = 12;
+  // Filling a guide costs about what this many draws then save.
   static constexpr int kDrawsPerTileToGuide = 400;
   // Far outside the cache, a guide takes half as much memory again and saves little.
   static constexpr int kMostTilesToGuide = 1 << 15;
+  // With no more than these, a level needs no prefetching.
   static constexpr int kTilesInCache = 32;
+
+  static double uniform_at(Stream stream, uint64_t number, int level) {
+    return uniform_of_level(stream.block(purpose_of_level(level), number), level);
+  }
+
+  // From an entry of the top tile down to the row.
+  int64_t walk_below(auto& source, Stream stream, uint64_t number, int64_t index) const {
+    for (int level = levels_.count - 2; level >= 0; --level) {
+      assert(index < levels_.tiles(level));
+      index = pick(source, level, index, uniform_at(stream, number, level));
+    }
+    return index;
+  }
 
   bool is_stored(int level) const {
     return stored_[level] != nullptr;
@@ -163,7 +208,7 @@ class Tree {
   }
 
   template <class Use>
-  void with_weights(const Source& source, int level, int64_t tile, double& top, Use use) const {
+  void with_weights(auto& source, int level, int64_t tile, double& top, Use use) const {
     const int size = tile_size(levels_.lengths[level], tile);
     if (level == 0) {
       alignas(64) typename Source::Weight buffer[kTile];
@@ -185,7 +230,7 @@ class Tree {
   }
 
   __attribute__((noinline)) int64_t
-  pick(const Source& source, int level, int64_t tile, double uniform) const {
+  pick(auto& source, int level, int64_t tile, double uniform) const {
     int index = 0;
     double top;
     with_weights(source, level, tile, top, [&](auto* weights, int size) {
@@ -195,16 +240,10 @@ class Tree {
   }
 
   void draw_group(
-      const Source& source,
-      Stream stream,
-      uint64_t first,
-      uint64_t step,
-      int count,
-      int64_t* indices) const {
+      auto& source, Stream stream, uint64_t first, uint64_t step, int count, int64_t* indices)
+      const {
     // The low and high halves of the blocks, which serve an even level and the odd one above it.
     uint64_t halves[2][kDrawsAtOnce + kBlocksAtOnce];
-    int32_t fractions[kDrawsAtOnce];
-    int32_t guesses[kDrawsAtOnce];
     std::fill_n(indices, count, 0);
     for (int level = levels_.count - 1; level >= 0; --level) {
       const Purpose purpose = purpose_of_level(level);
@@ -218,74 +257,76 @@ class Tree {
           store(halves[0] + at, low);
         });
       }
-      const uint64_t* bits = halves[level % 2];
-      const StoredTile* tiles = stored_[level];
-      const StoredTile::Guide* guides = guides_[level];
-      const auto pick_again = [&](int draw) {
-        return pick(source, level, indices[draw], unit_interval(bits[draw]));
-      };
-      if (!tiles) {
-        for (int draw = 0; draw < count; ++draw) {
-          indices[draw] = pick_again(draw);
-        }
-        continue;
-      }
+      descend(source, level, halves[level % 2], count, indices);
+    }
+  }
+
+  // Takes each draw from its tile of this level to an entry of that tile. Where that needs several
+  // steps, each is taken for the whole group, so that the cache misses overlap.
+  MYLIB_INLINE void descend(
+      auto& source, int level, const uint64_t* bits, int count, int64_t* indices) const {
+    const StoredTile* tiles = stored_[level];
+    const StoredTile::Guide* guides = guides_[level];
+    const bool is_cached = levels_.tiles(level) <= kTilesInCache;
+    int32_t fractions[kDrawsAtOnce];
+    int32_t guesses[kDrawsAtOnce];
+    const auto each = [&](auto step) __attribute__((always_inline)) {
       for (int draw = 0; draw < count; ++draw) {
-        fractions[draw] = StoredTile::fraction_of(bits[draw]);
+        step(draw);
       }
-      const auto descend = [&](int draw, int index) {
-        if (index == StoredTile::kUnsure) [[unlikely]] {
-          indices[draw] = pick_again(draw);
-        } else {
-          indices[draw] = indices[draw] * kTile + index;
-        }
-      };
-      if (level == levels_.count - 1 && !guides) {
+    };
+    const auto land = [&](int draw, int index) {
+      if (index == StoredTile::kUnsure) [[unlikely]] {
+        indices[draw] = pick(source, level, indices[draw], unit_interval(bits[draw]));
+      } else {
+        indices[draw] = indices[draw] * kTile + index;
+      }
+    };
+    const auto guess = [&](int draw) { return guides[indices[draw]].guess(fractions[draw]); };
+    each([&](int draw) { fractions[draw] = StoredTile::fraction_of(bits[draw]); });
+    switch (lookups_[level]) {
+      case Lookup::kSumAgain:
+        each([&](int draw) { land(draw, StoredTile::kUnsure); });
+        break;
+      case Lookup::kStrandsInLanes:
         std::fill(fractions + count, fractions + round_up(count, kLanes<int32_t>), 0);
         for (int draw = 0; draw < count; draw += kLanes<int32_t>) {
           store(guesses + draw, tiles->strands_of(load(fractions + draw)));
         }
-        for (int draw = 0; draw < count; ++draw) {
-          const int index = tiles->search_strand(guesses[draw], fractions[draw]);
-          indices[draw] = index == StoredTile::kUnsure ? pick_again(draw) : index;
+        each([&](int draw) { land(draw, tiles->search_strand(guesses[draw], fractions[draw])); });
+        break;
+      case Lookup::kStrands:
+        if (!is_cached) {
+          each([&](int draw) { tiles[indices[draw]].prefetch_strand(-1); });
         }
-      } else if (!guides) {
-        for (int draw = 0; levels_.tiles(level) > kTilesInCache && draw < count; ++draw) {
-          tiles[indices[draw]].prefetch_strand(-1);
-        }
-        for (int draw = 0; draw < count; ++draw) {
+        each([&](int draw) {
           guesses[draw] = tiles[indices[draw]].strand_of(fractions[draw]);
           tiles[indices[draw]].prefetch_strand(guesses[draw]);
+        });
+        each([&](int draw) {
+          land(draw, tiles[indices[draw]].search_strand(guesses[draw], fractions[draw]));
+        });
+        break;
+      case Lookup::kGuided:
+        if (is_cached) {
+          each([&](int draw) {
+            land(draw, tiles[indices[draw]].search_from(guess(draw), fractions[draw]));
+          });
+          break;
         }
-        for (int draw = 0; draw < count; ++draw) {
-          descend(draw, tiles[indices[draw]].search_strand(guesses[draw], fractions[draw]));
-        }
-      } else if (levels_.tiles(level) <= kTilesInCache) {
-        for (int draw = 0; draw < count; ++draw) {
-          const unsigned guess = guides[indices[draw]].guess(fractions[draw]);
-          descend(draw, tiles[indices[draw]].search_from(guess, fractions[draw]));
-        }
-      } else {
-        // Each step is taken for the whole batch, so that the cache misses overlap.
-        for (int draw = 0; draw < count; ++draw) {
-          guesses[draw] = guides[indices[draw]].guess(fractions[draw]);
-        }
-        for (int draw = 0; draw < count; ++draw) {
-          tiles[indices[draw]].prefetch_from(guesses[draw]);
-        }
-        for (int draw = 0; draw < count; ++draw) {
-          descend(draw, tiles[indices[draw]].search_from(guesses[draw], fractions[draw]));
-        }
-      }
-      // Only passed under Note [Other writers].
-      const int64_t last = levels_.lengths[level] - 1;
-      for (int draw = 0; draw < count; ++draw) {
-        indices[draw] = lesser(indices[draw], last);
-      }
+        each([&](int draw) { guesses[draw] = guess(draw); });
+        each([&](int draw) { tiles[indices[draw]].prefetch_from(guesses[draw]); });
+        each([&](int draw) {
+          land(draw, tiles[indices[draw]].search_from(guesses[draw], fractions[draw]));
+        });
     }
+    // Only passed under Note [Other writers].
+    const int64_t last = levels_.lengths[level] - 1;
+    each([&](int draw) { indices[draw] = lesser(indices[draw], last); });
   }
 
   Levels levels_{0};
+  Lookup lookups_[kMaxLevels] = {};
   Buffer<Node> nodes_;
   Buffer<StoredTile> memory_[kMaxLevels];
   // Null for a level whose tiles are summed again for each draw.

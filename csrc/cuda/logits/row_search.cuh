@@ -91,20 +91,27 @@ class RowSearch {
     const Search search = state_.search = state_.chain.next();
     state_.sweep = Sweep::kNone;
     state_.sweeps = 0;
-    if (search.kind == Search::kNone) {
-      state_.source.row.threshold = state_.chain.threshold();
-      return;
-    }
     state_.measure = Measure<Value>(search, length(), top());
+    switch (search.kind) {
+      case Search::kNone:
+        state_.source.row.threshold = state_.chain.threshold();
+        return;
+      case Search::kCount:
+        state_.needed = search.amount;
+        break;
+      case Search::kMassOfRow:
+        state_.needed =
+            Masses::needed(search.amount, state_.row_total * state_.measure.masses.unit);
+        break;
+      case Search::kMass:
+      case Search::kTie:
+        state_.needed = 0;
+    }
     Value least = state_.chain.least_searched();
-    state_.needed = search.kind == Search::kCount ? uint64_t(search.amount) : 0;
-    if (search.kind == Search::kMass || search.kind == Search::kMassOfRow) {
+    if (search.needs_masses()) {
       // Logits without mass end no search, and a mask may have made most of the row such.
       const Value massless = top() - rough_divide(64, search.tempering.scale);
       least = search.tempering.exponent(massless, top()) <= -63 ? greater(least, massless) : least;
-    }
-    if (search.kind == Search::kMassOfRow) {
-      state_.needed = Masses::needed(search.amount, state_.row_total * state_.measure.masses.unit);
     }
     state_.kept = Interval<Value>::between(least, top());
   }

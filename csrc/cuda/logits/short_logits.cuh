@@ -106,20 +106,18 @@ class ShortLogits {
     return ThreadTile(length, weight_at).total();
   }
 
+  static __device__ int find_tie(const Value* logits, int length, Value value, int number) {
+    int index = 0;
+    while (index < length && !(logits[index] == value && --number == 0)) {
+      ++index;
+    }
+    return index;
+  }
+
   static __device__ __noinline__ Threshold<Value> apply_filters(
       Filters filters, Value* logits, Value* scratch, int length, Value top) {
     FilterChain<Value> chain(filters, top);
     for (Search search = chain.next(); search.kind != Search::kNone; search = chain.next()) {
-      if (search.kind == Search::kTie) {
-        int index = 0;
-        for (int left = search.amount; index < length; ++index) {
-          if (logits[index] == chain.threshold().value && --left == 0) {
-            break;
-          }
-        }
-        chain.keep_ties_through(index);
-        continue;
-      }
       const Measure<Value> measure(search, length, top);
       const Value least = chain.least_searched();
       int count = 0;
@@ -128,15 +126,25 @@ class ShortLogits {
         count += logits[index] >= least;
       }
       uint64_t needed = search.amount;
-      if (search.kind == Search::kMassOfRow) {
-        const double total = total_of(logits, length, search.tempering, top);
-        needed = Masses::needed(search.amount, total * measure.masses.unit);
-      } else if (search.kind == Search::kMass) {
-        uint64_t total = chain.tied_measure(measure);
-        for (int place = 0; place < count; ++place) {
-          total += measure(scratch[place]);
+      switch (search.kind) {
+        case Search::kTie:
+          chain.keep_ties_through(find_tie(logits, length, chain.threshold().value, needed));
+          continue;
+        case Search::kMassOfRow:
+          needed = Masses::needed(
+              search.amount, total_of(logits, length, search.tempering, top) * measure.masses.unit);
+          break;
+        case Search::kMass: {
+          uint64_t total = chain.tied_measure(measure);
+          for (int place = 0; place < count; ++place) {
+            total += measure(scratch[place]);
+          }
+          needed = Masses::needed(search.amount, total);
+          break;
         }
-        needed = Masses::needed(search.amount, total);
+        case Search::kCount:
+        case Search::kNone:
+          break;
       }
       chain.answer(select_in_thread(scratch, count, needed, measure), measure);
     }

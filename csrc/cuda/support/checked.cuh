@@ -62,9 +62,9 @@ struct Printer {
 
 static __device__ __noinline__ void assert_on(Fault fault) {
   Printer printer;
-  describe(fault, printer << headline(fault.cause) << ": ");
+  describe(fault, printer << headline(fault) << ": ");
   printer << "\n";
-  __assert_fail(headline(fault.cause), __FILE__, __LINE__, "torch_multinomial");
+  __assert_fail(headline(fault), __FILE__, __LINE__, "torch_multinomial");
 }
 
 // Called by a whole warp. Out of line, to keep the rare path out of the kernels' hot code.

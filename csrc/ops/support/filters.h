@@ -7,38 +7,6 @@
 
 namespace mylib {
 
-// sample_logits has its arguments in three groups, since a schema may only grow at its end. A new
-// filter goes in the last.
-#define MYLIB_FILTER_NUMBERS \
-  "float temperature=1.0, SymInt top_k=0, float top_p=1.0, float min_p=0.0"
-#define MYLIB_FILTER_NUMBER_PARAMETERS \
-  double temperature, c10::SymInt top_k, double top_p, double min_p
-
-#define MYLIB_FILTER_TENSORS                                                                \
-  "Tensor? temperature_tensor=None, Tensor? top_k_tensor=None, Tensor? top_p_tensor=None, " \
-  "Tensor? min_p_tensor=None"
-#define MYLIB_FILTER_TENSOR_PARAMETERS                                          \
-  const OptionalTensor &temperature_tensor, const OptionalTensor &top_k_tensor, \
-      const OptionalTensor &top_p_tensor, const OptionalTensor &min_p_tensor
-
-#define MYLIB_FILTER_RULES "Tensor? mask=None, str? order=None, str ties='keep'"
-#define MYLIB_FILTER_RULE_PARAMETERS \
-  const OptionalTensor &mask, std::optional<std::string_view> order, std::string_view ties
-
-#define MYLIB_FILTERS MYLIB_FILTER_NUMBERS ", " MYLIB_FILTER_TENSORS ", " MYLIB_FILTER_RULES
-#define MYLIB_FILTER_PARAMETERS \
-  MYLIB_FILTER_NUMBER_PARAMETERS, MYLIB_FILTER_TENSOR_PARAMETERS, MYLIB_FILTER_RULE_PARAMETERS
-
-// A symbolic top_k is checked when it has a value.
-#define MYLIB_FILTER_ARGUMENTS                                          \
-  FilterArguments {                                                     \
-    {{"temperature", temperature, temperature_tensor},                  \
-     {"top_k", double(top_k.maybe_as_int().value_or(0)), top_k_tensor}, \
-     {"top_p", top_p, top_p_tensor},                                    \
-     {"min_p", min_p, min_p_tensor}},                                   \
-        mask, order, ties                                               \
-  }
-
 inline void check_logits(const at::Tensor& logits) {
   TORCH_CHECK(
       logits.dim() > 0, "logits must have a last axis for the vocabulary, but are a scalar");
@@ -61,35 +29,22 @@ inline bool check_tokens(const at::Tensor& tokens, const Batch& batch) {
 }
 
 struct FilterArguments {
-  struct Setting {
-    const char* name;
-    double number;
-    OptionalTensor tensor;
-  };
-
-  // In the order of Filter.
-  Setting settings[kFilterCount];
+  // The defaults turn every filter off.
   const OptionalTensor& mask;
-  std::optional<std::string_view> order;
-  std::string_view ties;
-
-  // With every other filter off.
-  static FilterArguments of_mask(const OptionalTensor& mask) {
-    return {{{"temperature", 1}, {"top_k", 0}, {"top_p", 1}, {"min_p", 0}}, mask, {}, "keep"};
-  }
+  Settings numbers = Settings::all_off();
+  OptionalTensor tensors[kFilterCount] = {};
+  std::optional<std::string_view> order = {};
+  std::string_view ties = "keep";
 
   // Sets the job's rules.
   void check(const at::Tensor& logits, const Batch& batch, LogitsJob& job) const {
-    Settings numbers;
     for (int filter = 0; filter < kFilterCount; ++filter) {
-      numbers.values[filter] = settings[filter].number;
+      const FilterFacts facts = facts_of(Filter(filter));
       batch.check_setting(
-          settings[filter].name, settings[filter].tensor,
-          filter == kTopK ? Numbers::kWhole : Numbers::kReal);
+          facts.name, tensors[filter],
+          facts.keeps == Keeps::kCount ? Numbers::kWhole : Numbers::kReal);
     }
-    const Fault bad = numbers.fault(0);
-    TORCH_CHECK(
-        bad.cause == Cause::kNone, headline(bad.cause), ", but got ", to_text(bad.value, false));
+    raise_if_bad_number(numbers.fault(0));
     TORCH_CHECK(
         ties == "keep" || ties == "first", R"(ties must be "keep" or "first", but got ")", ties,
         "\"");
@@ -106,7 +61,7 @@ struct FilterArguments {
   void fill(Batch& batch, LogitsJob& job) const {
     job.rows = batch.rows();
     for (int filter = 0; filter < kFilterCount; ++filter) {
-      job.settings[filter] = batch.numbers(settings[filter].number, settings[filter].tensor);
+      job.settings[filter] = batch.numbers(numbers.values[filter], tensors[filter]);
     }
     job.derive_shared_filters();
     if (mask) {
@@ -121,33 +76,36 @@ struct FilterArguments {
   }
 
   void raise_if_faulty(const Fault& fault, const at::Tensor& logits) const {
-    const bool is_of_filter =
-        fault.cause >= Cause::kBadTemperature && fault.cause < Cause::kBadAlias;
     mylib::raise_if_faulty(
         fault,
-        (is_of_filter ? settings[fault.index].tensor.value_or(logits) : logits).scalar_type());
+        (fault.cause == Cause::kBadFilter ? tensors[fault.index].value_or(logits) : logits)
+            .scalar_type());
   }
 
  private:
-  // Names between commas.
+  // Names between commas. Filters that came after the first release may be left out, and go last.
   uint32_t parse_order() const {
+    constexpr int kAlwaysNamed = kMinP + 1;
     const std::string given = c10::str(",", *order, ",");
     std::string names;
-    size_t places[kFilterCount];
+    std::pair<size_t, int> places[kFilterCount];
+    size_t matched = 1;
+    bool is_complete = true;
     for (int filter = 0; filter < kFilterCount; ++filter) {
-      places[filter] = given.find(c10::str(",", settings[filter].name, ","));
-      names += c10::str(filter > 0 ? "," : "", settings[filter].name);
+      const std::string name = facts_of(Filter(filter)).name;
+      places[filter] = {given.find("," + name + ","), filter};
+      const bool is_named = places[filter].first != std::string::npos;
+      matched += is_named ? name.size() + 1 : 0;
+      is_complete &= is_named || filter >= kAlwaysNamed;
+      names += (filter > 0 ? "," : "") + name;
     }
-    const size_t* end = places + kFilterCount;
     TORCH_CHECK(
-        order->size() == names.size() &&
-            std::count(&std::as_const(places)[0], end, std::string::npos) == 0,
-        "order must be a permutation of ", names, ", but got ", *order);
+        is_complete && matched == given.size(), "order must be a permutation of ", names,
+        ", but got ", *order);
+    std::sort(places, places + kFilterCount);
     uint32_t steps = 0;
-    for (int filter = 0; filter < kFilterCount; ++filter) {
-      const int step = std::count_if(
-          &std::as_const(places)[0], end, [&](size_t place) { return place < places[filter]; });
-      steps |= filter << 4 * step;
+    for (int step = 0; step < kFilterCount; ++step) {
+      steps |= places[step].second << 4 * step;
     }
     return steps;
   }
@@ -181,6 +139,53 @@ struct FilterArguments {
     TORCH_CHECK(
         fits, "mask must broadcast to shape ", c10::SymIntArrayRef(wanted), ", but has shape ",
         mask->sym_sizes());
+  }
+};
+
+// The end of an operator's arguments, for a kernel that `WithFilters` wraps.
+inline std::string filter_schema() {
+  std::string numbers, tensors;
+  for (int filter = 0; filter < kFilterCount; ++filter) {
+    const FilterFacts facts = facts_of(Filter(filter));
+    const bool is_whole = facts.keeps == Keeps::kCount;
+    numbers += c10::str(
+        is_whole ? "SymInt " : "float ", facts.name, "=", facts.off,
+        is_whole || facts.off != int(facts.off) ? ", " : ".0, ");
+    tensors += c10::str("Tensor? ", facts.name, "_tensor=None, ");
+  }
+  return numbers + tensors + "Tensor? mask=None, str? order=None, str ties='keep'";
+}
+
+// `call` has the signature for that schema. The kernel takes the filters as its first argument.
+template <auto kKernel, class = decltype(kKernel), class = std::make_index_sequence<kFilterCount>>
+struct WithFilters;
+
+template <auto kKernel, class Result, class... Own, size_t... kFilters>
+struct WithFilters<kKernel, Result (*)(FilterArguments, Own...), std::index_sequence<kFilters...>> {
+  template <size_t kFilter>
+  using Number =
+      std::conditional_t<facts_of(Filter(kFilter)).keeps == Keeps::kCount, c10::SymInt, double>;
+  template <size_t>
+  using Tensor = const OptionalTensor&;
+
+  static Result call(
+      Own... own,
+      Number<kFilters>... numbers,
+      Tensor<kFilters>... tensors,
+      const OptionalTensor& mask,
+      std::optional<std::string_view> order,
+      std::string_view ties) {
+    return kKernel(
+        {mask, {value_of(numbers)...}, {tensors...}, order, ties}, std::forward<Own>(own)...);
+  }
+
+  static double value_of(double number) {
+    return number;
+  }
+
+  // A symbolic count is checked when it has a value.
+  static double value_of(const c10::SymInt& count) {
+    return count.maybe_as_int().value_or(0);
   }
 };
 

@@ -37,11 +37,17 @@ std::string to_text(double value, bool is_single) {
   return {text, result.ptr};
 }
 
+void raise_if_bad_number(const Fault& fault) {
+  TORCH_CHECK(
+      fault.cause == Cause::kNone, headline(fault), ", but got ",
+      fault.integer != 0 ? std::to_string(fault.integer) : to_text(fault.value, false));
+}
+
 void raise_if_faulty(const Fault& fault, c10::ScalarType dtype) {
   if (fault.cause != Cause::kNone) {
     Message message{dtype != c10::kDouble};
     describe(fault, message);
-    TORCH_CHECK(false, headline(fault.cause), ": ", message.text);
+    TORCH_CHECK(false, headline(fault), ": ", message.text);
   }
 }
 

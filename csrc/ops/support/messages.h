@@ -14,5 +14,7 @@ std::string to_text(double value, bool is_single);
 
 // `dtype` is that of the tensor that a faulty value came from.
 void raise_if_faulty(const Fault& fault, c10::ScalarType dtype);
+// For a setting that all rows share.
+void raise_if_bad_number(const Fault& fault);
 
 } // namespace mylib

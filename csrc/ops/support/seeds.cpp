@@ -3,14 +3,13 @@
 namespace mylib {
 
 void SeedArguments::check(const Batch& batch) const {
-  const bool is_seeded = seed || seed_tensor;
   TORCH_CHECK(!(seed && seed_tensor), "pass seed or seed_tensor, not both");
-  TORCH_CHECK(!(is_seeded && generator), "pass seed or generator, not both");
+  TORCH_CHECK(!(is_seeded() && generator), "pass seed or generator, not both");
   TORCH_CHECK(
-      is_seeded || !offset_tensor,
+      is_seeded() || !offset_tensor,
       "offset was given without a seed; pass seed= too, or leave offset out");
   TORCH_CHECK(
-      is_seeded || offset == 0, "offset=", offset,
+      is_seeded() || offset == 0, "offset=", offset,
       " was given without a seed; pass seed= too, or leave offset out");
   TORCH_CHECK(
       !generator || batch.device().is_meta() || generator->device().type() == batch.device().type(),
@@ -23,7 +22,7 @@ void SeedArguments::check(const Batch& batch) const {
 
 Seeding SeedArguments::take(Batch& batch) const {
   Seeding seeding;
-  if (seed || seed_tensor) {
+  if (is_seeded()) {
     seeding.seed = batch.integers(seed ? seed->expect_int() : 0, seed_tensor);
     seeding.offset = batch.integers(offset.expect_int(), offset_tensor);
   } else {

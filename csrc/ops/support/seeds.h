@@ -25,6 +25,10 @@ struct SeedArguments {
   const OptionalTensor& offset_tensor;
   const OptionalTensor& row_ids;
 
+  bool is_seeded() const {
+    return seed || seed_tensor;
+  }
+
   void check(const Batch& batch) const;
   // Advances the generator, if there is no seed.
   Seeding take(Batch& batch) const;
