@@ -11,6 +11,7 @@ def pytest_addoption(parser):
         action="store_true",
         help="fail, instead of skipping, where a test needs a GPU and there is none",
     )
+    parser.addoption("--slow", action="store_true", help="also run the slow tests, as CI does")
     parser.addoption("--huge", action="store_true", help="also run tests with a row of 4.3 GB")
     parser.addoption("--kernel-runner", help="a command that runs another build of the CPU kernels")
 
@@ -27,8 +28,9 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("huge") and not item.config.getoption("--huge"):
-        pytest.skip("needs --huge")
+    for name in ("slow", "huge"):
+        if item.get_closest_marker(name) and not item.config.getoption(f"--{name}"):
+            pytest.skip(f"needs --{name}")
 
 
 def enter(request, name):

@@ -7,6 +7,7 @@ import pytest
 from targets import ROOT, output_of, run_python
 
 
+@pytest.mark.slow
 def test_language_model_example_with_an_offline_model(device, tmp_path):
     import tokenizers
     import transformers
@@ -36,6 +37,7 @@ def test_language_model_example(language_model):
     assert len(re.findall(r"[\d.]+ tokens/s", output)) == 2
 
 
+@pytest.mark.slow
 def test_language_model_example_says_when_it_cannot_download(tmp_path):
     result = run_python(
         ROOT / "examples/generate_text.py", HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path)
@@ -58,6 +60,7 @@ def test_ppo_example_reaches_the_return_of_torchs_class():
     assert float(ours[1]) > float(theirs[1]) - 0.1
 
 
+@pytest.mark.slow
 def test_grpo_example_agrees_with_torch_in_less_memory(language_model):
     output = output_of(ROOT / "examples/grpo.py", "--steps", 2, "--tokens", 4)
     gaps = [float(gap) for gap in re.findall(r"gradients differ by (\S+)", output)]
@@ -72,6 +75,7 @@ def test_negative_sampling_example_learns():
     assert last < 0.7 * first
 
 
+@pytest.mark.slow
 def test_serving_example_keeps_to_its_grammar(language_model):
     output = output_of(ROOT / "examples/serve_with_grammar.py")
     answers = re.findall(r"^\w+: (\{.*\})  log-probability -[\d.]+$", output, re.MULTILINE)

@@ -112,6 +112,7 @@ def test_race_orders_as_sorting_does(target):
 
 
 @pytest.mark.parametrize(("capability", "name"), [("default", "portable"), ("avx2", "avx2")])
+@pytest.mark.slow
 def test_on_a_lower_instruction_set(capability, name):
     if capability == "avx2" and tm.build_config()["cpu kernels"] != "avx512":
         pytest.skip("AVX2 is not below this processor's own instruction set")

@@ -146,6 +146,7 @@ def test_a_copy_takes_about_one_more_tree():
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.slow
 def test_a_worker_gets_a_copy(tmp_path, method):
     (tmp_path / "main.py").write_text(f"""
 import torch, torch_multinomial as tm
