@@ -1,4 +1,4 @@
-# Builds the kernels, which need no torch. torch_multinomial/_binding.py compiles what does.
+# Builds the kernels, which need no torch. torch_multinomial/_loading/binding.py compiles what does.
 # setup.py drives this file. By hand: cmake -G Ninja -B build && cmake --build build && cmake --install build
 cmake_minimum_required(VERSION 3.25)
 project(torch_multinomial LANGUAGES CXX)

@@ -92,7 +92,9 @@ class BuildNative(build_ext):
             shutil.rmtree(package / "_native", ignore_errors=True)
         build_kernels(package, in_place)
         if importlib.util.find_spec("torch"):
-            load("torch_multinomial/_binding.py").Binding(package / "_native").build_in_package()
+            load("torch_multinomial/_loading/binding.py").Binding(
+                package / "_native"
+            ).build_in_package()
 
     def get_outputs(self) -> list[str]:
         return []

@@ -20,12 +20,12 @@ override               puts our kernels under `torch.multinomial`
 `torch_multinomial.transformers.override` samples inside `generate`.
 """
 
-from . import _gradients, _transforms  # noqa: F401 (they register derivatives and vmap rules)
 from ._alias import AliasTable, alias_draw, alias_setup
 from ._categorical import Categorical
 from ._counts import Multinomial, multinomial_counts
-from ._library import build_config
-from ._logits import (
+from ._loading.library import build_config
+from ._logits import gradients as _gradients  # noqa: F401 (it registers the derivatives)
+from ._logits.decoding import (
     TokenLogprobs,
     VerifiedDraft,
     filtered_log_softmax,
@@ -33,14 +33,15 @@ from ._logits import (
     token_logprobs,
     verify_draft,
 )
-from ._multinomial import multinomial
-from ._override import Override, override
-from ._penalties import SavedLogits, apply_penalties_
-from ._resample import resample
+from ._logits.penalties import SavedLogits, apply_penalties_
+from ._logits.scoring import LogProbAndEntropy, log_prob_and_entropy
 from ._sampler import WeightedRandomSampler
-from ._segments import segment_multinomial
 from ._sum_tree import SumTree
-from ._training import LogProbAndEntropy, log_prob_and_entropy
+from ._torch import vmap as _vmap  # noqa: F401 (it registers the vmap rules)
+from ._weights.multinomial import multinomial
+from ._weights.override import Override, override
+from ._weights.resample import resample
+from ._weights.segments import segment_multinomial
 
 __version__ = "0.2.0"
 

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ._arguments import as_shape, as_weights
+from ._calls.arguments import as_shape, as_weights
+from ._calls.operators import Operator, parameters_of
+from ._calls.types import CountOrShape, Integer, IntegerOrTensor, OnInvalidWithoutMask
 from ._formats import check_module_format, has_values, saved_tensor
-from ._library import ops
-from ._operators import Operator, parameters_of
-from ._options import CountOrShape, Integer, IntegerOrTensor, OnInvalidWithoutMask
-from ._torch_private import is_known
+from ._loading.library import ops
+from ._torch.private import is_known
 
 FORMAT_VERSION = 1
 

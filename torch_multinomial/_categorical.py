@@ -8,14 +8,14 @@ import torch
 from torch import distributions
 from torch.distributions.utils import logits_to_probs
 
-from ._arguments import check_memory, check_tensor, without_data
-from ._filters import allowed_tokens
+from ._calls.arguments import check_memory, check_tensor, without_data
+from ._calls.operators import Operator
+from ._calls.types import IntegerOrTensor, OnInvalid
 from ._formats import DISTRIBUTION_FORMAT, distribution_format, unshared
-from ._formulas import entropy_of
-from ._logits import filtered_log_softmax, sample_logits
-from ._multinomial import multinomial
-from ._operators import Operator
-from ._options import IntegerOrTensor, OnInvalid
+from ._logits.decoding import filtered_log_softmax, sample_logits
+from ._logits.filters import allowed_tokens
+from ._logits.formulas import entropy_of
+from ._weights.multinomial import multinomial
 
 # It brings the sum of any row of finite weights into range. float16 has no room for it, nor need.
 _SHRINK = 2.0**-41

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import distributions
 
-from . import _count_formulas
-from ._arguments import as_size, check_memory, check_tensor, without_data
+from ._calls.arguments import as_size, check_memory, check_tensor, without_data
+from ._calls.operators import Operator, parameters_of
+from ._calls.types import IntegerOrTensor, OnInvalid
 from ._categorical import Categorical, from_torchs, rounded
 from ._formats import DISTRIBUTION_FORMAT, distribution_format, unshared
-from ._operators import Operator, parameters_of
-from ._options import IntegerOrTensor, OnInvalid
-from ._torch_private import can_read
+from ._torch.private import can_read
+from ._weights import count_formulas
 
 _MAX_TOTAL = 2**40
 
@@ -223,16 +223,16 @@ class Multinomial(distributions.Multinomial):
         # Unchecked counts may exceed the total, as torch allows.
         largest = self._largest_total if self._validate_args else _MAX_TOTAL
         logprobs = self._log_probs()
-        result = _count_formulas.log_probability(counts, logprobs, largest)
+        result = count_formulas.log_probability(counts, logprobs, largest)
         if not self._categorical._has_logits:
             # This adds 0, and the gradient that a weight of 0 cannot get through its logarithm.
             unused = self._probs.where(logprobs == -math.inf, 0).sum(-1)
-            result = result - _count_formulas.rate_for(counts.sum(-1)) * unused
+            result = result - count_formulas.rate_for(counts.sum(-1)) * unused
         return rounded(result, torch.promote_types(self._dtype(), value.dtype))
 
     def entropy(self) -> torch.Tensor:
         """Each row's entropy in nats. Its time and memory do not grow with the total."""
-        entropy = _count_formulas.entropy(self._totals(), self._log_probs(), self._largest_total)
+        entropy = count_formulas.entropy(self._totals(), self._log_probs(), self._largest_total)
         return rounded(entropy, self._dtype())
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from ._arguments import check_memory
-from ._torch_private import is_still_loading
+from ._calls.arguments import check_memory
+from ._torch.private import is_still_loading
 
 # Of a pickled Categorical or Multinomial. Format 1 had no number, and held the caller's tensors.
 DISTRIBUTION_FORMAT = 2

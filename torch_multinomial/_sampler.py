@@ -8,13 +8,13 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import DistributedSampler
 
-from ._arguments import as_int64, as_integer, as_weights
+from ._calls.arguments import as_int64, as_integer, as_weights
+from ._calls.types import Integer
 from ._formats import check_format, check_mapping
-from ._library import ops
-from ._multinomial import multinomial
-from ._options import Integer
+from ._loading.library import ops
 from ._sampler_pass import Pass, RevivedPass
 from ._sampler_state import Place, saved_seed
+from ._weights.multinomial import multinomial
 
 FORMAT_VERSION = 1
 

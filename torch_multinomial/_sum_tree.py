@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from ._arguments import as_shape, as_weights, check_memory
+from ._calls.arguments import as_shape, as_weights, check_memory
+from ._calls.operators import Operator
+from ._calls.types import CountOrShape, IntegerOrTensor, OnInvalid, OnInvalidWithoutMask, TreeMethod
 from ._formats import check_module_format, has_values, saved_tensor
-from ._library import ops
-from ._operators import Operator
-from ._options import CountOrShape, IntegerOrTensor, OnInvalid, OnInvalidWithoutMask, TreeMethod
-from ._torch_private import is_known
+from ._loading.library import ops
+from ._torch.private import is_known
 
 FORMAT_VERSION = 1
 

@@ -11,11 +11,9 @@ from typing import Any, SupportsFloat
 import torch
 import transformers
 
-from ._arguments import as_int64, as_size, without_data
-from ._generate_call import Settings, criteria_for, processors_for
-from ._logits import sample_logits
-from ._operators import FILTERS, Options
-from ._options import (
+from ._calls.arguments import as_int64, as_size, without_data
+from ._calls.operators import FILTERS, Options
+from ._calls.types import (
     CountSetting,
     Integer,
     IntegerOrTensor,
@@ -24,7 +22,9 @@ from ._options import (
     RealSetting,
     Ties,
 )
-from ._penalties import apply_penalties_
+from ._generate.call import Settings, criteria_for, processors_for
+from ._logits.decoding import sample_logits
+from ._logits.penalties import apply_penalties_
 
 __all__ = ["GenerateOverride", "override"]
 

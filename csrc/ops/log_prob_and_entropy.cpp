@@ -1,4 +1,4 @@
-// mylib::log_prob_and_entropy and its backward pass. _gradients.py ties them to autograd.
+// mylib::log_prob_and_entropy and its backward pass. _logits/gradients.py ties them to autograd.
 #include <ATen/ops/gather.h>
 #include <ATen/ops/sort.h>
 

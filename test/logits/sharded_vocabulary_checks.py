@@ -8,7 +8,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
 import torch_multinomial as tm
-from torch_multinomial._operators import FILTERS
+from torch_multinomial._calls.operators import FILTERS
 
 
 def assert_as_in_one_process(sharded, logits, **options):

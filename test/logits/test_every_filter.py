@@ -11,7 +11,7 @@ from targets import assert_same
 from torch.overrides import BaseTorchFunctionMode
 
 import torch_multinomial as tm
-from torch_multinomial._operators import FILTERS
+from torch_multinomial._calls.operators import FILTERS
 
 FUNCTIONS = [
     tm.sample_logits,

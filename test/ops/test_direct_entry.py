@@ -6,7 +6,7 @@ from targets import assert_same
 from torch.overrides import BaseTorchFunctionMode
 
 import torch_multinomial as tm
-from torch_multinomial import _operators
+from torch_multinomial._calls import operators as _operators
 
 ROWS = torch.arange(24.0).view(3, 8).sin() + 1
 EACH = torch.tensor([2, 1, 3])

@@ -13,7 +13,7 @@ import torch
 from targets import ROOT
 
 import torch_multinomial as tm
-from torch_multinomial import _binding
+from torch_multinomial._loading import binding as _binding
 
 SAMPLE = (
     "import torch, torch_multinomial as tm; print(tm.multinomial(torch.tensor([0., 1.]), 1).item())"

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import torch_multinomial as tm
-from torch_multinomial._options import SamplingKeywords
+from torch_multinomial._calls.types import SamplingKeywords
 
 
 @pytest.fixture(params=[*tm.__all__, "transformers.override", "transformers.GenerateOverride"])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch_multinomial as tm
-from torch_multinomial._library import NATIVE
+from torch_multinomial._loading.library import NATIVE
 
 # In the order of `Operation` in csrc/cuda/launch_policy.h.
 OPERATIONS = [

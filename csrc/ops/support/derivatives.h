@@ -1,9 +1,9 @@
 // Defines an operator whose results have derivatives.
 //
 // Note [Derivatives from Python]
-// _gradients.py has the derivatives, and registers them for torch's Autograd keys. Entering Python
-// costs more than a small call does. So on our devices a gate comes first, and only a call that
-// needs a derivative goes on to that kernel, which it reaches as AutogradOther's.
+// _logits/gradients.py has the derivatives, and registers them for torch's Autograd keys. Entering
+// Python costs more than a small call does. So on our devices a gate comes first, and only a call
+// that needs a derivative goes on to that kernel, which it reaches as AutogradOther's.
 #pragma once
 
 #include <c10/core/GradMode.h>

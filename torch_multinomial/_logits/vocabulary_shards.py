@@ -15,10 +15,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ._filters import allowed_tokens
-from ._formulas import carrying, inverse_temperature, tempered_change
-from ._library import ops
-from ._operators import FILTERS, Options
+from .._calls.operators import FILTERS, Options
+from .._loading.library import ops
+from .filters import allowed_tokens
+from .formulas import carrying, inverse_temperature, tempered_change
 
 # Those whose threshold the candidates that `_candidate_count` asks for decide.
 _SUPPORTED_FILTERS = {"temperature", "top_k", "top_p", "min_p"}

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from ._options import CountOrShape, Integer
-from ._torch_private import has_storage, is_known
+from .._torch.private import has_storage, is_known
+from .types import CountOrShape, Integer
 
 
 def check_tensor(name: str, value: object) -> None:

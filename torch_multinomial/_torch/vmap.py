@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
-from ._arguments import without_data
-from ._compiler_patches import protect_draws
-from ._filters import per_row_mask
-from ._library import ops
-from ._operators import Options, is_seeded
-from ._torch_private import (
+from .._calls.arguments import without_data
+from .._calls.operators import Options, is_seeded
+from .._loading.library import ops
+from .._logits.filters import per_row_mask
+from .compiler import protect_draws
+from .private import (
     VMAP_MODE_KEY,
     VmapLevel,
     has_vmap_mode,

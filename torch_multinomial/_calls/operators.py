@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ._arguments import as_int64, as_size, check_tensor
-from ._library import entry_to, ops
-from ._torch_private import as_traced_by_fx, is_changing_number, schema_arguments
+from .._loading.library import entry_to, ops
+from .._torch.private import as_traced_by_fx, is_changing_number, schema_arguments
+from .arguments import as_int64, as_size, check_tensor
 
 # An operator's keyword arguments.
 Options = dict[str, Any]

@@ -2,8 +2,8 @@
 
 import torch
 
-from ._operators import Operator, parameters_of
-from ._options import Integer, IntegerOrTensor, OnInvalid, ResampleMethod
+from .._calls.operators import Operator, parameters_of
+from .._calls.types import Integer, IntegerOrTensor, OnInvalid, ResampleMethod
 
 
 def resample(

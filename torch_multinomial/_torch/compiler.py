@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch._subclasses import FakeTensorMode
 
-from ._operators import is_seeded
+from .._calls.operators import is_seeded
 
 _random_operators: list[Any] = []
 _REDRAWN = "the backward pass may draw other samples than the forward pass"

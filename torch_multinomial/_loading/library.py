@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ._binding import LIBRARY, MODULE, Binding
+from .binding import LIBRARY, MODULE, Binding
 
 
 def _is_built_from(native: Path, clone: Path) -> bool:
@@ -20,7 +20,7 @@ def _is_built_from(native: Path, clone: Path) -> bool:
 
 
 def _find_kernels() -> Path:
-    package = Path(__file__).parent
+    package = Path(__file__).parent.parent
     if (package / "_native/build.json").exists():
         return package / "_native"
     # Run from a clone, Python finds the source folder ahead of the installed package.

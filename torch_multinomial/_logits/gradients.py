@@ -2,7 +2,7 @@
 
 See Note [Gradient] and Note [Derivatives from Python] in csrc. The values always come from the
 kernels. An ordinary backward pass is an autograd.Function. Forward mode, torch.func, second
-derivatives and a learnt temperature take theirs from _formulas.py instead.
+derivatives and a learnt temperature take theirs from formulas.py instead.
 """
 
 from collections.abc import Callable
@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from ._filters import SETTING_TENSORS, filters_in
-from ._formulas import carrying, inverse_temperature, log_softmax_formula, scores_formula
-from ._library import entry_to, ops
-from ._operators import Options
-from ._torch_private import below_autograd, is_differentiated_otherwise
+from .._calls.operators import Options
+from .._loading.library import entry_to, ops
+from .._torch.private import below_autograd, is_differentiated_otherwise
+from .filters import SETTING_TENSORS, filters_in
+from .formulas import carrying, inverse_temperature, log_softmax_formula, scores_formula
 
 
 def _as_called(name: str, *positional: str) -> Callable[..., Any]:

@@ -6,10 +6,8 @@ from typing import Any, Literal, NamedTuple, overload
 import torch
 from typing_extensions import Unpack
 
-from ._dtensor import is_dtensor, sample_shards
-from ._library import ops
-from ._operators import Operator, parameters_of
-from ._options import (
+from .._calls.operators import Operator, parameters_of
+from .._calls.types import (
     CountSetting,
     Integer,
     IntegerOrTensor,
@@ -20,8 +18,10 @@ from ._options import (
     SamplingKeywords,
     Ties,
 )
-from ._torch_private import register_named_tuple
-from ._vocabulary_shards import race_over_shards
+from .._loading.library import ops
+from .._torch.dtensor import is_dtensor, sample_shards
+from .._torch.private import register_named_tuple
+from .vocabulary_shards import race_over_shards
 
 
 @overload

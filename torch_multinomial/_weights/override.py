@@ -2,8 +2,8 @@
 
 import threading
 
-from ._library import ops
-from ._options import OnShortfall
+from .._calls.types import OnShortfall
+from .._loading.library import ops
 
 _lock = threading.Lock()
 _active: list["Override"] = []

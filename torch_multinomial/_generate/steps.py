@@ -13,9 +13,9 @@ from typing import Any
 import torch
 import transformers
 
-from ._logits import filtered_log_softmax, sample_logits
-from ._operators import Options
-from ._penalties import apply_penalties_
+from .._calls.operators import Options
+from .._logits.decoding import filtered_log_softmax, sample_logits
+from .._logits.penalties import apply_penalties_
 
 # Far enough apart that no two texts from one seed ever share an offset.
 OFFSET_PER_TEXT = 2**32

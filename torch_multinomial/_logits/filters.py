@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from ._operators import FILTER_KEYWORDS, FILTERS, Options
+from .._calls.operators import FILTER_KEYWORDS, FILTERS, Options
 
 SETTING_TENSORS = tuple(f"{name}_tensor" for name in FILTERS)
 

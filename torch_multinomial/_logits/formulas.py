@@ -6,9 +6,9 @@ tokens is theirs, and is a constant.
 
 import torch
 
-from ._filters import filters_in, per_row_setting
-from ._library import ops
-from ._operators import Options
+from .._calls.operators import Options
+from .._loading.library import ops
+from .filters import filters_in, per_row_setting
 
 Scale = torch.Tensor | float
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from ._arguments import without_data
-from ._filters import per_row_mask, per_row_setting
-from ._operators import is_seeded
-from ._torch_private import is_strided_shard
+from .._calls.arguments import without_data
+from .._calls.operators import is_seeded
+from .._logits.filters import per_row_mask, per_row_setting
+from .private import is_strided_shard
 
 
 def is_dtensor(tensor: torch.Tensor) -> bool:

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from ._dtensor import is_dtensor, sample_shards
-from ._library import ops
-from ._operators import Operator, parameters_of
-from ._options import Integer, IntegerOrTensor, OnInvalid, OnShortfall
+from .._calls.operators import Operator, parameters_of
+from .._calls.types import Integer, IntegerOrTensor, OnInvalid, OnShortfall
+from .._loading.library import ops
+from .._torch.dtensor import is_dtensor, sample_shards
 
 
 def multinomial(

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple, SupportsFloat
 
 import torch
 
-from ._operators import Operator, parameters_of
-from ._options import IntegerOrTensor
-from ._torch_private import register_named_tuple
+from .._calls.operators import Operator, parameters_of
+from .._calls.types import IntegerOrTensor
+from .._torch.private import register_named_tuple
 
 
 class SavedLogits(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 import transformers
 
-from ._generate_steps import OFFSET_PER_TEXT, Drawing, Filtering, Generation, Stopping
-from ._operators import Options
+from .._calls.operators import Options
+from .steps import OFFSET_PER_TEXT, Drawing, Filtering, Generation, Stopping
 
 # For each of our filters: transformers' warper, and a value that switches it on.
 _WARPERS: dict[str, tuple[type, float]] = {

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import torch
 
-from ._operators import Operator, parameters_of
-from ._options import CountSetting, Integer, OnInvalid, RealSetting, Ties
-from ._torch_private import register_named_tuple
+from .._calls.operators import Operator, parameters_of
+from .._calls.types import CountSetting, Integer, OnInvalid, RealSetting, Ties
+from .._torch.private import register_named_tuple
 
 
 class LogProbAndEntropy(NamedTuple):
