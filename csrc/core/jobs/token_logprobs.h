@@ -15,7 +15,7 @@ struct IgnoredToken {
 };
 
 // What Note [Gradient] needs of a row beside its logits. It is a row of a float64 tensor, which
-// _gradients.py reads too.
+// _logits/formulas.py reads too.
 struct RowSummary {
   double top;
   // The kept weights' sum, or 0 for a row without a gradient.
