@@ -93,6 +93,18 @@ def test_every_route(target, name, length):
         )
 
 
+@pytest.mark.parametrize("name", [name for name, off in FILTERS.items() if type(off) is float])
+def test_a_learnt_setting_gets_a_gradient_or_is_refused(name):
+    logits = inputs.logits("peaked", 3, 50)
+    setting = torch.tensor(inputs.STRONG_FILTERS[name], requires_grad=True)
+    try:
+        scores = tm.log_prob_and_entropy(logits, logits.argmax(1), **{name: setting})
+    except RuntimeError as error:
+        assert f"Pass {name}.detach()" in str(error)
+    else:
+        assert torch.autograd.grad(scores.logprobs.sum(), setting)[0] != 0
+
+
 def test_the_order_of_the_first_release_is_still_complete():
     logits = inputs.logits("peaked", 3, 50)
     order = ("min_p", "top_p", "top_k", "temperature")
