@@ -104,7 +104,7 @@ class alignas(64) StoredTile {
   }
 
   // The strands' own ends lie where strand -1 would.
-  void prefetch_strand(int strand) const {
+  MYLIB_INLINE void prefetch_strand(int strand) const {
     prefetch_ahead(ends() + strand * kStrandLength, kStrandLength * sizeof(int32_t), 0);
   }
 
@@ -118,7 +118,7 @@ class alignas(64) StoredTile {
     return kUnsure;
   }
 
-  void prefetch_from(unsigned guess) const {
+  MYLIB_INLINE void prefetch_from(unsigned guess) const {
     __builtin_prefetch(ends() + guess);
     __builtin_prefetch(ends() + guess + kLanes<int32_t> - 1);
   }

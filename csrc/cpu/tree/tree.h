@@ -296,8 +296,9 @@ class Tree {
         each([&](int draw) { land(draw, tiles->search_strand(guesses[draw], fractions[draw])); });
         break;
       case Lookup::kStrands:
-        if (!is_cached) {
-          each([&](int draw) { tiles[indices[draw]].prefetch_strand(-1); });
+        // GCC deletes a call that only prefetches, unless it is inlined early. So these are loops.
+        for (int draw = 0; !is_cached && draw < count; ++draw) {
+          tiles[indices[draw]].prefetch_strand(-1);
         }
         each([&](int draw) {
           guesses[draw] = tiles[indices[draw]].strand_of(fractions[draw]);
@@ -315,7 +316,9 @@ class Tree {
           break;
         }
         each([&](int draw) { guesses[draw] = guess(draw); });
-        each([&](int draw) { tiles[indices[draw]].prefetch_from(guesses[draw]); });
+        for (int draw = 0; draw < count; ++draw) {
+          tiles[indices[draw]].prefetch_from(guesses[draw]);
+        }
         each([&](int draw) {
           land(draw, tiles[indices[draw]].search_from(guesses[draw], fractions[draw]));
         });
