@@ -29,9 +29,40 @@ struct SeedArguments {
     return seed || seed_tensor;
   }
 
-  void check(const Batch& batch) const;
+  void check(const Batch& batch) const {
+    TORCH_CHECK(!(seed && seed_tensor), "pass seed or seed_tensor, not both");
+    TORCH_CHECK(!(is_seeded() && generator), "pass seed or generator, not both");
+    TORCH_CHECK(
+        is_seeded() || !offset_tensor,
+        "offset was given without a seed; pass seed= too, or leave offset out");
+    TORCH_CHECK(
+        is_seeded() || offset == 0, "offset=", offset,
+        " was given without a seed; pass seed= too, or leave offset out");
+    TORCH_CHECK(
+        !generator || batch.device().is_meta() ||
+            generator->device().type() == batch.device().type(),
+        "Expected a '", batch.device().type(), "' device type for generator but found '",
+        generator->device().type(), "'; pass a torch.Generator on the input's device");
+    batch.check_integers("seed", seed_tensor);
+    batch.check_integers("offset", offset_tensor);
+    batch.check_integers("row_ids", row_ids);
+  }
+
   // Advances the generator, if there is no seed.
-  Seeding take(Batch& batch) const;
+  Seeding take(Batch& batch) const {
+    Seeding seeding;
+    if (is_seeded()) {
+      seeding.seed = batch.integers(seed ? seed->expect_int() : 0, seed_tensor);
+      seeding.offset = batch.integers(offset.expect_int(), offset_tensor);
+    } else {
+      seeding = backend_of(batch.device().type()).take_key(generator);
+    }
+    const bool has_own_seeds = seed_tensor && seed_tensor->dim() > 0;
+    seeding.row_id = batch.integers(0, row_ids);
+    seeding.row_step = has_own_seeds || row_ids ? 0 : 1;
+    seeding.derive_shared_key();
+    return seeding;
+  }
 };
 
 } // namespace mylib
