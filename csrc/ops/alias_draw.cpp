@@ -2,19 +2,17 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 
 #include "core/alias.h"
-#include "ops/support/checks.h"
 #include "ops/support/registry.h"
 #include "ops/support/seeds.h"
 
 namespace mylib {
 
 at::Tensor alias_draw(
+    const SeedArguments& seeds,
     const at::Tensor& given,
     const at::Tensor& J,
     c10::SymInt num_samples,
-    MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    MYLIB_SEED_TENSOR_PARAMETERS,
     bool q_as_bits) {
   // TorchScript cannot trace a view as another dtype, so an AliasTable leaves that to this
   // function.
@@ -36,7 +34,6 @@ at::Tensor alias_draw(
   check_num_samples(num_samples);
   check_categories(q.sym_size(-1), kMaxAliasCategories);
   Batch batch(q, q.dim() - 1);
-  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
 
   const at::Tensor samples = batch.empty(num_samples, at::kLong);
@@ -56,9 +53,10 @@ at::Tensor alias_draw(
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_operator(
       library,
-      "alias_draw(Tensor q, Tensor J, SymInt num_samples, *, " MYLIB_SEED_NUMBERS
-      ", str on_invalid='assert', " MYLIB_SEED_TENSORS ", bool q_as_bits=False) -> Tensor",
-      TORCH_FN(alias_draw), random_tags());
+      "alias_draw(Tensor q, Tensor J, SymInt num_samples, *, str on_invalid='assert', bool "
+      "q_as_bits=False, " +
+          kSeedSchema + ") -> Tensor",
+      TORCH_FN(WithSeeds<alias_draw>::call));
 }
 
 } // namespace mylib

@@ -1,7 +1,5 @@
 // mylib::alias_setup.
 #include "core/alias.h"
-#include "ops/support/batch.h"
-#include "ops/support/checks.h"
 #include "ops/support/registry.h"
 
 namespace mylib {
@@ -35,7 +33,7 @@ std::tuple<at::Tensor, at::Tensor> alias_setup(
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_operator(
       library, "alias_setup(Tensor weights, *, str on_invalid='assert') -> (Tensor J, Tensor q)",
-      TORCH_FN(alias_setup), {at::Tag::pt2_compliant_tag});
+      TORCH_FN(alias_setup));
 }
 
 } // namespace mylib

@@ -1,7 +1,4 @@
 // mylib::_draw_slice, with which WeightedRandomSampler draws one rank's part of a pass.
-#include "core/tiles.h"
-#include "ops/support/batch.h"
-#include "ops/support/checks.h"
 #include "ops/support/registry.h"
 
 namespace mylib {

@@ -31,7 +31,7 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
       library,
       "filtered_log_softmax(Tensor logits, *, str on_invalid='assert', " + filter_schema() +
           ") -> Tensor",
-      TORCH_FN(WithFilters<filtered_log_softmax>::call), {at::Tag::pt2_compliant_tag});
+      TORCH_FN(WithFilters<filtered_log_softmax>::call));
 }
 
 } // namespace mylib

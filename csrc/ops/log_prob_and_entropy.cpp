@@ -110,13 +110,13 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
       "log_prob_and_entropy(Tensor logits, Tensor tokens, *, int? ignore_index=None, bool "
       "allow_padding=True, str on_invalid='assert', " +
           filter_schema() + ") -> (Tensor logprobs, Tensor entropy, Tensor summary)",
-      TORCH_FN(WithFilters<log_prob_and_entropy>::call), {at::Tag::pt2_compliant_tag});
+      TORCH_FN(WithFilters<log_prob_and_entropy>::call));
   define_operator(
       library,
       "log_prob_and_entropy_backward(Tensor logits, Tensor tokens, Tensor summary, Tensor? "
       "grad_logprobs, Tensor? grad_entropy, *, int? ignore_index=None, Tensor? mask=None) -> "
       "Tensor",
-      TORCH_FN(log_prob_and_entropy_backward), {at::Tag::pt2_compliant_tag});
+      TORCH_FN(log_prob_and_entropy_backward));
 }
 
 } // namespace mylib

@@ -3,21 +3,19 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include "ops/support/checks.h"
 #include "ops/support/out.h"
 #include "ops/support/registry.h"
 
 namespace mylib {
 
 at::Tensor multinomial(
+    const SeedArguments& seeds,
     const at::Tensor& input,
     c10::SymInt num_samples,
     bool replacement,
-    MYLIB_SEED_NUMBER_PARAMETERS,
     std::optional<int64_t> dim,
     std::string_view on_invalid,
-    std::string_view on_shortfall,
-    MYLIB_SEED_TENSOR_PARAMETERS) {
+    std::string_view on_shortfall) {
   MultinomialJob job;
   job.replacement = replacement;
   job.on_invalid = parse_on_invalid(on_invalid, true);
@@ -41,7 +39,6 @@ at::Tensor multinomial(
   }
   check_categories(categories, kMaxCategories);
   Batch batch(input, axis);
-  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
 
   const at::Tensor samples = batch.empty(num_samples, at::kLong);
@@ -78,22 +75,18 @@ struct WithOut<at::Tensor(const at::Tensor&, Rest...)> {
 
 } // namespace
 
-#define MYLIB_MULTINOMIAL_ARGUMENTS                                                  \
-  "Tensor input, SymInt num_samples, bool replacement=False, *, " MYLIB_SEED_NUMBERS \
-  ", int? dim=None, str on_invalid='assert', str on_shortfall='error', " MYLIB_SEED_TENSORS
-
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_operator(
-      library, "multinomial(" MYLIB_MULTINOMIAL_ARGUMENTS ") -> Tensor", TORCH_FN(multinomial),
-      random_tags());
-  library.def(
-      "multinomial.out(" MYLIB_MULTINOMIAL_ARGUMENTS ", Tensor(a!) out) -> Tensor(a!)",
-      TORCH_FN(WithOut<decltype(multinomial)>::multinomial), random_tags());
+  const std::string arguments =
+      "Tensor input, SymInt num_samples, bool replacement=False, *, int? dim=None, str "
+      "on_invalid='assert', str on_shortfall='error', " +
+      kSeedSchema;
+  using Kernel = WithSeeds<multinomial>;
+  define_operator(library, "multinomial(" + arguments + ") -> Tensor", TORCH_FN(Kernel::call));
+  const std::string schema = "multinomial.out(" + arguments + ", Tensor(a!) out) -> Tensor(a!)";
+  const auto with_out = TORCH_FN(WithOut<decltype(Kernel::call)>::multinomial);
+  library.def(schema.c_str(), with_out, tags_for(schema));
   // Torch's own fallback refuses a custom operator that returns its `out`.
-  library.impl(
-      "multinomial.out",
-      torch::dispatch(
-          c10::DispatchKey::Functionalize, TORCH_FN(WithOut<decltype(multinomial)>::multinomial)));
+  library.impl("multinomial.out", torch::dispatch(c10::DispatchKey::Functionalize, with_out));
 }
 
 } // namespace mylib

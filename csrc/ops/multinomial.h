@@ -6,13 +6,12 @@
 namespace mylib {
 
 at::Tensor multinomial(
+    const SeedArguments& seeds,
     const at::Tensor& input,
     c10::SymInt num_samples,
     bool replacement,
-    MYLIB_SEED_NUMBER_PARAMETERS,
     std::optional<int64_t> dim,
     std::string_view on_invalid,
-    std::string_view on_shortfall,
-    MYLIB_SEED_TENSOR_PARAMETERS);
+    std::string_view on_shortfall);
 
 } // namespace mylib

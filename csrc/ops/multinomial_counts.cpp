@@ -1,16 +1,14 @@
 // mylib::multinomial_counts.
-#include "ops/support/checks.h"
 #include "ops/support/registry.h"
 #include "ops/support/seeds.h"
 
 namespace mylib {
 
 at::Tensor multinomial_counts(
+    const SeedArguments& seeds,
     const at::Tensor& input,
     c10::SymInt total_count,
-    MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    MYLIB_SEED_TENSOR_PARAMETERS,
     const OptionalTensor& total_count_tensor) {
   CountsJob job;
   job.on_invalid = parse_on_invalid(on_invalid, true);
@@ -24,7 +22,6 @@ at::Tensor multinomial_counts(
       !total_count_tensor || known == 0, "pass total_count or total_count_tensor, not both");
   Batch batch(input, input.dim() - 1);
   batch.check_integers("total_count", total_count_tensor);
-  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
   const at::Tensor counts = batch.empty(input.sym_size(-1), at::kLong);
   if (!input.is_meta()) {
@@ -40,10 +37,10 @@ at::Tensor multinomial_counts(
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_operator(
       library,
-      "multinomial_counts(Tensor input, SymInt total_count, *, " MYLIB_SEED_NUMBERS
-      ", str on_invalid='assert', " MYLIB_SEED_TENSORS
-      ", Tensor? total_count_tensor=None) -> Tensor",
-      TORCH_FN(multinomial_counts), random_tags());
+      "multinomial_counts(Tensor input, SymInt total_count, *, str on_invalid='assert', Tensor? "
+      "total_count_tensor=None, " +
+          kSeedSchema + ") -> Tensor",
+      TORCH_FN(WithSeeds<multinomial_counts>::call));
 }
 
 } // namespace mylib

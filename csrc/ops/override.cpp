@@ -27,8 +27,7 @@ at::Tensor rerouted(
   }
   constexpr std::string_view kNames[] = {"error", "pad", "fill"};
   const std::string_view on_shortfall = kNames[int(override_shortfall.load())];
-  return multinomial(
-      input, num_samples, replacement, generator, {}, 0, {}, "assert", on_shortfall, {}, {}, {});
+  return multinomial({generator}, input, num_samples, replacement, {}, "assert", on_shortfall);
 }
 
 template <c10::DeviceType kDevice>

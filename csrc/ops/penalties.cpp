@@ -68,7 +68,7 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
       "frequency=0.0, SymInt prompt_length=0, Tensor? repetition_tensor=None, Tensor? "
       "presence_tensor=None, Tensor? frequency_tensor=None, Tensor? prompt_length_tensor=None) -> "
       "(Tensor indices, Tensor old_logits, Tensor new_logits)",
-      TORCH_FN(penalties), {at::Tag::pt2_compliant_tag});
+      TORCH_FN(penalties));
 }
 
 } // namespace mylib

@@ -8,13 +8,12 @@ namespace mylib {
 namespace {
 
 at::Tensor resample(
+    const SeedArguments& seeds,
     const at::Tensor& weights,
     c10::SymInt num_samples,
     std::string_view method,
     bool log_weights,
-    MYLIB_SEED_NUMBER_PARAMETERS,
-    std::string_view on_invalid,
-    MYLIB_SEED_TENSOR_PARAMETERS) {
+    std::string_view on_invalid) {
   ResampleJob job;
   job.on_invalid = parse_on_invalid(on_invalid, true);
   job.are_logs = log_weights;
@@ -28,7 +27,6 @@ at::Tensor resample(
   const int64_t known = num_samples.maybe_as_int().value_or(0);
   TORCH_CHECK(known <= kMaxResampled, "num_samples must be at most 2**31, but is ", known);
   Batch batch(weights, weights.dim() - 1);
-  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
   const at::Tensor indices = batch.empty(num_samples, at::kLong);
   if (!weights.is_meta()) {
@@ -47,9 +45,9 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_operator(
       library,
       "resample(Tensor weights, SymInt num_samples, *, str method='systematic', bool "
-      "log_weights=False, " MYLIB_SEED_NUMBERS ", str on_invalid='assert', " MYLIB_SEED_TENSORS
-      ") -> Tensor",
-      TORCH_FN(resample), random_tags());
+      "log_weights=False, str on_invalid='assert', " +
+          kSeedSchema + ") -> Tensor",
+      TORCH_FN(WithSeeds<resample>::call));
 }
 
 } // namespace mylib

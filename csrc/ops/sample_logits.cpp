@@ -7,12 +7,11 @@ namespace mylib {
 
 std::tuple<at::Tensor, at::Tensor> sample_logits(
     FilterArguments filters,
+    const SeedArguments& seeds,
     const at::Tensor& logits,
     std::optional<c10::SymInt> num_samples,
     bool return_logprobs,
-    MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    MYLIB_SEED_TENSOR_PARAMETERS,
     std::string_view method,
     bool replacement,
     std::string_view on_shortfall) {
@@ -37,7 +36,6 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
         R"(; draw fewer, or pass on_shortfall="pad")");
   }
   Batch batch(logits, logits.dim() - 1);
-  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
   filters.check(logits, batch, job);
 
@@ -58,11 +56,10 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_differentiable_operator(
       library,
-      "sample_logits(Tensor logits, *, SymInt? num_samples=None, bool "
-      "return_logprobs=False, " MYLIB_SEED_NUMBERS ", str on_invalid='assert', " MYLIB_SEED_TENSORS
-      ", str method='cdf', bool replacement=True, str on_shortfall='error', " +
-          filter_schema() + ") -> (Tensor tokens, Tensor logprobs)",
-      TORCH_FN(WithFilters<sample_logits>::call), random_tags());
+      "sample_logits(Tensor logits, *, SymInt? num_samples=None, bool return_logprobs=False, str "
+      "on_invalid='assert', str method='cdf', bool replacement=True, str on_shortfall='error', " +
+          filter_schema() + ", " + kSeedSchema + ") -> (Tensor tokens, Tensor logprobs)",
+      TORCH_FN(WithSeeds<WithFilters<sample_logits>::call>::call));
 }
 
 } // namespace mylib

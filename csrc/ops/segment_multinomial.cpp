@@ -1,5 +1,4 @@
 // mylib::segment_multinomial.
-#include "ops/support/checks.h"
 #include "ops/support/registry.h"
 #include "ops/support/seeds.h"
 
@@ -8,15 +7,14 @@ namespace mylib {
 namespace {
 
 at::Tensor segment_multinomial(
+    const SeedArguments& seeds,
     const at::Tensor& weights,
     const at::Tensor& ptr,
     c10::SymInt num_samples,
     bool replacement,
     const OptionalTensor& segments,
-    MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    std::string_view on_shortfall,
-    MYLIB_SEED_TENSOR_PARAMETERS) {
+    std::string_view on_shortfall) {
   SegmentJob job = {};
   job.replacement = replacement;
   job.on_invalid = parse_on_invalid(on_invalid, true);
@@ -40,7 +38,6 @@ at::Tensor segment_multinomial(
   if (segments) {
     batch.check_indices("segments", *segments);
   }
-  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
 
   const at::Tensor samples = batch.empty(num_samples, at::kLong);
@@ -63,9 +60,9 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_operator(
       library,
       "segment_multinomial(Tensor weights, Tensor ptr, SymInt num_samples, bool replacement=False, "
-      "*, Tensor? segments=None, " MYLIB_SEED_NUMBERS
-      ", str on_invalid='assert', str on_shortfall='pad', " MYLIB_SEED_TENSORS ") -> Tensor",
-      TORCH_FN(segment_multinomial), random_tags());
+      "*, Tensor? segments=None, str on_invalid='assert', str on_shortfall='pad', " +
+          kSeedSchema + ") -> Tensor",
+      TORCH_FN(WithSeeds<segment_multinomial>::call));
 }
 
 } // namespace mylib

@@ -4,7 +4,6 @@
 
 #include <mutex>
 
-#include "ops/support/checks.h"
 #include "ops/support/registry.h"
 #include "ops/support/seeds.h"
 
@@ -211,12 +210,11 @@ at::Tensor sum_tree_clone(const at::Tensor& tree) {
 }
 
 at::Tensor sum_tree_sample(
+    const SeedArguments& seeds,
     const at::Tensor& tree,
     int64_t length,
     c10::SymInt num_samples,
-    MYLIB_SEED_NUMBER_PARAMETERS,
     std::string_view on_invalid,
-    MYLIB_SEED_TENSOR_PARAMETERS,
     std::string_view method) {
   TreeSampleJob job = {};
   job.is_stratified = method == "stratified";
@@ -227,7 +225,6 @@ at::Tensor sum_tree_sample(
   job.tree = memory_of(tree, length);
   check_num_samples(num_samples);
   Batch batch(tree, 0);
-  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(batch);
   const at::Tensor samples = batch.empty(num_samples, at::kLong);
   if (!tree.is_meta()) {
@@ -241,34 +238,33 @@ at::Tensor sum_tree_sample(
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  const std::vector<at::Tag> tags = {at::Tag::pt2_compliant_tag};
   define_operator(
       library, "sum_tree_build(Tensor weights, *, str on_invalid='assert') -> Tensor",
-      TORCH_FN(sum_tree_build), tags);
+      TORCH_FN(sum_tree_build));
   define_operator(
       library,
-      "sum_tree_update(Tensor(a!) tree, int length, Tensor indices, Tensor weights, *, "
-      "str on_invalid='assert', Tensor(b!)? extremes=None) -> ()",
-      TORCH_FN(sum_tree_update), tags);
+      "sum_tree_update(Tensor(a!) tree, int length, Tensor indices, Tensor weights, *, str "
+      "on_invalid='assert', Tensor(b!)? extremes=None) -> ()",
+      TORCH_FN(sum_tree_update));
   define_operator(
       library,
-      "sum_tree_read(Tensor tree, int length, Tensor? indices=None, *, "
-      "str on_invalid='assert') -> Tensor",
-      TORCH_FN(sum_tree_read), tags);
+      "sum_tree_read(Tensor tree, int length, Tensor? indices=None, *, str on_invalid='assert') -> "
+      "Tensor",
+      TORCH_FN(sum_tree_read));
   define_operator(
-      library, "sum_tree_total(Tensor tree, int length) -> Tensor", TORCH_FN(sum_tree_total), tags);
+      library, "sum_tree_total(Tensor tree, int length) -> Tensor", TORCH_FN(sum_tree_total));
   define_operator(
-      library, "sum_tree_extremes(Tensor tree, int length) -> Tensor", TORCH_FN(sum_tree_extremes),
-      tags);
+      library, "sum_tree_extremes(Tensor tree, int length) -> Tensor", TORCH_FN(sum_tree_extremes));
   define_operator(
       library, "sum_tree_min_or_max(Tensor extremes, bool is_max) -> Tensor",
-      TORCH_FN(sum_tree_min_or_max), tags);
+      TORCH_FN(sum_tree_min_or_max));
   define_operator(library, "_sum_tree_clone(Tensor tree) -> Tensor", TORCH_FN(sum_tree_clone));
   define_operator(
       library,
-      "sum_tree_sample(Tensor tree, int length, SymInt num_samples, *, " MYLIB_SEED_NUMBERS
-      ", str on_invalid='assert', " MYLIB_SEED_TENSORS ", str method='independent') -> Tensor",
-      TORCH_FN(sum_tree_sample), random_tags());
+      "sum_tree_sample(Tensor tree, int length, SymInt num_samples, *, str on_invalid='assert', "
+      "str method='independent', " +
+          kSeedSchema + ") -> Tensor",
+      TORCH_FN(WithSeeds<sum_tree_sample>::call));
 }
 
 } // namespace mylib

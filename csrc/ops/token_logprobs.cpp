@@ -43,12 +43,11 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> token_log
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_differentiable_operator(
       library,
-      "token_logprobs(Tensor logits, Tensor tokens, *, SymInt top_n=0, str "
-      "on_invalid='assert', " +
+      "token_logprobs(Tensor logits, Tensor tokens, *, SymInt top_n=0, str on_invalid='assert', " +
           filter_schema() +
           ") -> (Tensor logprobs, Tensor ranks, Tensor entropy, Tensor top_tokens, Tensor "
           "top_logprobs)",
-      TORCH_FN(WithFilters<token_logprobs>::call), {at::Tag::pt2_compliant_tag});
+      TORCH_FN(WithFilters<token_logprobs>::call));
 }
 
 } // namespace mylib

@@ -33,12 +33,11 @@ void check_draft(const at::Tensor& logits, const at::Tensor& tokens, const Optio
 
 std::tuple<at::Tensor, at::Tensor> verify_draft(
     FilterArguments filters,
+    const SeedArguments& seeds,
     const at::Tensor& logits,
     const at::Tensor& draft_tokens,
     const OptionalTensor& draft_probs,
-    MYLIB_SEED_NUMBER_PARAMETERS,
-    std::string_view on_invalid,
-    MYLIB_SEED_TENSOR_PARAMETERS) {
+    std::string_view on_invalid) {
   VerifyJob job;
   job.on_invalid = job.target.on_invalid = parse_on_invalid(on_invalid, true);
   TORCH_CHECK(
@@ -51,7 +50,6 @@ std::tuple<at::Tensor, at::Tensor> verify_draft(
   check_draft(logits, draft_tokens, draft_probs);
   const at::Tensor first_position = logits.select(1, 0);
   Batch sequences(first_position, 1);
-  const SeedArguments seeds = MYLIB_SEED_ARGUMENTS;
   seeds.check(sequences);
   for (OptionalTensor& setting : filters.tensors) {
     if (setting && setting->dim() == 1) {
@@ -87,10 +85,10 @@ std::tuple<at::Tensor, at::Tensor> verify_draft(
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_operator(
       library,
-      "verify_draft(Tensor logits, Tensor draft_tokens, Tensor? draft_probs=None, "
-      "*, " MYLIB_SEED_NUMBERS ", str on_invalid='assert', " MYLIB_SEED_TENSORS ", " +
-          filter_schema() + ") -> (Tensor tokens, Tensor num_accepted)",
-      TORCH_FN(WithFilters<verify_draft>::call), random_tags());
+      "verify_draft(Tensor logits, Tensor draft_tokens, Tensor? draft_probs=None, *, str "
+      "on_invalid='assert', " +
+          filter_schema() + ", " + kSeedSchema + ") -> (Tensor tokens, Tensor num_accepted)",
+      TORCH_FN(WithSeeds<WithFilters<verify_draft>::call>::call));
 }
 
 } // namespace mylib

@@ -53,11 +53,8 @@ struct AutogradGate<Kernel, Result(Arguments...)> {
 
 template <class Kernel>
 void define_differentiable_operator(
-    torch::Library& library,
-    const std::string& schema,
-    Kernel kernel,
-    const std::vector<at::Tag>& tags) {
-  const std::string name = define_kernels(library, schema, kernel, tags);
+    torch::Library& library, const std::string& schema, Kernel kernel) {
+  const std::string name = define_kernels(library, schema, kernel);
   using Key = c10::DispatchKey;
   for (const Key key : {Key::AutogradCPU, Key::AutogradCUDA, Key::AutogradMeta}) {
     library.impl(name.c_str(), torch::dispatch(key, TORCH_FN(AutogradGate<Kernel>::call)));

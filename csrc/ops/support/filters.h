@@ -2,8 +2,6 @@
 #pragma once
 
 #include "ops/support/batch.h"
-#include "ops/support/checks.h"
-#include "ops/support/dtypes.h"
 
 namespace mylib {
 

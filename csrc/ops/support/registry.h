@@ -4,13 +4,17 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
-#include "ops/support/backend.h"
-#include "ops/support/checks.h"
+#include "ops/support/batch.h"
 
 namespace mylib {
 
-inline std::vector<at::Tag> random_tags() {
-  return {at::Tag::nondeterministic_seeded, at::Tag::pt2_compliant_tag};
+// An operator is random if it takes a generator. A private one is never compiled.
+inline std::vector<at::Tag> tags_for(const std::string& schema) {
+  std::vector<at::Tag> tags(!schema.starts_with('_'), at::Tag::pt2_compliant_tag);
+  if (schema.find("Generator?") != schema.npos) {
+    tags.push_back(at::Tag::nondeterministic_seeded);
+  }
+  return tags;
 }
 
 inline void refuse_cuda(const c10::OperatorHandle&, torch::jit::Stack*) {
@@ -58,14 +62,11 @@ struct WithMemoryChecked<Kernel, Result(Arguments...)> {
 // `kernel` serves every device, and on meta tensors stops after its checks. `library` must be a
 // fragment, because other extensions use the namespace too. Returns the operator's name.
 template <class Kernel>
-std::string define_kernels(
-    torch::Library& library,
-    const std::string& schema,
-    Kernel kernel,
-    const std::vector<at::Tag>& tags) {
+std::string define_kernels(torch::Library& library, const std::string& schema, Kernel kernel) {
   const std::string name = schema.substr(0, schema.find('('));
   name_of_kernel<Kernel>() = "mylib::" + name;
   const auto checked = TORCH_FN(WithMemoryChecked<Kernel>::call);
+  const std::vector<at::Tag> tags = tags_for(schema);
   // TorchScript heeds the tag only on torch's own operators, and would fold or merge our draws. It
   // leaves alone an operator that may have side effects.
   const bool is_random = std::count(tags.begin(), tags.end(), at::Tag::nondeterministic_seeded);
@@ -86,13 +87,9 @@ std::string define_kernels(
 
 // For an operator whose results have no derivative.
 template <class Kernel>
-void define_operator(
-    torch::Library& library,
-    const std::string& schema,
-    Kernel kernel,
-    const std::vector<at::Tag>& tags = {}) {
+void define_operator(torch::Library& library, const std::string& schema, Kernel kernel) {
   library.impl(
-      define_kernels(library, schema, kernel, tags).c_str(),
+      define_kernels(library, schema, kernel).c_str(),
       torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
 }
 

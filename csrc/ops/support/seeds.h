@@ -5,25 +5,13 @@
 
 namespace mylib {
 
-#define MYLIB_SEED_NUMBERS "Generator? generator=None, SymInt? seed=None, SymInt offset=0"
-#define MYLIB_SEED_NUMBER_PARAMETERS \
-  const std::optional<at::Generator>&generator, std::optional<c10::SymInt> seed, c10::SymInt offset
-
-#define MYLIB_SEED_TENSORS \
-  "Tensor? seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None"
-#define MYLIB_SEED_TENSOR_PARAMETERS                                      \
-  const OptionalTensor &seed_tensor, const OptionalTensor &offset_tensor, \
-      const OptionalTensor &row_ids
-
-#define MYLIB_SEED_ARGUMENTS {generator, seed, offset, seed_tensor, offset_tensor, row_ids}
-
 struct SeedArguments {
   const std::optional<at::Generator>& generator;
-  const std::optional<c10::SymInt>& seed;
-  const c10::SymInt& offset;
-  const OptionalTensor& seed_tensor;
-  const OptionalTensor& offset_tensor;
-  const OptionalTensor& row_ids;
+  std::optional<c10::SymInt> seed = {};
+  c10::SymInt offset = 0;
+  OptionalTensor seed_tensor = {};
+  OptionalTensor offset_tensor = {};
+  OptionalTensor row_ids = {};
 
   bool is_seeded() const {
     return seed || seed_tensor;
@@ -62,6 +50,31 @@ struct SeedArguments {
     seeding.row_step = has_own_seeds || row_ids ? 0 : 1;
     seeding.derive_shared_key();
     return seeding;
+  }
+};
+
+// The end of an operator's arguments, for a kernel that `WithSeeds` wraps.
+inline const std::string kSeedSchema =
+    "Generator? generator=None, SymInt? seed=None, SymInt offset=0, Tensor? seed_tensor=None, "
+    "Tensor? offset_tensor=None, Tensor? row_ids=None";
+
+// `call` has the signature for that schema. The kernel takes the seeds as its first argument.
+template <auto kKernel, class = decltype(kKernel)>
+struct WithSeeds;
+
+template <auto kKernel, class Result, class... Own>
+struct WithSeeds<kKernel, Result (*)(const SeedArguments&, Own...)> {
+  using Tensor = const OptionalTensor&;
+
+  static Result call(
+      Own... own,
+      const std::optional<at::Generator>& generator,
+      std::optional<c10::SymInt> seed,
+      c10::SymInt offset,
+      Tensor seeds,
+      Tensor offsets,
+      Tensor row_ids) {
+    return kKernel({generator, seed, offset, seeds, offsets, row_ids}, std::forward<Own>(own)...);
   }
 };
 
