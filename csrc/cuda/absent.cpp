@@ -14,7 +14,7 @@ const char* mylib_cuda_obstacle(int) {
          "), but got a CUDA tensor. Rebuild it: TORCH_MULTINOMIAL_CUDA=1 " MYLIB_REINSTALL;
 }
 
-bool mylib_cuda_is_capturing(const Context*) {
+bool mylib_cuda_is_capturing(const Context&) {
   return false;
 }
 

@@ -14,6 +14,6 @@ MYLIB_EXPORT const DeviceKernels* mylib_cuda_kernels();
 // Why the kernels cannot run on a device, and the remedy. Null if they can.
 MYLIB_EXPORT const char* mylib_cuda_obstacle(int device);
 
-MYLIB_EXPORT bool mylib_cuda_is_capturing(const Context* context);
+MYLIB_EXPORT bool mylib_cuda_is_capturing(const Context& context);
 
 } // namespace mylib::cuda

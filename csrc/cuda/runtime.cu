@@ -99,9 +99,9 @@ bool is_capturing(CUstream_st* stream) {
   return status != cudaStreamCaptureStatusNone;
 }
 
-bool mylib_cuda_is_capturing(const Context* context) {
-  check(make_current(context->device));
-  return is_capturing(context->stream);
+bool mylib_cuda_is_capturing(const Context& context) {
+  check(make_current(context.device));
+  return is_capturing(context.stream);
 }
 
 void zero_memory(void* memory, size_t bytes, CUstream_st* stream) {

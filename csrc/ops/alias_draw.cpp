@@ -28,9 +28,7 @@ at::Tensor alias_draw(
   TORCH_CHECK(
       q.sym_sizes().equals(J.sym_sizes()), "q and J must have the same shape, but got ",
       q.sym_sizes(), " and ", J.sym_sizes());
-  TORCH_CHECK(
-      q.device() == J.device(), "q and J must be on the same device, but got ", q.device(), " and ",
-      J.device());
+  check_device("J", J, q);
   check_num_samples(num_samples);
   check_categories(q.sym_size(-1), kMaxAliasCategories);
   Batch batch(q, q.dim() - 1);

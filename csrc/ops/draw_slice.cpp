@@ -14,11 +14,9 @@ at::Tensor draw_slice(
     int64_t seed,
     int64_t offset,
     int64_t row_id) {
-  TORCH_CHECK(
-      weights.dim() == 1, "weights must have one axis, but have shape ", weights.sym_sizes());
-  check_weights_dtype(weights);
+  check_one_axis("weights", weights);
+  check_rows_of_weights("weights", weights);
   check_num_samples(count);
-  check_categories(weights.sym_size(0), kMaxCategories);
   Batch batch(weights, 0);
   const at::Tensor samples = batch.empty(count, at::kLong);
   if (!weights.is_meta()) {

@@ -21,7 +21,7 @@ at::Tensor multinomial_counts(
   TORCH_CHECK(
       !total_count_tensor || known == 0, "pass total_count or total_count_tensor, not both");
   Batch batch(input, input.dim() - 1);
-  batch.check_integers("total_count", total_count_tensor);
+  batch.check_per_row("total_count", total_count_tensor, PerRow::kInteger);
   seeds.check(batch);
   const at::Tensor counts = batch.empty(input.sym_size(-1), at::kLong);
   if (!input.is_meta()) {

@@ -25,8 +25,7 @@ at::Tensor rerouted(
   if (backend_of(kDevice).obstacle(std::max<int>(0, input.get_device()))) {
     return at::native::multinomial(input, num_samples, replacement, std::move(generator));
   }
-  constexpr std::string_view kNames[] = {"error", "pad", "fill"};
-  const std::string_view on_shortfall = kNames[int(override_shortfall.load())];
+  const std::string_view on_shortfall = kOnShortfall[int(override_shortfall.load())];
   return multinomial({generator}, input, num_samples, replacement, {}, "assert", on_shortfall);
 }
 

@@ -29,10 +29,10 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> penalties(
   const Penalties numbers = {
       repetition, presence, frequency, prompt_length.maybe_as_int().value_or(0)};
   raise_if_bad_number(numbers.fault(0));
-  batch.check_setting("repetition", repetition_tensor, Numbers::kReal);
-  batch.check_setting("presence", presence_tensor, Numbers::kReal);
-  batch.check_setting("frequency", frequency_tensor, Numbers::kReal);
-  batch.check_setting("prompt_length", prompt_length_tensor, Numbers::kWhole);
+  batch.check_per_row("repetition", repetition_tensor, PerRow::kRealSetting);
+  batch.check_per_row("presence", presence_tensor, PerRow::kRealSetting);
+  batch.check_per_row("frequency", frequency_tensor, PerRow::kRealSetting);
+  batch.check_per_row("prompt_length", prompt_length_tensor, PerRow::kWholeSetting);
   const c10::SymInt history = tokens.sym_size(-1);
   TORCH_CHECK(
       history.maybe_as_int().value_or(0) <= kMaxHistory, "a history may have at most ", kMaxHistory,

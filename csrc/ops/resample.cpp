@@ -17,10 +17,7 @@ at::Tensor resample(
   ResampleJob job;
   job.on_invalid = parse_on_invalid(on_invalid, true);
   job.are_logs = log_weights;
-  job.is_stratified = method == "stratified";
-  TORCH_CHECK(
-      job.is_stratified || method == "systematic",
-      R"(method must be "systematic" or "stratified", but got ")", method, "\"");
+  job.is_stratified = parse_choice("method", method, {"systematic", "stratified"});
   check_rows_of_weights("weights", weights);
   check_num_samples(num_samples);
   // A symbolic count is checked when it has a value.

@@ -19,13 +19,11 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
   job.on_invalid = parse_on_invalid(on_invalid, true);
   const OnShortfall shortfall = parse_on_shortfall(on_shortfall);
   job.on_shortfall = replacement ? OnShortfall::kError : shortfall;
-  TORCH_CHECK(
-      method == "cdf" || method == "race", R"(method must be "cdf" or "race", but got ")", method,
-      "\"");
+  const bool is_race = parse_choice("method", method, {"cdf", "race"}) || !replacement;
   check_logits(logits);
   const c10::SymInt count = num_samples.value_or(1);
   check_num_samples(count);
-  if (replacement && method == "race") {
+  if (replacement && is_race) {
     TORCH_SYM_CHECK(
         count.sym_eq(1), R"(method="race" draws distinct tokens, but got num_samples=)", count,
         R"( with replacement; pass replacement=False or method="cdf")");
@@ -47,7 +45,6 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
     job.seeding = seeds.take(batch);
     job.draws = {tokens.mutable_data_ptr<int64_t>(), count.expect_int()};
     job.logprobs = return_logprobs ? logprobs.mutable_data_ptr<float>() : nullptr;
-    const bool is_race = method == "race" || !replacement;
     filters.raise_if_faulty(is_race ? batch.run(job) : batch.run<LogitsJob>(job), logits);
   }
   return {tokens, logprobs};

@@ -88,8 +88,7 @@ at::Tensor sum_tree_build(const at::Tensor& weights, std::string_view on_invalid
   TreeBuildJob job;
   job.on_invalid = parse_on_invalid(on_invalid, false);
   check_one_axis("weights", weights);
-  check_weights_dtype(weights);
-  check_categories(weights.sym_size(0), kMaxCategories);
+  check_rows_of_weights("weights", weights);
   Batch batch(weights, 0);
   const bool is_double = weights.scalar_type() == at::kDouble;
   const at::Tensor tree = batch.empty(cells_for(weights.sym_size(0), is_double), at::kLong);
@@ -122,9 +121,7 @@ void sum_tree_update(
   Batch batch(tree, 0);
   batch.check_indices("indices", indices);
   check_weights_dtype(weights);
-  TORCH_CHECK(
-      weights.device() == tree.device(), "weights must be on the tree's device, ", tree.device(),
-      ", but are on ", weights.device());
+  check_device("weights", weights, tree);
   TORCH_CHECK(
       weights.dim() == 0 || weights.sym_sizes().equals(indices.sym_sizes()),
       "weights must be a scalar, or have the indices' shape ", indices.sym_sizes(),
@@ -217,10 +214,7 @@ at::Tensor sum_tree_sample(
     std::string_view on_invalid,
     std::string_view method) {
   TreeSampleJob job = {};
-  job.is_stratified = method == "stratified";
-  TORCH_CHECK(
-      job.is_stratified || method == "independent",
-      R"(method must be "independent" or "stratified", but got ")", method, "\"");
+  job.is_stratified = parse_choice("method", method, {"independent", "stratified"});
   job.on_invalid = parse_on_invalid(on_invalid, true);
   job.tree = memory_of(tree, length);
   check_num_samples(num_samples);

@@ -26,9 +26,7 @@ void check_draft(const at::Tensor& logits, const at::Tensor& tokens, const Optio
   TORCH_CHECK(
       dtype_of(probs->scalar_type()), "draft_probs must be ", dtype_names("or"), ", but got ",
       probs->scalar_type());
-  TORCH_CHECK(
-      probs->device() == logits.device(), "draft_probs must be on the logits' device, ",
-      logits.device(), ", but is on ", probs->device());
+  check_device("draft_probs", *probs, logits);
 }
 
 std::tuple<at::Tensor, at::Tensor> verify_draft(

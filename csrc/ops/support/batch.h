@@ -15,7 +15,7 @@ namespace mylib {
 
 using OptionalTensor = std::optional<at::Tensor>;
 
-enum class Numbers { kReal, kWhole };
+enum class PerRow { kInteger, kWholeSetting, kRealSetting };
 
 // It keeps alive whatever its raw pointers point into, and makes the input's device current.
 class Batch {
@@ -33,49 +33,38 @@ class Batch {
   }
 
   void check_indices(const char* name, const at::Tensor& tensor) const {
-    TORCH_CHECK(
-        at::isIntegralType(tensor.scalar_type(), /*includeBool=*/false), name,
-        " must hold integers, but got ", tensor.scalar_type(), "; convert it with .long()");
-    TORCH_CHECK(
-        tensor.device() == input_.device(), name, " must be on the input's device, ",
-        input_.device(), ", but is on ", tensor.device(), "; move it with .to()");
+    check_integral("", name, tensor);
+    check_device(name, tensor, input_);
   }
 
-  // A scalar, or one for each row.
-  void check_integers(const char* name, const OptionalTensor& tensor) const {
-    if (!tensor) {
-      return;
-    }
-    TORCH_CHECK(
-        at::isIntegralType(tensor->scalar_type(), /*includeBool=*/false), "a tensor ", name,
-        " must hold integers, but got ", tensor->scalar_type(), "; convert it with .long()");
-    check_device(name, *tensor);
-    TORCH_CHECK(
-        tensor->dim() == 0 || has_entry_per_row(*tensor), name,
-        " must be a scalar, or have one entry per row (shape ",
-        c10::SymIntArrayRef(shape(std::nullopt)), "), but has shape ", tensor->sym_sizes());
-  }
-
-  // A setting may also broadcast, if it has at least the batch's rank.
-  void check_setting(const char* name, const OptionalTensor& given, Numbers numbers) const {
+  // A scalar, or one for each row. A setting may also broadcast, if it has at least the batch's
+  // rank.
+  void check_per_row(const char* name, const OptionalTensor& given, PerRow kind) const {
     if (!given) {
       return;
     }
     const at::Tensor& tensor = *given;
     const at::ScalarType dtype = tensor.scalar_type();
-    if (!at::isIntegralType(dtype, /*includeBool=*/false)) {
-      TORCH_CHECK(
-          numbers == Numbers::kReal, "a tensor ", name, " must hold integers, but got ", dtype,
-          "; convert it with .long()");
-      TORCH_CHECK(dtype_of(dtype), "a tensor ", name, " must hold real numbers, but got ", dtype);
+    if (kind != PerRow::kRealSetting) {
+      check_integral("a tensor ", name, tensor);
     }
-    check_device(name, tensor);
+    TORCH_CHECK(
+        dtype_of(dtype) || at::isIntegralType(dtype, /*includeBool=*/false), "a tensor ", name,
+        " must hold real numbers, but got ", dtype);
+    if (!is_number(tensor)) {
+      check_device(name, tensor, input_);
+    }
+    TORCH_CHECK(
+        !(input_.is_cuda() && is_number(tensor) && cuda_backend().is_capturing()), name,
+        " is a CPU tensor, so every replay of the CUDA graph that is being captured would use its "
+        "present value; move it to ",
+        input_.device());
     if (tensor.dim() == 0 || has_entry_per_row(tensor)) {
       return;
     }
     const c10::SymDimVector sizes = shape(std::nullopt);
     const int64_t rank = sizes.size();
-    bool fits = true;
+    bool fits = kind != PerRow::kInteger;
     for (int64_t axis = 0; axis < tensor.dim() && fits; ++axis) {
       fits = (axis < rank && tensor.sym_size(axis) == sizes[axis]) || tensor.sym_size(axis) == 1;
     }
@@ -213,18 +202,6 @@ class Batch {
   // As in torch's own operators, a CPU tensor without axes counts as a number on any device.
   static bool is_number(const at::Tensor& tensor) {
     return tensor.dim() == 0 && tensor.is_cpu();
-  }
-
-  void check_device(const char* name, const at::Tensor& tensor) const {
-    TORCH_CHECK(
-        tensor.device() == input_.device() || is_number(tensor), name,
-        " must be on the input's device, ", input_.device(), ", but is on ", tensor.device(),
-        "; move it with .to()");
-    TORCH_CHECK(
-        !(input_.is_cuda() && is_number(tensor) && cuda_backend().is_capturing()), name,
-        " is a CPU tensor, so every replay of the CUDA graph that is being captured would use its "
-        "present value; move it to ",
-        input_.device());
   }
 
   bool has_entry_per_row(const at::Tensor& tensor) const {

@@ -10,30 +10,29 @@
 
 namespace mylib {
 
-inline OnInvalid parse_on_invalid(std::string_view name, bool can_mask) {
-  if (name == "assert") {
-    return OnInvalid::kAssert;
-  }
-  // on_shortfall has "error" for the same, so it is easily typed here.
-  if (name == "raise" || name == "error") {
-    return OnInvalid::kRaise;
-  }
-  const char* options = can_mask ? R"("assert", "raise" or "mask")" : R"("assert" or "raise")";
+// The place of a keyword's value among those that it may have.
+inline int parse_choice(
+    const char* keyword, std::string_view given, c10::ArrayRef<std::string_view> choices) {
+  const auto found = std::ranges::find(choices, given);
   TORCH_CHECK(
-      can_mask && name == "mask", "on_invalid must be ", options, ", but got \"", name, "\"");
-  return OnInvalid::kMask;
+      found != choices.end(), keyword, " must be \"",
+      c10::Join("\", \"", choices.slice(0, choices.size() - 1)), "\" or \"", choices.back(),
+      "\", but got \"", given, "\"");
+  return found - choices.begin();
+}
+
+// In the order of the enums.
+constexpr std::string_view kOnInvalid[] = {"assert", "raise", "mask"};
+constexpr std::string_view kOnShortfall[] = {"error", "pad", "fill"};
+
+inline OnInvalid parse_on_invalid(std::string_view name, bool can_mask) {
+  // on_shortfall has "error" for the same, so it is easily typed here.
+  name = name == "error" ? "raise" : name;
+  return OnInvalid(parse_choice("on_invalid", name, {kOnInvalid, can_mask ? 3u : 2u}));
 }
 
 inline OnShortfall parse_on_shortfall(std::string_view name) {
-  if (name == "error") {
-    return OnShortfall::kError;
-  }
-  if (name == "pad") {
-    return OnShortfall::kPad;
-  }
-  TORCH_CHECK(
-      name == "fill", R"(on_shortfall must be "error", "pad" or "fill", but got ")", name, "\"");
-  return OnShortfall::kFill;
+  return OnShortfall(parse_choice("on_shortfall", name, kOnShortfall));
 }
 
 // FSDP frees a tensor's storage and keeps its shape.
@@ -56,6 +55,18 @@ inline void check_weights_dtype(const at::Tensor& weights) {
       dtype_of(weights.scalar_type()),
       "multinomial only supports floating-point dtypes for input (", dtype_names("and"),
       "), but got ", weights.scalar_type(), "; convert it with .float() or .double()");
+}
+
+inline void check_device(const char* name, const at::Tensor& tensor, const at::Tensor& input) {
+  TORCH_CHECK(
+      tensor.device() == input.device(), name, " must be on the input's device, ", input.device(),
+      ", but is on ", tensor.device(), "; move it with .to()");
+}
+
+inline void check_integral(const char* prefix, const char* name, const at::Tensor& tensor) {
+  TORCH_CHECK(
+      at::isIntegralType(tensor.scalar_type(), /*includeBool=*/false), prefix, name,
+      " must hold integers, but got ", tensor.scalar_type(), "; convert it with .long()");
 }
 
 inline void check_one_axis(const char* name, const at::Tensor& tensor) {

@@ -57,31 +57,30 @@ Seeding take_key(const std::optional<at::Generator>& given) {
 
 } // namespace
 
-// For the current device and stream. The sweep of launch plans calls it too.
-MYLIB_EXPORT void mylib_cuda_context(Context* context) {
+// For the current device and stream.
+Context current_context() {
   const int device = c10::impl::getDeviceGuardImpl(c10::kCUDA)->getDevice().index();
   void* stream = nullptr;
   TORCH_CHECK(
       aoti_torch_get_current_cuda_stream(device, &stream) == AOTI_TORCH_SUCCESS,
       "torch has no current stream for CUDA device ", device);
-  *context = {device, static_cast<CUstream_st*>(stream), allocate, release, copy_to_host};
+  return {device, static_cast<CUstream_st*>(stream), allocate, release, copy_to_host};
+}
+
+// The sweep of launch plans calls it.
+MYLIB_EXPORT void mylib_cuda_context(Context* context) {
+  *context = current_context();
 }
 
 } // namespace mylib::cuda
 
 mylib::Backend& mylib::cuda_backend() {
-  static const Kernels kernels([](const auto& job) -> Fault {
-    cuda::Context context;
-    cuda::mylib_cuda_context(&context);
-    return cuda::mylib_cuda_kernels()->run(job, context);
-  });
+  using namespace cuda;
+  static const Kernels kernels(
+      [](const auto& job) { return mylib_cuda_kernels()->run(job, current_context()); });
   static Backend backend = {
-      cuda::mylib_cuda_kernels() ? &kernels : nullptr, cuda::take_key, cuda::mylib_cuda_obstacle,
-      [] {
-        cuda::Context context;
-        cuda::mylib_cuda_context(&context);
-        return cuda::mylib_cuda_is_capturing(&context);
-      }};
+      mylib_cuda_kernels() ? &kernels : nullptr, take_key, mylib_cuda_obstacle,
+      [] { return mylib_cuda_is_capturing(current_context()); }};
   return backend;
 }
 

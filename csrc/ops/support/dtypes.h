@@ -10,37 +10,25 @@
 
 namespace mylib {
 
-struct TorchDtype {
-  c10::ScalarType type;
-  const char* name;
-};
+using TorchDtype = std::pair<c10::ScalarType, const char*>;
 
+// A stored type that is not named below does not compile.
 template <class Stored>
-TorchDtype torch_dtype(const Stored*) = delete;
-
-inline TorchDtype torch_dtype(const Float16*) {
-  return {c10::kHalf, "float16"};
-}
-
-inline TorchDtype torch_dtype(const BFloat16*) {
-  return {c10::kBFloat16, "bfloat16"};
-}
-
-inline TorchDtype torch_dtype(const float*) {
-  return {c10::kFloat, "float32"};
-}
-
-inline TorchDtype torch_dtype(const double*) {
-  return {c10::kDouble, "float64"};
-}
+constexpr TorchDtype kTorchDtype = Stored::kUnknownToTorch;
+template <>
+inline constexpr TorchDtype kTorchDtype<Float16> = {c10::kHalf, "float16"};
+template <>
+inline constexpr TorchDtype kTorchDtype<BFloat16> = {c10::kBFloat16, "bfloat16"};
+template <>
+inline constexpr TorchDtype kTorchDtype<float> = {c10::kFloat, "float32"};
+template <>
+inline constexpr TorchDtype kTorchDtype<double> = {c10::kDouble, "float64"};
 
 // Empty for a dtype that the kernels cannot read.
 inline std::optional<Dtype> dtype_of(c10::ScalarType type) {
   std::optional<Dtype> found;
-  StoredTypes::for_each([&]<class Stored>(const Stored* stored) {
-    if (torch_dtype(stored).type == type) {
-      found = kDtypeOf<Stored>;
-    }
+  StoredTypes::for_each([&]<class Stored>(const Stored*) {
+    found = kTorchDtype<Stored>.first == type ? kDtypeOf<Stored> : found;
   });
   return found;
 }
@@ -48,8 +36,8 @@ inline std::optional<Dtype> dtype_of(c10::ScalarType type) {
 // Such as "a, b or c".
 inline std::string dtype_names(const std::string& conjunction) {
   std::string names;
-  StoredTypes::for_each([&](auto* stored) {
-    names += (names.empty() ? "" : ", ") + std::string(torch_dtype(stored).name);
+  StoredTypes::for_each([&]<class Stored>(const Stored*) {
+    names += (names.empty() ? "" : ", ") + std::string(kTorchDtype<Stored>.second);
   });
   return names.replace(names.rfind(','), 1, " " + conjunction);
 }

@@ -38,15 +38,12 @@ struct FilterArguments {
   void check(const at::Tensor& logits, const Batch& batch, LogitsJob& job) const {
     for (int filter = 0; filter < kFilterCount; ++filter) {
       const FilterFacts facts = facts_of(Filter(filter));
-      batch.check_setting(
+      batch.check_per_row(
           facts.name, tensors[filter],
-          facts.keeps == Keeps::kCount ? Numbers::kWhole : Numbers::kReal);
+          facts.keeps == Keeps::kCount ? PerRow::kWholeSetting : PerRow::kRealSetting);
     }
     raise_if_bad_number(numbers.fault(0));
-    TORCH_CHECK(
-        ties == "keep" || ties == "first", R"(ties must be "keep" or "first", but got ")", ties,
-        "\"");
-    job.rules.splits_ties = ties == "first";
+    job.rules.splits_ties = parse_choice("ties", ties, {"keep", "first"});
     if (order) {
       job.rules.steps = parse_order();
     }
@@ -116,9 +113,7 @@ struct FilterArguments {
         is_packed || mask->scalar_type() == at::kBool,
         "mask must be bool, or int32 with one bit per token, but got ", mask->scalar_type(),
         kMaskOfOnes, mask->is_floating_point() ? ", and for one of 0 and -inf, mask == 0" : "");
-    TORCH_CHECK(
-        mask->device() == logits.device(), "mask must be on the logits' device, ", logits.device(),
-        ", but is on ", mask->device());
+    check_device("mask", *mask, logits);
     TORCH_CHECK(
         !is_packed || mask->dim() > 0,
         "an int32 mask must have a last axis of words, but is a scalar");

@@ -31,9 +31,9 @@ struct SeedArguments {
             generator->device().type() == batch.device().type(),
         "Expected a '", batch.device().type(), "' device type for generator but found '",
         generator->device().type(), "'; pass a torch.Generator on the input's device");
-    batch.check_integers("seed", seed_tensor);
-    batch.check_integers("offset", offset_tensor);
-    batch.check_integers("row_ids", row_ids);
+    batch.check_per_row("seed", seed_tensor, PerRow::kInteger);
+    batch.check_per_row("offset", offset_tensor, PerRow::kInteger);
+    batch.check_per_row("row_ids", row_ids, PerRow::kInteger);
   }
 
   // Advances the generator, if there is no seed.
