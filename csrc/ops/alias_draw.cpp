@@ -2,7 +2,6 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 
 #include "core/alias.h"
-#include "ops/support/registry.h"
 #include "ops/support/seeds.h"
 
 namespace mylib {
@@ -49,12 +48,10 @@ at::Tensor alias_draw(
 }
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_operator(
+  define_operator<alias_draw>(
       library,
       "alias_draw(Tensor q, Tensor J, SymInt num_samples, *, str on_invalid='assert', bool "
-      "q_as_bits=False, " +
-          kSeedSchema + ") -> Tensor",
-      TORCH_FN(WithSeeds<alias_draw>::call));
+      "q_as_bits=False) -> Tensor");
 }
 
 } // namespace mylib

@@ -3,7 +3,6 @@
 #include "ops/support/registry.h"
 
 namespace mylib {
-
 namespace {
 
 std::tuple<at::Tensor, at::Tensor> alias_setup(
@@ -31,9 +30,8 @@ std::tuple<at::Tensor, at::Tensor> alias_setup(
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_operator(
-      library, "alias_setup(Tensor weights, *, str on_invalid='assert') -> (Tensor J, Tensor q)",
-      TORCH_FN(alias_setup));
+  define_operator<alias_setup>(
+      library, "alias_setup(Tensor weights, *, str on_invalid='assert') -> (Tensor J, Tensor q)");
 }
 
 } // namespace mylib

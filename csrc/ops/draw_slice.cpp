@@ -2,7 +2,6 @@
 #include "ops/support/registry.h"
 
 namespace mylib {
-
 namespace {
 
 // Draws number first, first + step, ... with replacement, from one row that counts as row `row_id`.
@@ -38,11 +37,10 @@ at::Tensor draw_slice(
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_operator(
+  define_operator<draw_slice>(
       library,
       "_draw_slice(Tensor weights, int count, int first, int step, int seed, int offset, int "
-      "row_id=0) -> Tensor",
-      TORCH_FN(draw_slice));
+      "row_id=0) -> Tensor");
 }
 
 } // namespace mylib

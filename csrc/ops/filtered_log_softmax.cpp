@@ -3,7 +3,6 @@
 #include "ops/support/filters.h"
 
 namespace mylib {
-
 namespace {
 
 at::Tensor filtered_log_softmax(
@@ -27,11 +26,8 @@ at::Tensor filtered_log_softmax(
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_differentiable_operator(
-      library,
-      "filtered_log_softmax(Tensor logits, *, str on_invalid='assert', " + filter_schema() +
-          ") -> Tensor",
-      TORCH_FN(WithFilters<filtered_log_softmax>::call));
+  define_differentiable_operator<filtered_log_softmax>(
+      library, "filtered_log_softmax(Tensor logits, *, str on_invalid='assert') -> Tensor");
 }
 
 } // namespace mylib

@@ -6,7 +6,6 @@
 #include "ops/support/filters.h"
 
 namespace mylib {
-
 namespace {
 
 constexpr int64_t kSummaryWidth = sizeof(RowSummary) / sizeof(double);
@@ -105,18 +104,16 @@ at::Tensor log_prob_and_entropy_backward(
 }
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_differentiable_operator(
+  define_differentiable_operator<log_prob_and_entropy>(
       library,
       "log_prob_and_entropy(Tensor logits, Tensor tokens, *, int? ignore_index=None, bool "
-      "allow_padding=True, str on_invalid='assert', " +
-          filter_schema() + ") -> (Tensor logprobs, Tensor entropy, Tensor summary)",
-      TORCH_FN(WithFilters<log_prob_and_entropy>::call));
-  define_operator(
+      "allow_padding=True, str on_invalid='assert') -> (Tensor logprobs, Tensor entropy, Tensor "
+      "summary)");
+  define_operator<log_prob_and_entropy_backward>(
       library,
       "log_prob_and_entropy_backward(Tensor logits, Tensor tokens, Tensor summary, Tensor? "
       "grad_logprobs, Tensor? grad_entropy, *, int? ignore_index=None, Tensor? mask=None) -> "
-      "Tensor",
-      TORCH_FN(log_prob_and_entropy_backward));
+      "Tensor");
 }
 
 } // namespace mylib

@@ -4,7 +4,6 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include "ops/support/out.h"
-#include "ops/support/registry.h"
 
 namespace mylib {
 
@@ -78,12 +77,12 @@ struct WithOut<at::Tensor(const at::Tensor&, Rest...)> {
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
   const std::string arguments =
       "Tensor input, SymInt num_samples, bool replacement=False, *, int? dim=None, str "
-      "on_invalid='assert', str on_shortfall='error', " +
-      kSeedSchema;
-  using Kernel = WithSeeds<multinomial>;
-  define_operator(library, "multinomial(" + arguments + ") -> Tensor", TORCH_FN(Kernel::call));
-  const std::string schema = "multinomial.out(" + arguments + ", Tensor(a!) out) -> Tensor(a!)";
-  const auto with_out = TORCH_FN(WithOut<decltype(Kernel::call)>::multinomial);
+      "on_invalid='assert', str on_shortfall='error'";
+  define_operator<multinomial>(library, "multinomial(" + arguments + ") -> Tensor");
+  using Flat = Ungrouped<multinomial>;
+  const std::string schema =
+      "multinomial.out(" + arguments + Flat::keywords() + ", Tensor(a!) out) -> Tensor(a!)";
+  const auto with_out = TORCH_FN(WithOut<decltype(Flat::call)>::multinomial);
   library.def(schema.c_str(), with_out, tags_for(schema));
   // Torch's own fallback refuses a custom operator that returns its `out`.
   library.impl("multinomial.out", torch::dispatch(c10::DispatchKey::Functionalize, with_out));

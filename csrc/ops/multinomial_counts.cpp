@@ -1,5 +1,4 @@
 // mylib::multinomial_counts.
-#include "ops/support/registry.h"
 #include "ops/support/seeds.h"
 
 namespace mylib {
@@ -35,12 +34,10 @@ at::Tensor multinomial_counts(
 }
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_operator(
+  define_operator<multinomial_counts>(
       library,
       "multinomial_counts(Tensor input, SymInt total_count, *, str on_invalid='assert', Tensor? "
-      "total_count_tensor=None, " +
-          kSeedSchema + ") -> Tensor",
-      TORCH_FN(WithSeeds<multinomial_counts>::call));
+      "total_count_tensor=None) -> Tensor");
 }
 
 } // namespace mylib

@@ -3,7 +3,6 @@
 #include "ops/support/filters.h"
 
 namespace mylib {
-
 namespace {
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> penalties(
@@ -62,13 +61,12 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> penalties(
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_differentiable_operator(
+  define_differentiable_operator<penalties>(
       library,
       "penalties(Tensor logits, Tensor tokens, *, float repetition=1.0, float presence=0.0, float "
       "frequency=0.0, SymInt prompt_length=0, Tensor? repetition_tensor=None, Tensor? "
       "presence_tensor=None, Tensor? frequency_tensor=None, Tensor? prompt_length_tensor=None) -> "
-      "(Tensor indices, Tensor old_logits, Tensor new_logits)",
-      TORCH_FN(penalties));
+      "(Tensor indices, Tensor old_logits, Tensor new_logits)");
 }
 
 } // namespace mylib

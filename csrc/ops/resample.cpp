@@ -1,10 +1,8 @@
 // mylib::resample.
 #include "ops/support/filters.h"
-#include "ops/support/registry.h"
 #include "ops/support/seeds.h"
 
 namespace mylib {
-
 namespace {
 
 at::Tensor resample(
@@ -39,12 +37,10 @@ at::Tensor resample(
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_operator(
+  define_operator<resample>(
       library,
       "resample(Tensor weights, SymInt num_samples, *, str method='systematic', bool "
-      "log_weights=False, str on_invalid='assert', " +
-          kSeedSchema + ") -> Tensor",
-      TORCH_FN(WithSeeds<resample>::call));
+      "log_weights=False, str on_invalid='assert') -> Tensor");
 }
 
 } // namespace mylib

@@ -51,12 +51,11 @@ std::tuple<at::Tensor, at::Tensor> sample_logits(
 }
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_differentiable_operator(
+  define_differentiable_operator<sample_logits>(
       library,
       "sample_logits(Tensor logits, *, SymInt? num_samples=None, bool return_logprobs=False, str "
-      "on_invalid='assert', str method='cdf', bool replacement=True, str on_shortfall='error', " +
-          filter_schema() + ", " + kSeedSchema + ") -> (Tensor tokens, Tensor logprobs)",
-      TORCH_FN(WithSeeds<WithFilters<sample_logits>::call>::call));
+      "on_invalid='assert', str method='cdf', bool replacement=True, str on_shortfall='error') -> "
+      "(Tensor tokens, Tensor logprobs)");
 }
 
 } // namespace mylib

@@ -1,9 +1,7 @@
 // mylib::segment_multinomial.
-#include "ops/support/registry.h"
 #include "ops/support/seeds.h"
 
 namespace mylib {
-
 namespace {
 
 at::Tensor segment_multinomial(
@@ -57,12 +55,10 @@ at::Tensor segment_multinomial(
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_operator(
+  define_operator<segment_multinomial>(
       library,
       "segment_multinomial(Tensor weights, Tensor ptr, SymInt num_samples, bool replacement=False, "
-      "*, Tensor? segments=None, str on_invalid='assert', str on_shortfall='pad', " +
-          kSeedSchema + ") -> Tensor",
-      TORCH_FN(WithSeeds<segment_multinomial>::call));
+      "*, Tensor? segments=None, str on_invalid='assert', str on_shortfall='pad') -> Tensor");
 }
 
 } // namespace mylib

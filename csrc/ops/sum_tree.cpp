@@ -4,11 +4,9 @@
 
 #include <mutex>
 
-#include "ops/support/registry.h"
 #include "ops/support/seeds.h"
 
 namespace mylib {
-
 namespace {
 
 // A CPU tree is used by one thread at a time. Its address chooses its lock.
@@ -232,33 +230,26 @@ at::Tensor sum_tree_sample(
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_operator(
-      library, "sum_tree_build(Tensor weights, *, str on_invalid='assert') -> Tensor",
-      TORCH_FN(sum_tree_build));
-  define_operator(
+  define_operator<sum_tree_build>(
+      library, "sum_tree_build(Tensor weights, *, str on_invalid='assert') -> Tensor");
+  define_operator<sum_tree_update>(
       library,
       "sum_tree_update(Tensor(a!) tree, int length, Tensor indices, Tensor weights, *, str "
-      "on_invalid='assert', Tensor(b!)? extremes=None) -> ()",
-      TORCH_FN(sum_tree_update));
-  define_operator(
+      "on_invalid='assert', Tensor(b!)? extremes=None) -> ()");
+  define_operator<sum_tree_read>(
       library,
       "sum_tree_read(Tensor tree, int length, Tensor? indices=None, *, str on_invalid='assert') -> "
-      "Tensor",
-      TORCH_FN(sum_tree_read));
-  define_operator(
-      library, "sum_tree_total(Tensor tree, int length) -> Tensor", TORCH_FN(sum_tree_total));
-  define_operator(
-      library, "sum_tree_extremes(Tensor tree, int length) -> Tensor", TORCH_FN(sum_tree_extremes));
-  define_operator(
-      library, "sum_tree_min_or_max(Tensor extremes, bool is_max) -> Tensor",
-      TORCH_FN(sum_tree_min_or_max));
-  define_operator(library, "_sum_tree_clone(Tensor tree) -> Tensor", TORCH_FN(sum_tree_clone));
-  define_operator(
+      "Tensor");
+  define_operator<sum_tree_total>(library, "sum_tree_total(Tensor tree, int length) -> Tensor");
+  define_operator<sum_tree_extremes>(
+      library, "sum_tree_extremes(Tensor tree, int length) -> Tensor");
+  define_operator<sum_tree_min_or_max>(
+      library, "sum_tree_min_or_max(Tensor extremes, bool is_max) -> Tensor");
+  define_operator<sum_tree_clone>(library, "_sum_tree_clone(Tensor tree) -> Tensor");
+  define_operator<sum_tree_sample>(
       library,
       "sum_tree_sample(Tensor tree, int length, SymInt num_samples, *, str on_invalid='assert', "
-      "str method='independent', " +
-          kSeedSchema + ") -> Tensor",
-      TORCH_FN(WithSeeds<sum_tree_sample>::call));
+      "str method='independent') -> Tensor");
 }
 
 } // namespace mylib

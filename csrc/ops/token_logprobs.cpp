@@ -3,7 +3,6 @@
 #include "ops/support/filters.h"
 
 namespace mylib {
-
 namespace {
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> token_logprobs(
@@ -41,13 +40,10 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> token_log
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_differentiable_operator(
+  define_differentiable_operator<token_logprobs>(
       library,
-      "token_logprobs(Tensor logits, Tensor tokens, *, SymInt top_n=0, str on_invalid='assert', " +
-          filter_schema() +
-          ") -> (Tensor logprobs, Tensor ranks, Tensor entropy, Tensor top_tokens, Tensor "
-          "top_logprobs)",
-      TORCH_FN(WithFilters<token_logprobs>::call));
+      "token_logprobs(Tensor logits, Tensor tokens, *, SymInt top_n=0, str on_invalid='assert') -> "
+      "(Tensor logprobs, Tensor ranks, Tensor entropy, Tensor top_tokens, Tensor top_logprobs)");
 }
 
 } // namespace mylib

@@ -1,10 +1,8 @@
 // mylib::verify_draft.
 #include "ops/support/filters.h"
-#include "ops/support/registry.h"
 #include "ops/support/seeds.h"
 
 namespace mylib {
-
 namespace {
 
 void check_draft(const at::Tensor& logits, const at::Tensor& tokens, const OptionalTensor& probs) {
@@ -81,12 +79,10 @@ std::tuple<at::Tensor, at::Tensor> verify_draft(
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
-  define_operator(
+  define_operator<verify_draft>(
       library,
       "verify_draft(Tensor logits, Tensor draft_tokens, Tensor? draft_probs=None, *, str "
-      "on_invalid='assert', " +
-          filter_schema() + ", " + kSeedSchema + ") -> (Tensor tokens, Tensor num_accepted)",
-      TORCH_FN(WithSeeds<WithFilters<verify_draft>::call>::call));
+      "on_invalid='assert') -> (Tensor tokens, Tensor num_accepted)");
 }
 
 } // namespace mylib

@@ -51,13 +51,13 @@ struct AutogradGate<Kernel, Result(Arguments...)> {
   }
 };
 
-template <class Kernel>
-void define_differentiable_operator(
-    torch::Library& library, const std::string& schema, Kernel kernel) {
-  const std::string name = define_kernels(library, schema, kernel);
+template <auto kKernel>
+void define_differentiable_operator(torch::Library& library, const std::string& schema) {
+  using Gate = AutogradGate<typename Ungrouped<kKernel>::Kernel>;
+  const std::string name = define_kernels<kKernel>(library, schema);
   using Key = c10::DispatchKey;
   for (const Key key : {Key::AutogradCPU, Key::AutogradCUDA, Key::AutogradMeta}) {
-    library.impl(name.c_str(), torch::dispatch(key, TORCH_FN(AutogradGate<Kernel>::call)));
+    library.impl(name.c_str(), torch::dispatch(key, TORCH_FN(Gate::call)));
   }
 }
 

@@ -1,7 +1,7 @@
 // The filter arguments that every operator on logits takes, parsed and checked once.
 #pragma once
 
-#include "ops/support/batch.h"
+#include "ops/support/registry.h"
 
 namespace mylib {
 
@@ -135,26 +135,8 @@ struct FilterArguments {
   }
 };
 
-// The end of an operator's arguments, for a kernel that `WithFilters` wraps.
-inline std::string filter_schema() {
-  std::string numbers, tensors;
-  for (int filter = 0; filter < kFilterCount; ++filter) {
-    const FilterFacts facts = facts_of(Filter(filter));
-    const bool is_whole = facts.keeps == Keeps::kCount;
-    numbers += c10::str(
-        is_whole ? "SymInt " : "float ", facts.name, "=", facts.off,
-        is_whole || facts.off != int(facts.off) ? ", " : ".0, ");
-    tensors += c10::str("Tensor? ", facts.name, "_tensor=None, ");
-  }
-  return numbers + tensors + "Tensor? mask=None, str? order=None, str ties='keep'";
-}
-
-// `call` has the signature for that schema. The kernel takes the filters as its first argument.
-template <auto kKernel, class = decltype(kKernel), class = std::make_index_sequence<kFilterCount>>
-struct WithFilters;
-
 template <auto kKernel, class Result, class... Own, size_t... kFilters>
-struct WithFilters<kKernel, Result (*)(FilterArguments, Own...), std::index_sequence<kFilters...>> {
+struct Ungrouped<kKernel, Result (*)(FilterArguments, Own...), std::index_sequence<kFilters...>> {
   template <size_t kFilter>
   using Number =
       std::conditional_t<facts_of(Filter(kFilter)).keeps == Keeps::kCount, c10::SymInt, double>;
@@ -170,6 +152,22 @@ struct WithFilters<kKernel, Result (*)(FilterArguments, Own...), std::index_sequ
       std::string_view ties) {
     return kKernel(
         {mask, {value_of(numbers)...}, {tensors...}, order, ties}, std::forward<Own>(own)...);
+  }
+
+  using Kernel = typename Ungrouped<call>::Kernel;
+
+  static std::string keywords() {
+    std::string numbers, tensors;
+    for (int filter = 0; filter < kFilterCount; ++filter) {
+      const FilterFacts facts = facts_of(Filter(filter));
+      const bool is_whole = facts.keeps == Keeps::kCount;
+      numbers += c10::str(
+          is_whole ? "SymInt " : "float ", facts.name, "=", facts.off,
+          is_whole || facts.off != int(facts.off) ? ", " : ".0, ");
+      tensors += c10::str("Tensor? ", facts.name, "_tensor=None, ");
+    }
+    return ", " + numbers + tensors + "Tensor? mask=None, str? order=None, str ties='keep'" +
+        Ungrouped<call>::keywords();
   }
 
   static double value_of(double number) {

@@ -8,6 +8,18 @@
 
 namespace mylib {
 
+// A kernel may take a group of keywords, such as the seeds, as its first argument. That group's
+// header specialises this, to give the kernel that takes them one by one, and their part of the
+// schema.
+template <auto kKernel, class = decltype(kKernel), class = std::make_index_sequence<kFilterCount>>
+struct Ungrouped {
+  using Kernel = c10::CompileTimeFunctionPointer<std::remove_pointer_t<decltype(kKernel)>, kKernel>;
+
+  static std::string keywords() {
+    return "";
+  }
+};
+
 // An operator is random if it takes a generator. A private one is never compiled.
 inline std::vector<at::Tag> tags_for(const std::string& schema) {
   std::vector<at::Tag> tags(!schema.starts_with('_'), at::Tag::pt2_compliant_tag);
@@ -61,8 +73,10 @@ struct WithMemoryChecked<Kernel, Result(Arguments...)> {
 
 // `kernel` serves every device, and on meta tensors stops after its checks. `library` must be a
 // fragment, because other extensions use the namespace too. Returns the operator's name.
-template <class Kernel>
-std::string define_kernels(torch::Library& library, const std::string& schema, Kernel kernel) {
+template <auto kKernel>
+std::string define_kernels(torch::Library& library, std::string schema) {
+  using Kernel = typename Ungrouped<kKernel>::Kernel;
+  schema.insert(schema.find(") -> "), Ungrouped<kKernel>::keywords());
   const std::string name = schema.substr(0, schema.find('('));
   name_of_kernel<Kernel>() = "mylib::" + name;
   const auto checked = TORCH_FN(WithMemoryChecked<Kernel>::call);
@@ -75,7 +89,7 @@ std::string define_kernels(torch::Library& library, const std::string& schema, K
       torch::schema(schema.c_str(), is_random ? Analysis::CONSERVATIVE : Analysis::FROM_SCHEMA),
       tags);
   library.impl(name.c_str(), torch::dispatch(c10::DispatchKey::CPU, checked));
-  library.impl(name.c_str(), torch::dispatch(c10::DispatchKey::Meta, kernel));
+  library.impl(name.c_str(), torch::dispatch(c10::DispatchKey::Meta, Kernel()));
   library.impl(
       name.c_str(),
       torch::dispatch(
@@ -86,10 +100,10 @@ std::string define_kernels(torch::Library& library, const std::string& schema, K
 }
 
 // For an operator whose results have no derivative.
-template <class Kernel>
-void define_operator(torch::Library& library, const std::string& schema, Kernel kernel) {
+template <auto kKernel>
+void define_operator(torch::Library& library, const std::string& schema) {
   library.impl(
-      define_kernels(library, schema, kernel).c_str(),
+      define_kernels<kKernel>(library, schema).c_str(),
       torch::dispatch(c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough()));
 }
 

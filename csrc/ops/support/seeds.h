@@ -1,7 +1,7 @@
 // The arguments that choose an operator's random streams.
 #pragma once
 
-#include "ops/support/batch.h"
+#include "ops/support/registry.h"
 
 namespace mylib {
 
@@ -53,17 +53,8 @@ struct SeedArguments {
   }
 };
 
-// The end of an operator's arguments, for a kernel that `WithSeeds` wraps.
-inline const std::string kSeedSchema =
-    "Generator? generator=None, SymInt? seed=None, SymInt offset=0, Tensor? seed_tensor=None, "
-    "Tensor? offset_tensor=None, Tensor? row_ids=None";
-
-// `call` has the signature for that schema. The kernel takes the seeds as its first argument.
-template <auto kKernel, class = decltype(kKernel)>
-struct WithSeeds;
-
 template <auto kKernel, class Result, class... Own>
-struct WithSeeds<kKernel, Result (*)(const SeedArguments&, Own...)> {
+struct Ungrouped<kKernel, Result (*)(const SeedArguments&, Own...)> {
   using Tensor = const OptionalTensor&;
 
   static Result call(
@@ -75,6 +66,13 @@ struct WithSeeds<kKernel, Result (*)(const SeedArguments&, Own...)> {
       Tensor offsets,
       Tensor row_ids) {
     return kKernel({generator, seed, offset, seeds, offsets, row_ids}, std::forward<Own>(own)...);
+  }
+
+  using Kernel = TORCH_FN_TYPE(call);
+
+  static std::string keywords() {
+    return ", Generator? generator=None, SymInt? seed=None, SymInt offset=0, Tensor? "
+           "seed_tensor=None, Tensor? offset_tensor=None, Tensor? row_ids=None";
   }
 };
 
