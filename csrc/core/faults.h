@@ -118,123 +118,83 @@ MYLIB_INLINE const char* headline(const Fault& fault) {
   return "invalid input (it was written to during the call)";
 }
 
-// The end of each message, where the headline does not say what to do.
-MYLIB_INLINE const char* remedy(Cause cause) {
+// The rest of each message, for the host and the device: the place, and then the remedy, where the
+// headline does not say what to do. `text` takes strings, integers, and a double for a value in the
+// input's own dtype.
+template <class Text>
+MYLIB_INLINE Text& describe(const Fault& fault, Text& text) {
+  // Torch's other wording, which callers also match.
+  constexpr const char* kAsTorch =
+      "; probability tensor contains either `inf`, `nan` or element < 0";
+  constexpr const char* kCountFromZero = ". Count from 0, and never from the end";
+  constexpr const char* kRebuild = ". Build the table again with alias_setup";
+  const auto [cause, row, index, value, integer, limit, is_of_update] = fault;
+  const auto entry = [&]() -> Text& {
+    return fault.is_of_update
+        ? text << "the weight for slot " << fault.integer << ", entry " << fault.index
+               << " of the update, is "
+        : text << "row " << fault.row << ", index " << fault.index << " holds ";
+  };
   switch (cause) {
     case Cause::kNegativeWeight:
-      return ". Clamp the weights at 0, or if they are logits, use sample_logits";
+      return entry() << value << kAsTorch
+                     << ". Clamp the weights at 0, or if they are logits, use sample_logits";
     case Cause::kNonFiniteWeight:
-      return ". Look for an overflow or a division by 0 where the weights are made";
-    case Cause::kNoPositiveWeight:
-      return ". Give each row a positive weight";
+      return entry() << value << kAsTorch
+                     << ". Look for an overflow or a division by 0 where the weights are made";
     case Cause::kBadLogit:
-      return ". Only -inf removes a token, so look for an overflow where the logits are made";
-    case Cause::kAllLogitsMasked:
-      return ". Leave each row a finite logit that its mask allows";
-    case Cause::kBadAlias:
+      return entry()
+          << value
+          << ". Only -inf removes a token, so look for an overflow where the logits are made";
     case Cause::kBadShare:
-      return ". Build the table again with alias_setup";
+      return entry() << value << kRebuild;
+    case Cause::kWeightTooLarge:
+      return entry() << value << ". Build the tree from float64 weights";
+    case Cause::kBadAlias:
+      return entry() << integer << ", in a table of " << limit << " categories" << kRebuild;
     case Cause::kBadToken:
-      return ". Pad with -1";
+      return entry() << integer << ", in a vocabulary of " << limit << ". Pad with -1";
     case Cause::kImpossibleDraft:
-      return ". Pass the probabilities that the draft was drawn from";
-    case Cause::kBadSegment:
-    case Cause::kBadIndex:
+      return entry() << integer << ", in a vocabulary of " << limit
+                     << ". Pass the probabilities that the draft was drawn from";
     case Cause::kBadCategory:
-      return ". Count from 0, and never from the end";
+      return entry() << integer << ", and there are " << limit << " categories" << kCountFromZero;
+    case Cause::kBadSegment:
+      return text << "segments[" << row << "] is " << integer << ", and ptr has " << limit
+                  << " segment(s)" << kCountFromZero;
     case Cause::kPtrOutside:
     case Cause::kPtrDecreases:
-      return ". Pass the running sum of the segments' lengths, starting with 0";
-    case Cause::kWeightTooLarge:
-      return ". Build the tree from float64 weights";
-    case Cause::kChanged:
-      return ". Pass a clone if another thread writes to it";
-    case Cause::kNone:
-    case Cause::kTooFewPositiveWeights:
-    case Cause::kBadFilter:
-    case Cause::kTooFewKeptTokens:
+      return text << "row " << row << " reads ptr[" << index << "], which is " << integer
+                  << (cause == Cause::kPtrOutside ? ", and the weights end at " : ", after ")
+                  << limit << ". Pass the running sum of the segments' lengths, starting with 0";
     case Cause::kShortSegment:
-    case Cause::kBadTotalCount:
-    case Cause::kBadPenalty:
-      break;
-  }
-  return "";
-}
-
-// The rest of each message, for the host and the device. `text` takes strings, integers, and a
-// double for a value in the input's own dtype.
-template <class Text>
-MYLIB_INLINE void describe(const Fault& fault, Text& text) {
-  const auto entry = [&]() -> Text& {
-    if (fault.is_of_update) {
-      return text << "the weight for slot " << fault.integer << ", entry " << fault.index
-                  << " of the update, is ";
-    }
-    return text << "row " << fault.row << ", index " << fault.index << " holds ";
-  };
-  switch (fault.cause) {
-    case Cause::kNegativeWeight:
-    case Cause::kNonFiniteWeight:
-      // Torch's other wording, which callers also match.
-      entry() << fault.value << "; probability tensor contains either `inf`, `nan` or element < 0";
-      break;
-    case Cause::kBadLogit:
-    case Cause::kBadShare:
-    case Cause::kWeightTooLarge:
-      entry() << fault.value;
-      break;
-    case Cause::kBadAlias:
-      entry() << fault.integer << ", in a table of " << fault.limit << " categories";
-      break;
-    case Cause::kBadToken:
-    case Cause::kImpossibleDraft:
-      entry() << fault.integer << ", in a vocabulary of " << fault.limit;
-      break;
-    case Cause::kBadCategory:
-      entry() << fault.integer << ", and there are " << fault.limit << " categories";
-      break;
-    case Cause::kBadSegment:
-      text << "segments[" << fault.row << "] is " << fault.integer << ", and ptr has "
-           << fault.limit << " segment(s)";
-      break;
-    case Cause::kPtrOutside:
-    case Cause::kPtrDecreases:
-      text << "row " << fault.row << " reads ptr[" << fault.index << "], which is " << fault.integer
-           << (fault.cause == Cause::kPtrOutside ? ", and the weights end at " : ", after ")
-           << fault.limit;
-      break;
-    case Cause::kShortSegment:
-      text << "row " << fault.row << " has " << fault.integer << " weight(s) for " << fault.limit
-           << " sample(s); on_shortfall=\"pad\" accepts such rows";
-      break;
+      return text << "row " << row << " has " << integer << " weight(s) for " << limit
+                  << " sample(s); on_shortfall=\"pad\" accepts such rows";
     case Cause::kBadIndex:
-      text << "entry " << fault.index << " of the indices is " << fault.integer << ", in a tree of "
-           << fault.limit << " weight(s)";
-      break;
+      return text << "entry " << index << " of the indices is " << integer << ", in a tree of "
+                  << limit << " weight(s)" << kCountFromZero;
     case Cause::kNoPositiveWeight:
-      text << "every weight in row " << fault.row << " is 0";
-      break;
+      return text << "every weight in row " << row << " is 0. Give each row a positive weight";
     case Cause::kTooFewPositiveWeights:
     case Cause::kTooFewKeptTokens:
-      text << "row " << fault.row << " has " << fault.integer
-           << (fault.cause == Cause::kTooFewKeptTokens ? " token(s) for "
-                                                       : " positive weight(s) for ")
-           << fault.limit << " samples; on_shortfall=\"pad\" or \"fill\" accepts such rows";
-      break;
+      return text << "row " << row << " has " << integer
+                  << (cause == Cause::kTooFewKeptTokens ? " token(s) for "
+                                                        : " positive weight(s) for ")
+                  << limit << " samples; on_shortfall=\"pad\" or \"fill\" accepts such rows";
     case Cause::kAllLogitsMasked:
-      text << "row " << fault.row << " has no token to draw";
-      break;
+      return text << "row " << row
+                  << " has no token to draw. Leave each row a finite logit that its mask allows";
     case Cause::kBadFilter:
     case Cause::kBadPenalty:
     case Cause::kBadTotalCount:
-      text << "row " << fault.row << " has ";
-      fault.integer != 0 ? text << fault.integer : text << fault.value;
-      break;
+      text << "row " << row << " has ";
+      return integer != 0 ? text << integer : text << value;
     case Cause::kNone:
     case Cause::kChanged:
-      text << "row " << fault.row << " differed between two reads";
+      break;
   }
-  text << remedy(fault.cause);
+  return text << "row " << row
+              << " differed between two reads. Pass a clone if another thread writes to it";
 }
 
 // What the second look found: the first bad entry, or else how many can be drawn.

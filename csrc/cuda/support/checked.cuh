@@ -62,8 +62,7 @@ struct Printer {
 
 static __device__ __noinline__ void assert_on(Fault fault) {
   Printer printer;
-  describe(fault, printer << headline(fault) << ": ");
-  printer << "\n";
+  describe(fault, printer << headline(fault) << ": ") << "\n";
   __assert_fail(headline(fault), __FILE__, __LINE__, "torch_multinomial");
 }
 

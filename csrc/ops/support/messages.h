@@ -43,8 +43,7 @@ inline void raise_if_bad_number(const Fault& fault) {
 inline void raise_if_faulty(const Fault& fault, c10::ScalarType dtype) {
   if (fault.cause != Cause::kNone) {
     Message message{dtype != c10::kDouble};
-    describe(fault, message);
-    TORCH_CHECK(false, headline(fault), ": ", message.text);
+    TORCH_CHECK(false, headline(fault), ": ", describe(fault, message).text);
   }
 }
 
