@@ -76,6 +76,16 @@ MYLIB_INLINE int bit_width(uint64_t value) {
 #endif
 }
 
+// The first of [low, high) that is not below, or `high`. Those that are below come first.
+template <class Index, class IsBelow>
+MYLIB_INLINE Index bisect(Index low, Index high, IsBelow is_below) {
+  while (low < high) {
+    const Index middle = (low + high) / 2;
+    is_below(middle) ? low = middle + 1 : high = middle;
+  }
+  return low;
+}
+
 // 2^exponent for exponent in [-1022, 1023].
 MYLIB_INLINE double power_of_two(int exponent) {
   return bit_cast<double>(uint64_t(exponent + 1023) << 52);

@@ -70,7 +70,6 @@ at::Tensor log_prob_and_entropy_backward(
     std::optional<int64_t> ignore_index,
     const OptionalTensor& mask) {
   LogitGradientJob job;
-  job.on_invalid = OnInvalid::kAssert;
   check_logits(logits);
   Batch batch(logits, logits.dim() - 1);
   const bool has_several = check_tokens(tokens, batch);

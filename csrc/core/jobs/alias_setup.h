@@ -7,16 +7,10 @@
 namespace mylib {
 
 // Column c of a table keeps its own category with probability shares[c], else gives aliases[c].
-struct AliasSetupJob {
-  Rows rows;
-  // A table has no masked form.
-  OnInvalid on_invalid;
+// A table has no masked form.
+struct AliasSetupJob : JobOnRows {
   int64_t* aliases;
   double* shares;
-
-  MYLIB_INLINE int64_t length() const {
-    return rows.length();
-  }
 
   MYLIB_INLINE Entry classify(int64_t row, int64_t index) const {
     return classify_weight(rows[row].widened(index));

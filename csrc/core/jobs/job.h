@@ -32,16 +32,19 @@ struct LocatedRow {
   Stream stream;
 };
 
-// A job that draws from each row of a batch.
-struct SamplingJob {
+struct JobOnRows {
   Rows rows;
-  OnInvalid on_invalid;
-  Seeding seeding;
-  Draws draws;
+  OnInvalid on_invalid = OnInvalid::kAssert;
 
   MYLIB_INLINE int64_t length() const {
     return rows.length();
   }
+};
+
+// A job that draws from each row of a batch.
+struct SamplingJob : JobOnRows {
+  Seeding seeding;
+  Draws draws;
 
   // The one way from a row's number to its start, length and stream.
   MYLIB_INLINE LocatedRow locate(int64_t row) const {

@@ -63,7 +63,11 @@ struct LogitGradientJob : GivenTokensJob {
     if (tokens_per_row <= kMostUnsortedTokens) {
       return {0, tokens_per_row};
     }
-    return {count_below(row, first), count_below(row, first + size)};
+    const auto count_below = [&](int64_t bound) {
+      return bisect<int64_t>(
+          0, tokens_per_row, [&](auto own) { return stored_token(row, own) < bound; });
+    };
+    return {count_below(first), count_below(first + size)};
   }
 
   // The sum of g over a row's kept tokens. logit_of(token) gives a filtered logit.
@@ -104,18 +108,6 @@ struct LogitGradientJob : GivenTokensJob {
     rows.first.visit<Value>([&]<class Stored>(const Stored*) {
       use(static_cast<Stored*>(gradients) + row * length());
     });
-  }
-
- private:
-  MYLIB_INLINE int64_t count_below(int64_t row, int64_t bound) const {
-    int64_t low = 0;
-    for (int64_t high = tokens_per_row; low < high;) {
-      const int64_t middle = (low + high) / 2;
-      const bool is_below = stored_token(row, middle) < bound;
-      low = is_below ? middle + 1 : low;
-      high = is_below ? high : middle;
-    }
-    return low;
   }
 };
 

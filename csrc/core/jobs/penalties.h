@@ -51,9 +51,7 @@ struct Penalties {
 };
 
 // Its rows are the logits, and its entries the history's tokens.
-struct PenaltiesJob {
-  Rows rows;
-  OnInvalid on_invalid = OnInvalid::kAssert;
+struct PenaltiesJob : JobOnRows {
   const int64_t* tokens;
   int64_t history;
   PerRowNumber repetition;

@@ -11,14 +11,8 @@ namespace mylib {
 constexpr int64_t kMaxUpdates = int64_t{1} << 31;
 
 // Its row holds the weights. It writes every cell.
-struct TreeBuildJob {
-  Rows rows;
-  OnInvalid on_invalid;
+struct TreeBuildJob : JobOnRows {
   SumTreeMemory tree;
-
-  MYLIB_INLINE int64_t length() const {
-    return rows.length();
-  }
 
   MYLIB_INLINE Entry classify(int64_t, int64_t index) const {
     return classify_weight(rows.first.widened(index));
@@ -31,15 +25,9 @@ struct TreeBuildJob {
 };
 
 // A job on some of the leaves. Its row has an entry for each.
-struct TreeEntriesJob {
-  Rows rows;
-  OnInvalid on_invalid;
+struct TreeEntriesJob : JobOnRows {
   SumTreeMemory tree;
   Indices indices;
-
-  MYLIB_INLINE int64_t length() const {
-    return rows.length();
-  }
 
   MYLIB_INLINE bool is_in_range(int64_t index) const {
     return uint64_t(index) < uint64_t(tree.length);
@@ -113,8 +101,7 @@ struct TreeReadJob : TreeEntriesJob {
 };
 
 // Writes every cell of a tree's TreeExtremes. Nothing can be invalid.
-struct TreeExtremesJob {
-  Rows rows;
+struct TreeExtremesJob : JobOnRows {
   SumTreeMemory tree;
   int64_t* extremes;
 };

@@ -41,16 +41,7 @@ struct RunningTotal {
   }
 
   static __device__ int count_up_to(const uint64_t* sorted, int size, uint64_t point) {
-    int low = 0;
-    while (low < size) {
-      const int middle = (low + size) / 2;
-      if (__ldg(sorted + middle) <= point) {
-        low = middle + 1;
-      } else {
-        size = middle;
-      }
-    }
-    return low;
+    return bisect(0, size, [&](int place) { return __ldg(sorted + place) <= point; });
   }
 };
 

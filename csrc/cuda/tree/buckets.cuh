@@ -107,17 +107,8 @@ __device__ int search_stored(const StoredTree<Sampler>& tree, int64_t node, doub
   const double point = point_in_buckets(uniform, scale.total);
   const uint16_t* guide = tree.guides + node * kTile + scale.cell(point);
   const double* ends = tree.ends + node * kTile;
-  int low = __ldg(guide);
-  int high = __ldg(guide + 1);
-  while (low < high) {
-    const int middle = (low + high) / 2;
-    if (__ldg(ends + middle) <= point) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return index_of_bucket(low);
+  const auto is_passed = [&](int bucket) { return __ldg(ends + bucket) <= point; };
+  return index_of_bucket(bisect<int>(__ldg(guide), __ldg(guide + 1), is_passed));
 }
 
 template <class Sampler>
