@@ -61,6 +61,11 @@ struct Rows {
     return first.length;
   }
 
+  // Whether kernels compute them in double.
+  bool are_double() const {
+    return first.dtype == kDtypeOf<double>;
+  }
+
   MYLIB_INLINE Row operator[](int64_t row) const {
     int64_t bytes = 0;
     int axis = 0;
@@ -93,7 +98,7 @@ struct Indices {
 // Calls `use` with a zero of the type that kernels compute these rows in.
 template <class Use>
 auto with_value_type(const Rows& rows, Use use) {
-  return rows.first.dtype == kDtypeOf<double> ? use(0.0) : use(0.0f);
+  return rows.are_double() ? use(0.0) : use(0.0f);
 }
 
 } // namespace mylib

@@ -18,7 +18,7 @@ template <class Value>
 class TreeExtremes {
  public:
   // With null for `cells`, there are none to keep.
-  TreeExtremes(const SumTree<Value>& tree, int64_t* cells)
+  MYLIB_INLINE TreeExtremes(const SumTree<Value>& tree, int64_t* cells)
       : tree_(tree), results_(reinterpret_cast<double*>(cells)) {}
 
   MYLIB_INLINE bool are_kept() const {

@@ -100,9 +100,8 @@ struct TreeReadJob : TreeEntriesJob {
   }
 };
 
-// Writes every cell of a tree's TreeExtremes. Nothing can be invalid.
-struct TreeExtremesJob : JobOnRows {
-  SumTreeMemory tree;
+// Writes every cell of a tree's TreeExtremes. Its row is empty, so nothing can be invalid.
+struct TreeExtremesJob : TreeBuildJob {
   int64_t* extremes;
 };
 

@@ -156,11 +156,10 @@ Fault run(const TreeUpdateJob& job) {
 
 template <>
 Fault run(const TreeExtremesJob& job) {
-  const ExactArithmetic exact;
-  with_sum_tree(job.tree, [&](const auto& tree) {
+  return serve_tree(job, [&](const auto& tree) {
     tree.refresh_all(kForEach, TreeExtremes(tree, job.extremes));
+    return true;
   });
-  return {};
 }
 
 template <>

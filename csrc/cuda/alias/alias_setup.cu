@@ -83,10 +83,7 @@ struct SetupTask {
 __global__ void __launch_bounds__(kThreads) sum_weights(const __grid_constant__ SetupTask task) {
   task.chunks.for_each([&](int64_t row, int64_t chunk, int64_t first) {
     if (!task.is_valid(row)) {
-      if (chunk == 0 && warp_in_block() == 0) {
-        reject(task.job, row);
-      }
-      return;
+      return chunk == 0 ? reject_by_block(task.job, row) : void();
     }
     const double heaviest = task.ranges[row].heaviest();
     const ThreadWeights own(task.weights(row), first);

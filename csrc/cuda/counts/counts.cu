@@ -163,9 +163,7 @@ void count(const Checked<CountsJob>& job, Launcher& launcher) {
 template <>
 Fault run(const CountsJob& job, const Context& context) {
   const Problem problem = problem_of(Operation::kOther, job.rows, 1);
-  return run_checked(job, context, problem, [](const Checked<CountsJob>& own, Launcher& launcher) {
-    with_value_type(own.rows, [&]<class Value>(Value) { count<Value>(own, launcher); });
-  });
+  return run_checked(job, context, problem, job.rows.are_double() ? count<double> : count<float>);
 }
 
 } // namespace mylib::cuda

@@ -80,12 +80,6 @@ __device__ bool cut_tile(const CutTask& task, int64_t row, int64_t tile, Span sp
   return true;
 }
 
-__device__ void reject_by_first_warp(const CutTask& task, int64_t row) {
-  if (warp_in_block() == 0) {
-    reject(task.job, row);
-  }
-}
-
 template <class Source>
 __global__ void __launch_bounds__(kThreads, 3)
     cut_upper_tiles(const __grid_constant__ CutTask task) {
@@ -102,7 +96,7 @@ __global__ void __launch_bounds__(kThreads, 3)
       cuts[index] = span.begin;
     }
     if (span.begin < span.end) {
-      reject_by_first_warp(task, row);
+      reject_by_block(task.job, row);
     }
   });
 }
@@ -174,7 +168,7 @@ __global__ void __launch_bounds__(kThreads, 3) write_indices(const __grid_consta
     uint32_t* ends = reinterpret_cast<uint32_t*>(dynamic_shared());
     const auto count = [&](int index, double cut) { ends[index] = own.points_to(cut); };
     if (!cut_tile<Source>(task, row, own.tile, own.span, count)) {
-      return reject_by_first_warp(task, row);
+      return reject_by_block(task.job, row);
     }
     const uint32_t end = own.end;
     const int64_t first_index = own.tile * kTile;
@@ -231,10 +225,8 @@ void resample(const Checked<ResampleJob>& job, Launcher& launcher) {
 template <>
 Fault run(const ResampleJob& job, const Context& context) {
   const Problem problem = problem_of(Operation::kOther, job.rows, job.draws.count);
-  return run_checked(
-      job, context, problem, [](const Checked<ResampleJob>& own, Launcher& launcher) {
-        with_value_type(own.rows, [&]<class Value>(Value) { resample<Value>(own, launcher); });
-      });
+  const auto serve = job.rows.are_double() ? resample<double> : resample<float>;
+  return run_checked(job, context, problem, serve);
 }
 
 } // namespace mylib::cuda

@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(kTileThreads)
 }
 
 template <class Value>
-void write(Value, const Checked<LogSoftmaxJob>& job, Launcher& launcher) {
+void write(const Checked<LogSoftmaxJob>& job, Launcher& launcher) {
   if (launcher.plan.shape == Shape::kThreadPerRow) {
     return launcher.launch<write_short_logprobs<Value>>(short_logits_grid<Value>(job), job);
   }
@@ -74,7 +74,8 @@ void write(Value, const Checked<LogSoftmaxJob>& job, Launcher& launcher) {
 
 template <>
 Fault run(const LogSoftmaxJob& job, const Context& context) {
-  return run_on_logits(job, job, 1, context, [](auto&... arguments) { write(arguments...); });
+  const auto serve = job.rows.are_double() ? write<double> : write<float>;
+  return run_checked(job, context, problem_of_roots(job), serve);
 }
 
 } // namespace mylib::cuda

@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(kTileThreads)
 }
 
 template <class Value>
-void differentiate(Value, const LogitGradientJob& job, Launcher& launcher) {
+void differentiate(const Checked<LogitGradientJob>& job, Launcher& launcher) {
   const int64_t rows = job.rows.count;
   if (launcher.plan.shape == Shape::kThreadPerRow) {
     return launcher.launch<write_short_gradients<Value>>(
@@ -114,10 +114,9 @@ void differentiate(Value, const LogitGradientJob& job, Launcher& launcher) {
 
 template <>
 Fault run(const LogitGradientJob& job, const Context& context) {
-  Launcher launcher(context, problem_of(Operation::kGradient, job.rows, job.tokens_per_row));
-  launcher.measure_and_run(
-      [&] { with_value_type(job.rows, [&](auto zero) { differentiate(zero, job, launcher); }); });
-  return {};
+  const Problem problem = problem_of(Operation::kGradient, job.rows, job.tokens_per_row);
+  const auto serve = job.rows.are_double() ? differentiate<double> : differentiate<float>;
+  return run_checked(job, context, problem, serve);
 }
 
 } // namespace mylib::cuda

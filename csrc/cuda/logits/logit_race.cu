@@ -13,34 +13,19 @@ struct RaceTask {
   Contenders<Value, true> contenders;
 };
 
-// Called by a whole warp.
-__device__ void reject_with_count(const Checked<LogitRaceJob>& job, int64_t row, int64_t kept) {
-  if (lane() == 0) {
-    job.note_shortfall(row, kept);
-  }
-  __syncwarp();
-  reject(job, row);
-}
-
 template <class Value>
 __global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 2 : 1)
     race_tokens(const __grid_constant__ RaceTask<Value> task) {
   const Checked<LogitRaceJob>& job = task.job;
   task.contenders.for_each_row([&](int64_t row, const Shortlist<Contender>& winners) {
     const Node root = task.contenders.sampler().roots[row];
-    if (!is_valid_total(root.sum)) {
-      if (root.sum == 0 && job.pads_empty_row(row)) {
-        mask_columns(job, row, threadIdx.x, blockDim.x);
-      } else if (warp_in_block() == 0) {
-        reject_with_count(job, row, 0);
-      }
-      return;
+    if (root.sum == 0 && job.pads_empty_row(row)) {
+      return mask_columns(job, row, threadIdx.x, blockDim.x);
     }
-    if (winners.count() < job.draws.count && job.on_shortfall == OnShortfall::kError) {
-      if (warp_in_block() == 0) {
-        reject_with_count(job, row, winners.count());
-      }
-      return;
+    const bool is_short = winners.count() < job.draws.count;
+    if (!is_valid_total(root.sum) || (is_short && job.on_shortfall == OnShortfall::kError)) {
+      by_first_thread([&] { job.note_shortfall(row, winners.count()); });
+      return reject_by_block(job, row);
     }
     const LogitSource<Value> source = task.contenders.sampler().source(row);
     for (int64_t column = threadIdx.x; column < winners.count(); column += blockDim.x) {
@@ -62,7 +47,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 2 : 1)
 }
 
 template <class Value>
-void race(Value, const Checked<LogitRaceJob>& job, Launcher& launcher) {
+void race(const Checked<LogitRaceJob>& job, Launcher& launcher) {
   Contenders<Value, true>::template launch<race_tokens<Value>>(
       RaceTask<Value>{job, {with_roots<Value>(job, launcher), job.draws.count, launcher}},
       launcher);
@@ -72,7 +57,8 @@ void race(Value, const Checked<LogitRaceJob>& job, Launcher& launcher) {
 
 template <>
 Fault run(const LogitRaceJob& job, const Context& context) {
-  return run_on_logits(job, job, 1, context, [](auto&... arguments) { race(arguments...); });
+  const auto serve = job.rows.are_double() ? race<double> : race<float>;
+  return run_checked(job, context, problem_of_roots(job), serve);
 }
 
 } // namespace mylib::cuda

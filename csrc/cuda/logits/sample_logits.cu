@@ -46,9 +46,8 @@ template <>
 Fault run(const LogitsJob& job, const Context& context) {
   const Problem problem =
       problem_of(Operation::kLogits, Operation::kFilteredLogits, job, job.draws.count);
-  return run_checked(job, context, problem, with_value_type(job.rows, []<class Value>(Value) {
-                       return &draw_tokens<Value>;
-                     }));
+  const auto serve = job.rows.are_double() ? draw_tokens<double> : draw_tokens<float>;
+  return run_checked(job, context, problem, serve);
 }
 
 } // namespace mylib::cuda

@@ -134,9 +134,7 @@ write_row(const ScoreTask<Value>& task, const LogitSource<Value>& source, int64_
   if (!__syncthreads_or(!is_valid)) {
     return root;
   }
-  if (warp_in_block() == 0) {
-    reject(job, row);
-  }
+  reject_by_block(job, row);
   return {};
 }
 
@@ -213,7 +211,7 @@ __global__ void __launch_bounds__(kTileThreads)
 }
 
 template <class Value>
-void score(Value, const Checked<TokenLogprobsJob>& job, Launcher& launcher) {
+void score(const Checked<TokenLogprobsJob>& job, Launcher& launcher) {
   const Plan& plan = launcher.plan;
   if (plan.shape == Shape::kThreadPerRow) {
     return launcher.launch<score_short_logits<Value>>(short_logits_grid<Value>(job), job);
@@ -254,8 +252,8 @@ void score(Value, const Checked<TokenLogprobsJob>& job, Launcher& launcher) {
 
 template <>
 Fault run(const TokenLogprobsJob& job, const Context& context) {
-  return run_on_logits(
-      job, job, job.draws.count, context, [](auto&... arguments) { score(arguments...); });
+  const auto serve = job.rows.are_double() ? score<double> : score<float>;
+  return run_checked(job, context, problem_of_roots(job, job.draws.count), serve);
 }
 
 } // namespace mylib::cuda

@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(kTileThreads)
 }
 
 template <class Value>
-void verify(Value, const Checked<VerifyJob>& job, Launcher& launcher) {
+void verify(const Checked<VerifyJob>& job, Launcher& launcher) {
   const int64_t draft_rows = job.draft_probs.first.data ? job.draft_probs.count : 0;
   const ResidualSampler<Value> sampler = {
       job, with_roots<Value>(job.target, launcher), launcher.array<Node>(draft_rows),
@@ -119,8 +119,8 @@ void verify(Value, const Checked<VerifyJob>& job, Launcher& launcher) {
 
 template <>
 Fault run(const VerifyJob& job, const Context& context) {
-  return run_on_logits(
-      job, job.target, 1, context, [](auto&... arguments) { verify(arguments...); });
+  const auto serve = job.rows.are_double() ? verify<double> : verify<float>;
+  return run_checked(job, context, problem_of_roots(job.target), serve);
 }
 
 } // namespace mylib::cuda

@@ -57,10 +57,7 @@ __device__ void write_arrivals(
     const Shortlist<Arrival>& list,
     int64_t start = 0) {
   if (__syncthreads_or(!entrants.is_valid) || !job.accepts(list.count())) {
-    if (warp_in_block() == 0) {
-      reject(job, row);
-    }
-    return;
+    return reject_by_block(job, row);
   }
   for (int64_t column = threadIdx.x; column < list.count(); column += blockDim.x) {
     job.draws.of_row(row)[column] = start + list[column].index;

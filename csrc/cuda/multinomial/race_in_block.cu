@@ -102,10 +102,7 @@ __global__ void __launch_bounds__(kMaxRaceThreads, 1)
     const bool is_invalid = __syncthreads_or(!make_arrivals<Value>(job.locate(row), own));
     const int arrivals = is_invalid ? 0 : rank_arrivals(own, wanted, ranks);
     if (is_invalid || !job.accepts(arrivals)) {
-      if (warp_in_block() == 0) {
-        reject(job, row);
-      }
-      return;
+      return reject_by_block(job, row);
     }
 #pragma unroll
     for (int next = 0; next < kArrivalsPerThread; ++next) {

@@ -1,4 +1,4 @@
-// segment_multinomial with replacement, and any single draw.
+// segment_multinomial with replacement, and any single draw. It hands a race to race.cu.
 #include "cuda/segments/queue.cuh"
 #include "cuda/support/crew.cuh"
 #include "cuda/tree/buckets.cuh"
@@ -95,25 +95,31 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+template <class Value>
+void draw_from_segments(const Checked<SegmentJob>& job, Launcher& launcher) {
+  const bool needs_crew = job.length() > kLongestForBlock;
+  const SegmentSampler<Value> sampler = {
+      {job},
+      {job, launcher, kTile},
+      launcher.array<Node>(needs_crew * Levels(job.length()).all_tiles()),
+      launcher.zeros<Progress>(needs_crew)};
+  launcher.launch<draw_from_short_segments<Value>>(
+      warp_each(job.rows.count, kTileThreads), sampler);
+  if (sampler.queue.rows) {
+    const Plan& plan = launcher.plan;
+    const int64_t blocks =
+        needs_crew ? plan.crew_blocks : lesser(job.rows.count, plan.max_draw_blocks);
+    launcher.launch<draw_from_queue<Value>>({blocks, kThreads}, sampler);
+  }
+}
+
 } // namespace
 
-void draw_from_segments(const Checked<SegmentJob>& job, Launcher& launcher) {
-  with_value_type(job.rows, [&]<class Value>(Value) {
-    const bool needs_crew = job.length() > kLongestForBlock;
-    const SegmentSampler<Value> sampler = {
-        {job},
-        {job, launcher, kTile},
-        launcher.array<Node>(needs_crew * Levels(job.length()).all_tiles()),
-        launcher.zeros<Progress>(needs_crew)};
-    launcher.launch<draw_from_short_segments<Value>>(
-        warp_each(job.rows.count, kTileThreads), sampler);
-    if (sampler.queue.rows) {
-      const Plan& plan = launcher.plan;
-      const int64_t blocks =
-          needs_crew ? plan.crew_blocks : lesser(job.rows.count, plan.max_draw_blocks);
-      launcher.launch<draw_from_queue<Value>>({blocks, kThreads}, sampler);
-    }
-  });
+template <>
+Fault run(const SegmentJob& job, const Context& context) {
+  const Problem problem = problem_of(Operation::kOther, job.rows, job.draws.count);
+  const auto draw = job.rows.are_double() ? draw_from_segments<double> : draw_from_segments<float>;
+  return run_checked(job, context, problem, job.is_race() ? race_in_segments : draw);
 }
 
 } // namespace mylib::cuda

@@ -46,7 +46,6 @@ struct SegmentQueue {
   }
 };
 
-void draw_from_segments(const Checked<SegmentJob>& job, Launcher& launcher);
 void race_in_segments(const Checked<SegmentJob>& job, Launcher& launcher);
 
 } // namespace mylib::cuda

@@ -113,17 +113,10 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <class Value>
-struct ExtremesTask {
-  SumTree<Value> tree;
-  TreeExtremes<Value> extremes;
-  Progress* progress;
-};
-
-template <class Value>
 __global__ void __launch_bounds__(kThreads)
-    find_extremes(const __grid_constant__ ExtremesTask<Value> task) {
+    find_extremes(const __grid_constant__ Task<TreeExtremesJob, Value> task) {
   Crew crew(task.progress);
-  task.tree.refresh_all(EachThenWait{crew}, task.extremes);
+  task.tree.refresh_all(EachThenWait{crew}, TreeExtremes(task.tree, task.job.extremes));
 }
 
 template <class Value>
@@ -197,52 +190,30 @@ void launch(const Task<TreeSampleJob, Value>& task, Launcher& launcher) {
   launcher.launch<sample_tree<Value>>(launcher.thread_each_draw(task.job.draws.count), task);
 }
 
-template <class Job, class Value>
-Task<Job, Value> task_of(const Checked<Job>& job, const SumTree<Value>& tree) {
-  return {job, tree};
-}
-
-template <class Job>
-Fault run_on_tree(const Job& job, const Context& context) {
-  const Problem problem = {Operation::kOther, 1, job.tree.length};
-  return run_checked(job, context, problem, [&](const Checked<Job>& own, Launcher& launcher) {
-    with_sum_tree(job.tree, [&](const auto& tree) { launch(task_of(own, tree), launcher); });
-  });
+template <class Value>
+void launch(Task<TreeExtremesJob, Value> task, Launcher& launcher) {
+  const Grid grid = crew_for(task.tree.levels.tiles(0) * kStrands, launcher);
+  task.progress = launcher.zeros<Progress>(grid.blocks > 1);
+  launcher.launch<find_extremes<Value>>(grid, task);
 }
 
 } // namespace
 
-template <>
-Fault run(const TreeBuildJob& job, const Context& context) {
-  return run_on_tree(job, context);
-}
-
-template <>
-Fault run(const TreeUpdateJob& job, const Context& context) {
-  return run_on_tree(job, context);
-}
-
-template <>
-Fault run(const TreeExtremesJob& job, const Context& context) {
-  Launcher launcher(context, {Operation::kOther, 1, job.tree.length});
-  launcher.measure_and_run([&] {
+// For all the jobs on a tree. Each other job has a specialisation.
+template <class Job>
+Fault run(const Job& job, const Context& context) {
+  const Problem problem = {Operation::kOther, 1, job.tree.length};
+  return run_checked(job, context, problem, [&](const Checked<Job>& own, Launcher& launcher) {
     with_sum_tree(job.tree, [&]<class Value>(const SumTree<Value>& tree) {
-      const Grid grid = crew_for(tree.levels.tiles(0) * kStrands, launcher);
-      launcher.launch<find_extremes<Value>>(
-          grid, {tree, {tree, job.extremes}, launcher.zeros<Progress>(grid.blocks > 1)});
+      launch(Task<Job, Value>{own, tree}, launcher);
     });
   });
-  return {};
 }
 
-template <>
-Fault run(const TreeReadJob& job, const Context& context) {
-  return run_on_tree(job, context);
-}
-
-template <>
-Fault run(const TreeSampleJob& job, const Context& context) {
-  return run_on_tree(job, context);
-}
+template Fault run(const TreeBuildJob&, const Context&);
+template Fault run(const TreeUpdateJob&, const Context&);
+template Fault run(const TreeExtremesJob&, const Context&);
+template Fault run(const TreeReadJob&, const Context&);
+template Fault run(const TreeSampleJob&, const Context&);
 
 } // namespace mylib::cuda

@@ -83,6 +83,14 @@ __device__ __noinline__ void reject(const Checked<Job>& job, int64_t row) {
   }
 }
 
+// Called by a whole block.
+template <class Job>
+__device__ void reject_by_block(const Checked<Job>& job, int64_t row) {
+  if (warp_in_block() == 0) {
+    reject(job, row);
+  }
+}
+
 // Called by a whole warp whose lanes have rows of their own, in rising order, and have masked the
 // bad ones. Only the first that is to be reported is.
 template <class Job>
