@@ -40,7 +40,7 @@ Stages = dict[str, tuple[float, list[str]]]
 
 def stages(is_rehearsal: bool, folder: Path) -> Stages:
     """In the order in which they run, which puts the most valuable results first."""
-    python = [sys.executable, "-u"]
+    python, on_gpu = [sys.executable, "-u"], not is_rehearsal
 
     def pytest(selection: str, workers: int) -> list[str]:
         where = ["-m", "emulated"] if is_rehearsal else ["-m", "cuda", "--require-cuda"]
@@ -50,35 +50,18 @@ def stages(is_rehearsal: bool, folder: Path) -> Stages:
         return ["env", "OMP_NUM_THREADS=2", *python, "-m", "pytest", *options]
 
     def sanitized(tool: str) -> list[str]:
-        sanitizer = (
-            [] if is_rehearsal else ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-        )
+        sanitizer = f"compute-sanitizer --tool {tool} --error-exitcode 1".split() * on_gpu
         return ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", *sanitizer, *pytest(SANITIZED, 0)[2:]]
 
-    build = [
-        "env",
-        "TORCH_MULTINOMIAL_EMULATOR=1",
-        *["TORCH_MULTINOMIAL_CUDA=1"] * (not is_rehearsal),
-    ]
+    build = ["env", "TORCH_MULTINOMIAL_EMULATOR=1", *["TORCH_MULTINOMIAL_CUDA=1"] * on_gpu]
+    timing = "--device=cuda --seconds=0.01" if on_gpu else "--device=rehearsal --seconds=1e-4"
     # These two go on from what their files hold.
-    benchmark = [
-        *python,
-        "-m",
-        "tools.benchmark",
-        "--suites=headline",
-        f"--output={folder}",
-        "--resume",
-    ]
-    benchmark += (
-        ["--device=rehearsal", "--seconds=1e-4"]
-        if is_rehearsal
-        else ["--device=cuda", "--seconds=0.01"]
-    )
+    benchmark = [*python, "-m", "tools.benchmark", "--suites=headline", f"--output={folder}"]
     sweep = [*python, "-m", "tools.gpu_check.sweep", f"--output={folder / 'sweep.txt'}"]
     return {
         "build": (480, [*build, *python, "setup.py", "build_ext", "--inplace"]),
         "digests": (120, pytest(DIGESTS, 8)),
-        "benchmark": (180, benchmark),
+        "benchmark": (180, [*benchmark, "--resume", *timing.split()]),
         "tests": (360, pytest("", 8)),
         "sweep": (120, [*sweep, *["--rehearse"] * is_rehearsal]),
         "memcheck": (240, sanitized("memcheck")),
@@ -105,15 +88,11 @@ def run_stage(command: list[str], seconds: float, report: TextIO) -> str:
 
 def run(chosen: Stages, folder: Path, seconds: float, resumes: bool) -> bool:
     """Returns whether every stage has passed, in this call or one that it goes on from."""
-    deadline, state, path = (
-        time.monotonic() + seconds,
-        folder / "check_gpu.json",
-        folder / "check_gpu.txt",
-    )
+    deadline = time.monotonic() + seconds
+    state, path = folder / "check_gpu.json", folder / "check_gpu.txt"
     folder.mkdir(parents=True, exist_ok=True)
-    for name in (
-        () if resumes else (state.name, path.name, "sweep.txt", "cuda.json", "rehearsal.json")
-    ):
+    results = state.name, path.name, "sweep.txt", "cuda.json", "rehearsal.json"
+    for name in () if resumes else results:
         (folder / name).unlink(missing_ok=True)
     # The build is always due, since a later call may be on a fresh machine.
     earlier = json.loads(state.read_text()) | {"build": NOT_RUN} if state.exists() else {}
@@ -131,11 +110,8 @@ def run(chosen: Stages, folder: Path, seconds: float, resumes: bool) -> bool:
             if alarm := re.search(ALARM, log, re.MULTILINE):
                 outcomes[name] = f"failed: {alarm[0]}"
             state.write_text(json.dumps(outcomes, indent=1))
-            notable = [
-                line[:200]
-                for line in log.splitlines()
-                if re.search(NOTABLE, line) and "PASSED" not in line
-            ]
+            lines = [line for line in log.splitlines() if "PASSED" not in line]
+            notable = [line[:200] for line in lines if re.search(NOTABLE, line)]
             print(f"{name}: {outcomes[name]}", *notable[:MOST_NOTABLE], sep="\n  ", flush=True)
             if name == "build" and outcomes[name] != PASSED:
                 break

@@ -26,20 +26,13 @@ from tools.launch_probe import Probe, probe
 MARGIN = 1.05
 MOST_ELEMENTS = 2**27
 PAIRS_PER_THRESHOLD = 4
-CALLS: dict[str, Callable[..., torch.Tensor]] = {
-    "with": lambda values, count: tm.multinomial(values, count, True, seed=0),
-    "without": lambda values, count: tm.multinomial(values, count, seed=0),
-    "logits": lambda values, count: tm.sample_logits(values, num_samples=count, seed=0),
-    "top_k": lambda values, count: tm.sample_logits(values, top_k=50, num_samples=count, seed=0),
-    "top_p": lambda values, count: tm.sample_logits(values, top_p=0.9, num_samples=count, seed=0),
-}
-# Each call's operation, as tools/launch_probe names it.
-OPERATIONS = {
-    "with": "draw",
-    "without": "race",
-    "logits": "logits",
-    "top_k": "filtered logits",
-    "top_p": "filtered logits",
+# Each call's operation, as tools/launch_probe names it, and its keywords.
+CALLS: dict[str, tuple[str, dict[str, Any]]] = {
+    "with": ("draw", {"replacement": True}),
+    "without": ("race", {}),
+    "logits": ("logits", {}),
+    "top_k": ("filtered logits", {"top_k": 50}),
+    "top_p": ("filtered logits", {"top_p": 0.9}),
 }
 
 
@@ -61,7 +54,7 @@ class Shape:
     def route(self, launches: Probe, multiprocessors: int) -> str:
         row_bytes = self.length * self.dtype.itemsize
         sizes = self.rows, self.length, self.count, self.dtype.itemsize, math.gcd(row_bytes, 16)
-        return launches.choice(OPERATIONS[self.call], *sizes, multiprocessors)
+        return launches.choice(CALLS[self.call][0], *sizes, multiprocessors)
 
 
 def grid() -> Iterator[Shape]:
@@ -96,7 +89,7 @@ def shapes(route: Callable[[Shape], str]) -> list[Shape]:
     by_threshold: dict[tuple[str, ...], dict[tuple[Shape, ...], None]] = {}
     for axis, shape in itertools.product(("count", "length", "rows"), grid()):
         for pair in switches(shape, axis, route):
-            threshold = (axis, OPERATIONS[shape.call], *map(route, pair))
+            threshold = (axis, CALLS[shape.call][0], *map(route, pair))
             by_threshold.setdefault(threshold, {})[tuple(pair)] = None
     turns = itertools.islice(itertools.zip_longest(*by_threshold.values()), PAIRS_PER_THRESHOLD)
     nearest = [shape for turn in turns for pair in turn for shape in pair or ()]
@@ -105,12 +98,11 @@ def shapes(route: Callable[[Shape], str]) -> list[Shape]:
 
 def time_routes(setup: Setup, launches: Probe, shape: Shape) -> tuple[str, dict[str, float]]:
     """The policy's route, and each route's microseconds from a graph."""
-    from_weights = shape.call in ("with", "without")
-    make = data.weights if from_weights else data.logits
-    values = make(
-        setup, "softmax" if from_weights else "peaked", shape.rows, shape.length, shape.dtype
-    )
-    call = functools.partial(CALLS[shape.call], count=setup.size(shape.count))
+    operation, keywords = CALLS[shape.call]
+    draw: Any = tm.sample_logits if "logits" in operation else tm.multinomial
+    make, kind = (data.logits, "peaked") if "logits" in operation else (data.weights, "softmax")
+    values = make(setup, kind, shape.rows, shape.length, shape.dtype)
+    call = functools.partial(draw, num_samples=setup.size(shape.count), seed=0, **keywords)
     with launches.forcing():
         expected = call(values)
         (chosen,), routes = launches.taken(), launches.offered()
@@ -119,7 +111,6 @@ def time_routes(setup: Setup, launches: Probe, shape: Shape) -> tuple[str, dict[
         with launches.forcing(route):
             if not torch.equal(call(values), expected):
                 raise RuntimeError(f"{route} and {chosen} give different samples for {shape}")
-            launches.freeze()
             result = measure(setup, Case(route, lambda: values, {OURS: call}), 0.001)
         times[route] = result["microseconds"]["graph"][OURS]
     return chosen, times
@@ -146,9 +137,8 @@ def main() -> None:
     card = 132 if is_rehearsal else torch.cuda.get_device_properties().multi_processor_count
     chosen = shapes(lambda shape: shape.route(launches, card))
     if is_rehearsal:
-        chosen = list(
-            {shape.call: shape for shape in chosen if shape.rows == 1 and shape.count <= 8}.values()
-        )
+        tiny = {shape.call: shape for shape in chosen if shape.rows == 1 and shape.count <= 8}
+        chosen = list(tiny.values())
     earlier = output.read_text().splitlines() if output and output.exists() else []
     done = {line.split(":")[0] for line in earlier}
     with (

@@ -59,10 +59,6 @@ class Probe:
         finally:
             self.library.probe_force(b"", ctypes.c_int64(0))
 
-    def freeze(self) -> None:
-        """Inside `forcing`, repeats the last call's plan at no cost. The calls must not change."""
-        self.library.probe_freeze()
-
     def taken(self) -> list[str]:
         """The routes of the calls so far, inside `forcing`."""
         return self.library.probe_routes(ctypes.c_bool(True)).decode().split()

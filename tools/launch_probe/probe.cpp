@@ -13,8 +13,6 @@ namespace {
 void (*make_context)(Context*);
 std::string wanted_route;
 int64_t wanted_max_blocks = 0;
-bool is_frozen = false;
-Plan last_plan;
 std::set<std::string> offered_routes;
 std::set<std::string> taken_routes;
 
@@ -64,9 +62,7 @@ MYLIB_EXPORT const Kernels* probe_kernels(void (*context_maker)(Context*)) {
   static const Kernels kernels([](const auto& job) -> Fault {
     Context context;
     make_context(&context);
-    context.policy = [](const Problem& problem, const Card& card) {
-      return is_frozen ? last_plan : last_plan = forcing_policy(problem, card);
-    };
+    context.policy = forcing_policy;
     return mylib_cuda_kernels()->run(job, context);
   });
   return &kernels;
@@ -76,15 +72,8 @@ MYLIB_EXPORT const Kernels* probe_kernels(void (*context_maker)(Context*)) {
 MYLIB_EXPORT void probe_force(const char* route, int64_t max_blocks) {
   wanted_route = route;
   wanted_max_blocks = max_blocks;
-  is_frozen = false;
   offered_routes.clear();
   taken_routes.clear();
-}
-
-// Repeats the last plan without asking the policy again, so that a timing does not include the
-// probe.
-MYLIB_EXPORT void probe_freeze() {
-  is_frozen = true;
 }
 
 // The routes that were taken, or that could have been, since probe_force.
