@@ -13,6 +13,8 @@ OURS = "ours"
 # Reads the input once. It is no peer, since it samples nothing.
 FLOOR = "floor"
 VOCABULARY = 128_256
+# The usual settings of a language model.
+FILTERS: list[dict[str, Any]] = [{}, {"top_p": 0.9}, {"top_k": 50}, {"top_k": 50, "top_p": 0.9}]
 
 
 def named(settings: Mapping[str, Any]) -> str:

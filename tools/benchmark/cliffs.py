@@ -1,6 +1,5 @@
 """Searches for slow inputs: each is timed beside the usual input of its shape."""
 
-import collections
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ import torch
 import torch_multinomial as tm
 
 from . import data
-from .case import OURS, VOCABULARY, Case, Contender, Setup, named
+from .case import FILTERS, OURS, VOCABULARY, Case, Contender, Setup, named
 
 USUAL = "usual"
 Change = Callable[[torch.Tensor], torch.Tensor]
@@ -113,8 +112,7 @@ def _draws(setup: Setup, count: int, replacement: bool, **options: Any) -> Conte
 
 
 def values(setup: Setup) -> Iterator[Case]:
-    filters: list[dict[str, Any]] = [{}, {"top_k": 50}, {"top_p": 0.9}, {"top_k": 50, "top_p": 0.9}]
-    filters += [{"top_k": 20_000, "top_p": 0.9}, {"top_p": 0.2}]
+    filters = [*FILTERS, {"top_k": 20_000, "top_p": 0.9}, {"top_p": 0.2}]
     for settings, (name, change) in itertools.product(filters, LOGITS.items()):
         limit = 1.5 if name.startswith("mask") and settings.get("top_k") == 50 else 3
         label = f"logits, {name}, {named(settings)}"
@@ -226,20 +224,6 @@ def scale(setup: Setup) -> Iterator[Case]:
     for name, call in tiny.items():
         label = f"{name}, beside plain multinomial on ten weights"
         yield _beside(label, 3, _uniform(setup, 10), call, None, lambda w: tm.multinomial(w, 1))
-
-    def read(sampler_type: Any) -> Contender:
-        return lambda weights: collections.deque(sampler_type(weights, len(weights)), maxlen=0)
-
-    yield Case(
-        "a pass of WeightedRandomSampler, a million of a million",
-        _uniform(setup, 10**6),
-        {
-            OURS: read(tm.WeightedRandomSampler),
-            "torch": read(torch.utils.data.WeightedRandomSampler),
-        },
-        {"torch": 4},
-        replays=False,
-    )
 
 
 def cliffs(setup: Setup) -> Iterator[Case]:

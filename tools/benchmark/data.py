@@ -16,9 +16,8 @@ def language_model(name: str) -> tuple[Any, Any]:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     try:
-        return AutoModelForCausalLM.from_pretrained(name).eval(), AutoTokenizer.from_pretrained(
-            name
-        )
+        tokenizer = AutoTokenizer.from_pretrained(name)
+        return AutoModelForCausalLM.from_pretrained(name).eval(), tokenizer
     except OSError as error:
         raise Unavailable(f"cannot download {name}") from error
 

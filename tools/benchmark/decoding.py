@@ -9,7 +9,7 @@ import torch
 import torch_multinomial as tm
 
 from . import data, peers
-from .case import OURS, VOCABULARY, Case, Contender, Setup, named
+from .case import FILTERS, OURS, VOCABULARY, Case, Contender, Setup, named
 
 ROWS, DRAFT_LENGTH, HISTORY = 32, 3, 512
 PLAIN = "plain sampling"
@@ -103,8 +103,7 @@ def _on_logits(setup: Setup) -> Iterator[Case]:
     def sample_and_log_softmax(logits: torch.Tensor, **settings: Any) -> Any:
         return tm.sample_logits(logits, **settings), logits.log_softmax(-1)
 
-    filters: list[dict[str, Any]] = [{}, {"top_k": 50}, {"top_p": 0.9}]
-    for settings in filters:
+    for settings in FILTERS[:3]:
         contenders: dict[str, Contender] = {
             OURS: functools.partial(tm.filtered_log_softmax, **settings),
             "torch": functools.partial(
@@ -124,8 +123,7 @@ def _on_drafts(setup: Setup) -> Iterator[Case]:
         probs = (logits[:, :-1] + torch.randn_like(logits[:, :-1]) / 2).softmax(-1)
         return logits, tm.multinomial(probs, 1, dim=-1)[..., 0], probs
 
-    filters: list[dict[str, Any]] = [{}, {"top_p": 0.9}]
-    for settings in filters:
+    for settings in FILTERS[:2]:
         contenders: dict[str, Contender] = {
             OURS: functools.partial(lambda own, given: tm.verify_draft(*given, **own), settings),
             "torch": functools.partial(_verify_in_torch, **settings),

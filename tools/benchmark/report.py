@@ -19,17 +19,14 @@ Result = dict[str, Any]
 
 def describe_machine(setup: Setup) -> dict[str, Any]:
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    build = tm.build_config()
     installed = {each.name: each.version for each in importlib.metadata.distributions()}
     peers = ("numpy", "scipy", "transformers", "flashinfer-python", "dgl", "torchrl", "cpprb")
     return {
         "device": torch.cuda.get_device_name(setup.device) if setup.is_cuda else "cpu",
         "processor": f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores",
         "python": platform.python_version(),
-        **{
-            name: value
-            for name, value in tm.build_config().items()
-            if name not in ("library", "kernels")
-        },
+        **{name: value for name, value in build.items() if name not in ("library", "kernels")},
         **{name: installed[name] for name in peers if name in installed},
     }
 
@@ -57,15 +54,9 @@ def table(results: list[Result]) -> str:
     names = dict.fromkeys(name for result in measured for name in result["microseconds"]["eager"])
     peers = sorted((name for name in names if name != OURS), key=lambda name: name == FLOOR)
     has_memory = any("peak_bytes" in result for result in measured)
-    lines = [
-        [
-            "case",
-            "ours, µs",
-            *(f"times faster than {peer}" for peer in peers),
-            *["peak MB"] * has_memory,
-        ]
-    ]
-    lines.append(["---"] * len(lines[0]))
+    heading = ["case", "ours, µs", *(f"times faster than {peer}" for peer in peers)]
+    heading += ["peak MB"] * has_memory
+    lines = [heading, ["---"] * len(heading)]
     for result in measured:
         label = result["label"] + ("" if result["outgrows_cache"] else " †")
         ours = " / ".join(_figure(times[OURS]) for times in result["microseconds"].values())

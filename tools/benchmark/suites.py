@@ -15,7 +15,7 @@ from scipy.stats.sampling import DiscreteAliasUrn
 import torch_multinomial as tm
 
 from . import data, peers
-from .case import FLOOR, OURS, VOCABULARY, Case, Contender, Setup, dtype_suffix, named
+from .case import FILTERS, FLOOR, OURS, VOCABULARY, Case, Contender, Setup, dtype_suffix, named
 from .cliffs import cliffs
 from .counts import counts
 from .decoding import decoding
@@ -137,8 +137,7 @@ def threads(setup: Setup) -> Iterator[Case]:
         if shape[1] >= VOCABULARY and shape[2] == 1:
             yield case(f"sum() of {shape[0]:,} x {shape[1]:,}", one.make_input, torch.sum)
     make = functools.partial(data.logits, setup, "peaked", 256, VOCABULARY, FLOAT32)
-    filters: list[dict[str, Any]] = [{}, {"top_p": 0.9}]
-    for settings in filters:
+    for settings in FILTERS[:2]:
         call = functools.partial(tm.sample_logits, **settings)
         yield case(f"256 x {VOCABULARY:,} logits, {named(settings)}", make, call)
 
@@ -159,16 +158,12 @@ def growth(setup: Setup) -> Iterator[Case]:
 
 
 def logits(setup: Setup) -> Iterator[Case]:
-    filters: list[dict[str, Any]] = [{}, {"top_k": 50}, {"top_p": 0.9}, {"top_k": 50, "top_p": 0.9}]
     batches = (1, 16, 256) if setup.is_cuda else (1, 16)
     shapes = [(kind, rows, FLOAT32) for kind in ("peaked", "flat") for rows in batches]
     shapes += [("distilgpt2", 64, FLOAT32)]
-    shapes += (
-        [("peaked", rows, BFLOAT16) for rows in batches]
-        if setup.is_cuda
-        else [("peaked", 256, FLOAT32)]
-    )
-    for settings, (kind, rows, dtype) in itertools.product(filters, shapes):
+    more = [(rows, BFLOAT16) for rows in batches] if setup.is_cuda else [(256, FLOAT32)]
+    shapes += [("peaked", rows, dtype) for rows, dtype in more]
+    for settings, (kind, rows, dtype) in itertools.product(FILTERS, shapes):
         length = 50_257 if kind == "distilgpt2" else VOCABULARY
         goals = {"torch": 40 if "top_p" in settings else 25} if "top_k" not in settings else {}
         if setup.is_cuda:
@@ -220,13 +215,7 @@ def _alias_build(setup: Setup, kind: str, length: int) -> Case:
 
 
 def alias(setup: Setup) -> Iterator[Case]:
-    for length, count in [
-        (10**3, 10**3),
-        (10**6, 10),
-        (10**6, 10**3),
-        (10**6, 10**6),
-        (10**6, 10**7),
-    ]:
+    for length, count in [(10**3, 10**3), *[(10**6, 10**power) for power in (1, 3, 6, 7)]]:
         case = _alias_draws(setup, length, count)
         if count >= (10**7 if setup.is_cuda else 10**6):
             case.targets = {"torch": 5} if setup.is_cuda else {"scipy": 3}
@@ -241,7 +230,7 @@ def sampler(setup: Setup) -> Iterator[Case]:
     def read(sampler_type: Any, count: int, weights: torch.Tensor) -> None:
         collections.deque(sampler_type(weights, count), maxlen=0)
 
-    for length, count in [(10**7, 10**6), (10**8, 10**7), (10**8, 5 * 10**7)]:
+    for length, count in [(10**6, 10**6), (10**7, 10**6), (10**8, 10**7), (10**8, 5 * 10**7)]:
         contenders: dict[str, Contender] = {
             OURS: functools.partial(read, tm.WeightedRandomSampler, setup.size(count))
         }
@@ -250,7 +239,8 @@ def sampler(setup: Setup) -> Iterator[Case]:
             contenders["torch"] = functools.partial(read, theirs, setup.size(count))
         make = functools.partial(torch.rand, setup.size(length), device=setup.device)
         label = f"{count:,} indices from {length:,}"
-        yield Case(label, make, contenders, replays=False, measures_memory=True)
+        goals = {"torch": 4} if length == count else {}
+        yield Case(label, make, contenders, goals, replays=False, measures_memory=True)
 
 
 def generate(setup: Setup) -> Iterator[Case]:
