@@ -192,9 +192,7 @@ class AliasTable(torch.nn.Module):
 
 
 def _saved_tensor(state: Mapping[str, Any], prefix: str, name: str) -> torch.Tensor:
-    if prefix + name not in state:
-        raise RuntimeError(f"the saved AliasTable lacks {prefix + name}")
-    saved = saved_tensor("AliasTable", name, state[prefix + name])
+    saved = saved_tensor("AliasTable", state, prefix, name)
     if saved.dtype != torch.int64:
         raise RuntimeError(f"the saved AliasTable's {name} must be int64, but is {saved.dtype}")
     if saved.ndim not in (1, 2) or saved.size(-1) == 0:

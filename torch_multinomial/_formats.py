@@ -43,7 +43,10 @@ def has_values(tensor: torch.Tensor) -> bool:
     return tensor.untyped_storage().device.type != "meta"
 
 
-def saved_tensor(what: str, name: str, saved: object) -> torch.Tensor:
+def saved_tensor(what: str, state: Mapping[str, Any], prefix: str, name: str) -> torch.Tensor:
+    if prefix + name not in state:
+        raise RuntimeError(f"the saved {what} lacks {prefix}{name}")
+    saved = state[prefix + name]
     if not isinstance(saved, torch.Tensor) or saved.layout != torch.strided:
         found = saved.layout if isinstance(saved, torch.Tensor) else type(saved).__name__
         raise RuntimeError(f"the saved {what}'s {name} must be a dense tensor, but is {found}")
@@ -57,5 +60,5 @@ def check_module_format(what: str, state: Mapping[str, Any], prefix: str, latest
     version = state.get(prefix + "format_version")
     if version is None:
         check_format(what, None, latest)
-    elif has_values(saved_tensor(what, "format_version", version)):
+    elif has_values(saved_tensor(what, state, prefix, "format_version")):
         check_format(what, version.tolist(), latest)

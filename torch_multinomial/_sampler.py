@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import DistributedSampler
 
-from ._calls.arguments import as_int64, as_integer, as_weights
+from ._calls.arguments import as_floats, as_int64, as_integer
 from ._calls.types import Integer
 from ._formats import check_format, check_mapping
 from ._loading.library import ops
@@ -81,9 +81,7 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
         rank: Integer | None = None,
         num_replicas: Integer | None = None,
     ) -> None:
-        self.weights = as_weights(weights, "cpu").detach()
-        if not self.weights.is_floating_point() and not self.weights.is_complex():
-            self.weights = self.weights.double()
+        self.weights = as_floats(weights, "cpu").detach()
         self.num_samples: int = as_integer("num_samples", num_samples)
         self.replacement = replacement
         self.generator = generator
@@ -106,7 +104,8 @@ class WeightedRandomSampler(torch.utils.data.WeightedRandomSampler):
             raise ValueError("pass seed or generator, not both")
         self._shard(rank, num_replicas)
         self._check_weights()
-        self._next = Place(0, self.seed)
+        # Where the next pass starts.
+        self._next: Place = Place(0, self.seed)
         # The pass that is under way, if it is what `_next` follows.
         self._current: Place | None = None
 

@@ -15,21 +15,13 @@ decide. So its `__class__` property names a subclass of both while `num_replicas
 import copy
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 # Pickles from earlier releases look for Place in this module.
 from ._sampler_state import Place
 
-
-class _Sampler(Protocol):
-    """What a pass needs of its sampler."""
-
-    # Where the next pass starts.
-    _next: Place
-
-    def _begin(self, place: Place) -> Iterator[list[int]]: ...
-    def _state_at(self, place: Place) -> dict[str, Any]: ...
-    def _place_in(self, state: Mapping[str, Any]) -> Place: ...
+if TYPE_CHECKING:
+    from ._sampler import WeightedRandomSampler
 
 
 class _Lists(Iterator[Iterator[int]]):
@@ -42,7 +34,7 @@ class _Lists(Iterator[Iterator[int]]):
     4. Ended: `place.has_ended` is set.
     """
 
-    def __init__(self, sampler: _Sampler) -> None:
+    def __init__(self, sampler: "WeightedRandomSampler") -> None:
         self.sampler = sampler
         self.place: Place | None = None
         self._lists: Iterator[list[int]] | None = None
@@ -81,7 +73,7 @@ class Pass(itertools.chain[int]):
     _lists: _Lists
 
     @classmethod
-    def of(cls, sampler: _Sampler, place: Place | None = None) -> "Pass":
+    def of(cls, sampler: "WeightedRandomSampler", place: Place | None = None) -> "Pass":
         lists = _Lists(sampler)
         lists.move_to(place)
         own: Any = cls.from_iterable(lists)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ._calls.arguments import as_shape, as_weights, check_memory
+from ._calls.arguments import as_floats, as_shape, check_memory
 from ._calls.operators import Operator
 from ._calls.types import CountOrShape, IntegerOrTensor, OnInvalid, OnInvalidWithoutMask, TreeMethod
 from ._formats import check_module_format, has_values, saved_tensor
@@ -65,7 +65,7 @@ class SumTree(torch.nn.Module):
                 f"SumTree takes the weights, and not their number; for {weights} empty slots, pass "
                 f"torch.zeros({weights})"
             )
-        floats = _as_floats(weights)
+        floats = as_floats(weights)
         cells = ops.sum_tree_build.default(floats, on_invalid=on_invalid)
         self.register_buffer("cells", cells, persistent=False)
         self._length = len(floats)
@@ -133,7 +133,7 @@ class SumTree(torch.nn.Module):
         if isinstance(weights, (int, float)):
             floats = torch.full((), weights, dtype=torch.float64, device=cells.device)
         else:
-            floats = _as_floats(weights, "cpu").to(cells.device)
+            floats = as_floats(weights, "cpu").to(cells.device)
         options = {} if on_invalid == "assert" else {"on_invalid": on_invalid}
         _update(
             cells, self._length, self._indices(indices), floats, extremes=self.extremes, **options
@@ -275,16 +275,9 @@ class _CellsToSave:
         return collections.OrderedDict, (), None, None, iter(saved.items())
 
 
-def _as_floats(weights: Any, device: str | None = None) -> torch.Tensor:
-    tensor = as_weights(weights, device)
-    return tensor if tensor.is_floating_point() or tensor.is_complex() else tensor.double()
-
-
 def _saved_weights(state: Mapping[str, Any], prefix: str) -> torch.Tensor:
     check_module_format("SumTree", state, prefix, FORMAT_VERSION)
-    if prefix + "weights" not in state:
-        raise RuntimeError(f"the saved SumTree lacks {prefix}weights")
-    saved = saved_tensor("SumTree", "weights", state[prefix + "weights"])
+    saved = saved_tensor("SumTree", state, prefix, "weights")
     if saved.ndim != 1 or not saved.is_floating_point():
         raise RuntimeError(
             "the saved SumTree's weights must be floats along one axis, but are "

@@ -94,3 +94,8 @@ def as_weights(weights: Any, device: str | None = None) -> torch.Tensor:
     if not (is_torchs and array.dtype.isnative and array.flags.writeable) or has_odd_strides:
         array = array.astype(array.dtype.char if is_torchs else "d", order="C")
     return torch.as_tensor(array, device=device)
+
+
+def as_floats(weights: Any, device: str | None = None) -> torch.Tensor:
+    tensor = as_weights(weights, device)
+    return tensor if tensor.is_floating_point() or tensor.is_complex() else tensor.double()

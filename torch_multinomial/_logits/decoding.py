@@ -20,7 +20,7 @@ from .._calls.types import (
 )
 from .._loading.library import ops
 from .._torch.dtensor import is_dtensor, sample_shards
-from .._torch.private import register_named_tuple
+from .._torch.private import exportable
 from .vocabulary_shards import race_over_shards
 
 
@@ -195,6 +195,7 @@ def filtered_log_softmax(
 _log_softmax = Operator("filtered_log_softmax", parameters_of(filtered_log_softmax))
 
 
+@exportable
 class TokenLogprobs(NamedTuple):
     """What `token_logprobs` returns. The log-probabilities and the entropy have a gradient.
 
@@ -216,9 +217,6 @@ class TokenLogprobs(NamedTuple):
     entropy: torch.Tensor
     top_tokens: torch.Tensor
     top_logprobs: torch.Tensor
-
-
-register_named_tuple(TokenLogprobs)
 
 
 def token_logprobs(
@@ -283,6 +281,7 @@ def token_logprobs(
 _token_logprobs = Operator("token_logprobs", parameters_of(token_logprobs))
 
 
+@exportable
 class VerifiedDraft(NamedTuple):
     """What `verify_draft` returns.
 
@@ -297,9 +296,6 @@ class VerifiedDraft(NamedTuple):
 
     tokens: torch.Tensor
     num_accepted: torch.Tensor
-
-
-register_named_tuple(VerifiedDraft)
 
 
 def verify_draft(

@@ -6,9 +6,10 @@ import torch
 
 from .._calls.operators import Operator, parameters_of
 from .._calls.types import IntegerOrTensor
-from .._torch.private import register_named_tuple
+from .._torch.private import exportable
 
 
+@exportable
 class SavedLogits(NamedTuple):
     """What `apply_penalties_` overwrote. `logits.scatter_(-1, *saved)` restores it.
 
@@ -23,9 +24,6 @@ class SavedLogits(NamedTuple):
 
     indices: torch.Tensor
     values: torch.Tensor
-
-
-register_named_tuple(SavedLogits)
 
 
 def apply_penalties_(

@@ -7,9 +7,10 @@ import torch
 
 from .._calls.operators import Operator, parameters_of
 from .._calls.types import CountSetting, Integer, OnInvalid, RealSetting, Ties
-from .._torch.private import register_named_tuple
+from .._torch.private import exportable
 
 
+@exportable
 class LogProbAndEntropy(NamedTuple):
     """What `log_prob_and_entropy` returns. Both have a gradient.
 
@@ -24,9 +25,6 @@ class LogProbAndEntropy(NamedTuple):
 
     logprobs: torch.Tensor
     entropy: torch.Tensor
-
-
-register_named_tuple(LogProbAndEntropy)
 
 
 def log_prob_and_entropy(

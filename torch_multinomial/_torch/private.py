@@ -8,11 +8,12 @@ import inspect
 import operator
 import traceback
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.fx import _symbolic_trace
 
+Kind = TypeVar("Kind", bound=type)
 VMAP_MODE_KEY = "FuncTorchVmapMode"
 
 
@@ -24,11 +25,12 @@ def schema_arguments(operator: Any) -> dict[str, Any]:
     return {argument.name: argument for argument in operator._schema.arguments}
 
 
-def register_named_tuple(kind: type) -> None:
-    """So that torch.export can save a program that returns it, and load it as this type."""
+def exportable(kind: Kind) -> Kind:
+    """Lets torch.export save a program that returns this named tuple, and load it as such."""
     from torch.utils import _pytree
 
     _pytree._register_namedtuple(kind, serialized_type_name=f"torch_multinomial.{kind.__name__}")
+    return kind
 
 
 def has_storage(tensor: torch.Tensor) -> bool:
