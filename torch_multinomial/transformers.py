@@ -140,7 +140,7 @@ def override(
         ...     model.generate(torch.tensor([[5]]), do_sample=True, max_new_tokens=2)
         tensor([[5, 7, 7]])
     """
-    filters = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
+    filters = dict(zip(FILTERS, (temperature, top_k, top_p, min_p), strict=True))
     penalties = {"presence": presence_penalty, "frequency": frequency_penalty}
     filters = _as_settings({name: value for name, value in filters.items() if value is not ...})
     penalties = {

@@ -143,7 +143,15 @@ struct Filters {
 
   // Whether the threshold's search starts from the sum of all the row's weights.
   MYLIB_INLINE bool needs_total() const {
-    return facts_of(steps.first()).keeps == Keeps::kMass;
+    switch (facts_of(steps.first()).keeps) {
+      case Keeps::kMass:
+        return true;
+      case Keeps::kAll:
+      case Keeps::kCount:
+      case Keeps::kRatio:
+        break;
+    }
+    return false;
   }
 
   // How the first pass over the row weighs it.
