@@ -154,7 +154,7 @@ struct Ungrouped<kKernel, Result (*)(FilterArguments, Own...), std::index_sequen
         {mask, {value_of(numbers)...}, {tensors...}, order, ties}, std::forward<Own>(own)...);
   }
 
-  using Kernel = typename Ungrouped<call>::Kernel;
+  using Kernel = typename Ungrouped<&call>::Kernel;
 
   static std::string keywords() {
     std::string numbers, tensors;
@@ -167,7 +167,7 @@ struct Ungrouped<kKernel, Result (*)(FilterArguments, Own...), std::index_sequen
       tensors += c10::str("Tensor? ", facts.name, "_tensor=None, ");
     }
     return ", " + numbers + tensors + "Tensor? mask=None, str? order=None, str ties='keep'" +
-        Ungrouped<call>::keywords();
+        Ungrouped<&call>::keywords();
   }
 
   static double value_of(double number) {
