@@ -5,6 +5,7 @@ import inspect
 import itertools
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from types import EllipsisType
 from typing import Any, SupportsFloat
 
@@ -35,7 +36,7 @@ _PROCESSORS, _CRITERIA = "_get_logits_processor", "_get_stopping_criteria"
 _lock = threading.Lock()
 
 
-class GenerateOverride:
+class GenerateOverride(AbstractContextManager["GenerateOverride"]):
     """A running `override`. It lasts until `restore()` or the end of its `with` block.
 
     Args:
@@ -70,9 +71,6 @@ class GenerateOverride:
                 if not overrides:
                     vars(model)[_PROCESSORS].remove()
                     vars(model)[_CRITERIA].remove()
-
-    def __enter__(self) -> "GenerateOverride":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.restore()

@@ -1,6 +1,7 @@
 """Reroutes torch's own multinomial to our kernels."""
 
 import threading
+from contextlib import AbstractContextManager
 
 from .._calls.types import OnShortfall
 from .._loading.library import ops
@@ -9,7 +10,7 @@ _lock = threading.Lock()
 _active: list["Override"] = []
 
 
-class Override:
+class Override(AbstractContextManager["Override"]):
     """A running `override`. It lasts until `restore()` or the end of its `with` block.
 
     Args:
@@ -36,9 +37,6 @@ class Override:
             if self in _active:
                 _active.remove(self)
                 ops._set_override(_active[-1]._on_shortfall if _active else None)
-
-    def __enter__(self) -> "Override":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.restore()
