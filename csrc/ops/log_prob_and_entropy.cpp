@@ -10,10 +10,6 @@ namespace {
 
 constexpr int64_t kSummaryWidth = sizeof(RowSummary) / sizeof(double);
 
-IgnoredToken ignoring(std::optional<int64_t> ignore_index) {
-  return {ignore_index.has_value(), ignore_index.value_or(0)};
-}
-
 void check_like_result(
     const char* name,
     const OptionalTensor& tensor,
@@ -51,7 +47,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> log_prob_and_entropy(
   if (!logits.is_meta()) {
     filters.fill(batch, job);
     job.take_tokens(batch.indices(tokens), has_several ? tokens.size(-1) : 1, 0);
-    job.ignored = ignoring(ignore_index);
+    job.ignored = {ignore_index.has_value(), ignore_index.value_or(0)};
     job.allows_padding = allow_padding;
     job.logprobs = logprobs.mutable_data_ptr<float>();
     job.entropies = entropy.mutable_data_ptr<float>();
@@ -92,7 +88,7 @@ at::Tensor log_prob_and_entropy_backward(
       arriving = at::gather(*grad_logprobs, -1, order);
     }
     job.tokens = batch.indices(ordered);
-    job.ignored = ignoring(ignore_index);
+    job.ignored = {ignore_index.has_value(), ignore_index.value_or(0)};
     job.summaries = reinterpret_cast<const RowSummary*>(batch.contiguous<double>(summary));
     job.logprob_gradients = arriving ? batch.contiguous<float>(*arriving) : nullptr;
     job.entropy_gradients = grad_entropy ? batch.contiguous<float>(*grad_entropy) : nullptr;

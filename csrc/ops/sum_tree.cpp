@@ -53,7 +53,7 @@ SumTreeMemory memory_of(const at::Tensor& tree, int64_t length) {
   TORCH_CHECK(
       tree.scalar_type() == at::kLong, "tree must be int64, as sum_tree_build made it, but is ",
       tree.scalar_type());
-  TORCH_CHECK(tree.dim() == 1, "tree must have one axis, but has shape ", tree.sym_sizes());
+  check_one_axis("tree", tree);
   SumTreeMemory memory = {nullptr, length, false};
   memory.is_double = tree.sym_size(0) != memory.layout().end;
   TORCH_CHECK(
@@ -76,10 +76,6 @@ void check_extremes(const at::Tensor& extremes) {
       "extremes must be contiguous and aligned int64 cells, as sum_tree_extremes makes them, but "
       "is ",
       extremes.scalar_type(), " of shape ", extremes.sym_sizes());
-}
-
-at::Tensor flat(const at::Tensor& tensor) {
-  return tensor.dim() == 1 ? tensor : tensor.reshape(-1);
 }
 
 at::Tensor sum_tree_build(const at::Tensor& weights, std::string_view on_invalid) {
@@ -132,9 +128,9 @@ void sum_tree_update(
       " entries, but got ", indices.numel(), "; split it into several");
   job.tree.cells = tree.mutable_data_ptr<int64_t>();
   job.extremes = extremes ? extremes->mutable_data_ptr<int64_t>() : nullptr;
-  job.indices = batch.indices_in_place(flat(indices));
+  job.indices = batch.indices_in_place(indices.flatten());
   job.rows.first =
-      batch.flat_row(weights.dim() == 0 ? weights.expand(indices.numel()) : flat(weights));
+      batch.flat_row(weights.dim() == 0 ? weights.expand(indices.numel()) : weights.flatten());
   raise_if_faulty(run_locked(tree, batch, job), weights.scalar_type());
 }
 
@@ -154,7 +150,7 @@ at::Tensor sum_tree_read(
   const at::Tensor weights =
       indices ? batch.empty_of(indices->sym_sizes(), dtype) : batch.empty(length, dtype);
   if (!tree.is_meta() && weights.numel() > 0) {
-    job.indices = indices ? batch.indices_in_place(flat(*indices)) : Indices{};
+    job.indices = indices ? batch.indices_in_place(indices->flatten()) : Indices{};
     job.rows.first.length = weights.numel();
     job.weights = weights.mutable_data_ptr();
     raise_if_faulty(run_locked(tree, batch, job), dtype);

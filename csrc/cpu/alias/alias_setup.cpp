@@ -257,7 +257,7 @@ class AliasBuilder {
     if (totals_[tiles_].surplus == 0) {
       return;
     }
-    Giver givers[Parts::kMax + 1];
+    Giver givers[kMaxTasks + 1];
     parts_.run([&](int64_t part, int64_t begin, int64_t) {
       givers[part] = giver_at(totals_[begin].deficit);
     });

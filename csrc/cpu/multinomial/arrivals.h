@@ -111,7 +111,7 @@ class SortedArrivals {
     choose_format(bound);
     const Parts parts(
         marks_.tiles(), kWorkPerKey * std::min(draws_, marks_.row().length) / marks_.tiles());
-    int64_t starts[Parts::kMax + 1];
+    int64_t starts[kMaxTasks + 1];
     parts.run([&](int64_t part, int64_t begin, int64_t end) {
       // A short row is not worth counting just to save room.
       starts[part + 1] =

@@ -95,8 +95,8 @@ class RowMarks {
     tile_minima_.reserve(tiles_);
     marks_ = keeps_marks ? mark_memory_.reserve(length_) : nullptr;
     const Parts parts(tiles_, kTile * kWorkPerMark);
-    int64_t counts[Parts::kMax];
-    int64_t blanks[Parts::kMax];
+    int64_t counts[kMaxTasks];
+    int64_t blanks[kMaxTasks];
     parts.run([&](int64_t part, int64_t begin, int64_t end) {
       int64_t positives = 0;
       blanks[part] = 0;

@@ -17,12 +17,10 @@ constexpr double kWorkPerThread = 50'000;
 // Cuts [0, items) into one part a thread, or fewer where there is little work.
 class Parts {
  public:
-  static constexpr int64_t kMax = kMaxTasks;
-
   MYLIB_INLINE Parts(int64_t items, double work_per_item) : items_(items) {
     if (items > 1 && items * work_per_item >= 2 * kWorkPerThread) {
       const double worthwhile = std::min<double>(items, items * work_per_item / kWorkPerThread);
-      count_ = std::min<double>(worthwhile, std::min(host.thread_count(), kMax));
+      count_ = std::min<double>(worthwhile, std::min(host.thread_count(), kMaxTasks));
     }
   }
 
@@ -68,7 +66,7 @@ MYLIB_INLINE auto parallel_reduce(
   if (parts.count() == 1) {
     return body(0, items);
   }
-  decltype(body(0, 0)) results[Parts::kMax];
+  decltype(body(0, 0)) results[kMaxTasks];
   parts.run([&](int64_t part, int64_t begin, int64_t end) { results[part] = body(begin, end); });
   return std::accumulate(results + 1, results + parts.count(), results[0], merge);
 }

@@ -109,7 +109,7 @@ void verify(const Checked<VerifyJob>& job, Launcher& launcher) {
       job, with_roots<Value>(job.target, launcher), launcher.array<Node>(draft_rows),
       launcher.array<Verdict>(job.rows.count)};
   if (draft_rows > 0) {
-    find_roots(job.draft_probs, launcher, sampler.draft_roots);
+    sum_weight_levels(job.draft_probs, launcher, sampler.draft_roots);
   }
   launcher.launch<decide<Value>>(warp_each(job.rows.count, kTileThreads), sampler);
   launch_warp_per_draw(sum_levels(sampler, launcher), launcher);

@@ -157,19 +157,15 @@ void launch_leaves(const Tree<WeightSampler<float>>& tree, Launcher& launcher) {
   });
 }
 
-const Node* sum_weight_levels(const Rows& weights, Launcher& launcher) {
+const Node* sum_weight_levels(const Rows& weights, Launcher& launcher, Node* roots) {
   return with_value_type(weights, [&]<class Value>(Value) {
-    WeightSampler<Value> sampler = {};
-    sampler.job.rows = weights;
-    return sum_levels(sampler, launcher).nodes;
-  });
-}
-
-void find_roots(const Rows& weights, Launcher& launcher, Node* roots) {
-  with_value_type(weights, [&]<class Value>(Value) {
     WeightSampler<Value> sampler = {{}, roots};
     sampler.job.rows = weights;
-    launch_roots(sum_levels(sampler, launcher), launcher);
+    const auto tree = sum_levels(sampler, launcher);
+    if (roots) {
+      launch_roots(tree, launcher);
+    }
+    return tree.nodes;
   });
 }
 

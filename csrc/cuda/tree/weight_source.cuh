@@ -56,10 +56,8 @@ struct WeightSampler {
   }
 };
 
-// Returns each row's nodes below its top tile, as Tree::nodes. It checks nothing.
-const Node* sum_weight_levels(const Rows& weights, Launcher& launcher);
-
-// Writes each row's root. It checks nothing: a bad row's total is not valid.
-void find_roots(const Rows& weights, Launcher& launcher, Node* roots);
+// Returns each row's nodes below its top tile, as Tree::nodes, and writes its root if there is room
+// for that. It checks nothing: a bad row's total is not valid.
+const Node* sum_weight_levels(const Rows& weights, Launcher& launcher, Node* roots = nullptr);
 
 } // namespace mylib::cuda

@@ -33,21 +33,13 @@ struct AutogradGate<Kernel, Result(Arguments...)> {
     static const auto handle = handle_of_kernel<Kernel>().template typed<Result(Arguments...)>();
     // Without its log-probabilities, a draw gives only indices.
     static const auto flag = handle.schema().argumentIndexWithName("return_logprobs");
-    int position = 0;
-    const bool gives_only_indices = ((position++ == flag && is_false(arguments)) || ...);
+    const void* const places[] = {&arguments...};
+    const bool gives_only_indices = flag && !*static_cast<const bool*>(places[*flag]);
     keys = keys & c10::after_autograd_keyset;
     if (!gives_only_indices && (needs_derivative(arguments) || ...)) {
       keys = keys.add(c10::DispatchKey::AutogradOther);
     }
     return handle.redispatch(keys, std::forward<Arguments>(arguments)...);
-  }
-
-  template <class Argument>
-  static bool is_false(const Argument& argument) {
-    if constexpr (std::is_same_v<Argument, bool>) {
-      return !argument;
-    }
-    return false;
   }
 };
 
