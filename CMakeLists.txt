@@ -71,7 +71,7 @@ if(WITH_CUDA)
     set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   endif()
   add_library(mylib_cuda SHARED ${CUDA_SOURCES})
-  target_compile_options(mylib_cuda PRIVATE --expt-relaxed-constexpr --fmad=false)
+  target_compile_options(mylib_cuda PRIVATE --expt-relaxed-constexpr --fmad=false -Xfatbin=-compress-all)
   # A runtime of its own, kept apart from torch's, so that the two versions need not match.
   set_target_properties(mylib_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)
   target_link_options(mylib_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)

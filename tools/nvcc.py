@@ -9,9 +9,13 @@ import tempfile
 from pathlib import Path
 
 # PyPI has an nvcc for CUDA 13 only. It needs driver 580 or later, so a local toolkit comes first.
-PYPI_TOOLKIT = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*"
+PYPI_TOOLKIT = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]>=13.2.2,<13.3"
 USUAL_TOOLKIT = "/usr/local/cuda"
-TURING, BLACKWELL = 75, 120
+TURING, FIRST_BLACKWELL, LAST_BLACKWELL = 75, 100, 120
+# It has twice sm_80's float32 lanes, which NVIDIA says only code of its own makes use of.
+CONSUMER_AMPERE = 86
+# CUDA 13.2.2's. Earlier ones can leave Blackwell's registers wrong after nested divergence.
+FIRST_NVCC_FOR_BLACKWELL = (13, 2, 86)
 # What torch.utils.cpp_extension makes of these names.
 NAMED_ARCHITECTURES = {
     "Turing": "7.5+PTX",
@@ -66,34 +70,37 @@ def _candidates() -> list[str]:
     return list(dict.fromkeys(filter(None, found)))
 
 
-def _objection(nvcc: str) -> str | None:
-    """Tries it, since an nvcc may be too old, lack its headers, or refuse the host's compiler."""
+def _try_to_compile(nvcc: str) -> None:
+    """An nvcc may be too old, lack its headers, or refuse the host's compiler."""
     host = ["-ccbin", os.environ["CUDAHOSTCXX"]] if os.environ.get("CUDAHOSTCXX") else []
     with tempfile.TemporaryDirectory() as scratch:
         source = Path(scratch, "probe.cu")
         source.write_text("#include <cmath>\n#include <concepts>\n__global__ void probe() {}\n")
         result = _run(nvcc, *host, "-std=c++20", "-c", source, "-o", source.with_suffix(".o"))
-    if result.returncode == 0:
-        return None
-    lines = result.stdout.splitlines() or ["it printed nothing"]
-    cause = next((line for line in lines if re.search("error|fatal", line)), lines[0])
-    return f"{nvcc} cannot compile C++20 here: {' '.join(cause.split())}"
+    if result.returncode != 0:
+        lines = result.stdout.splitlines() or ["it printed nothing"]
+        cause = next((line for line in lines if re.search("error|fatal", line)), lines[0])
+        raise NoCuda(f"{nvcc} cannot compile C++20 here: {' '.join(cause.split())}")
 
 
 def find_nvcc() -> str:
+    """The first that can compile for the wanted architectures."""
     objections = []
     for nvcc in _candidates():
-        objection = _objection(nvcc)
-        if objection is None:
+        try:
+            _try_to_compile(nvcc)
+            architectures(nvcc)
             return nvcc
-        objections.append(objection)
-    raise NoCuda(objections[0] if objections else "nvcc was not found")
+        except NoCuda as objection:
+            objections.append(objection)
+    raise objections[0] if objections else NoCuda("nvcc was not found")
 
 
 def build_requirements() -> list[str]:
-    """PyPI's nvcc, if the kernels are wanted and this machine has none that works."""
+    """PyPI's nvcc, if the kernels are wanted and this machine has none that will do."""
     mode = cuda_mode()
-    if mode == "0" or (mode == "auto" and not shutil.which("nvidia-smi")):
+    is_wanted = mode == "1" or (mode == "auto" and (shutil.which("nvidia-smi") or _candidates()))
+    if not is_wanted or os.environ.get("CUDACXX"):
         return []
     try:
         find_nvcc()
@@ -114,23 +121,41 @@ def _from_torch_list(given: str) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def architectures(nvcc: str) -> str:
-    """As CMake lists them, where a bare number is real code and PTX."""
-    if own := os.environ.get("TORCH_MULTINOMIAL_ARCHITECTURES"):
-        return own
+def _named_architectures() -> str:
+    given = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace("native", "")
+    return os.environ.get("TORCH_MULTINOMIAL_ARCHITECTURES") or ";".join(_from_torch_list(given))
+
+
+def _serving(gpus: list[int], nvcc: str) -> list[int]:
+    """The architectures to build for these GPUs, or for all if there are none."""
     listing = _run(nvcc, "--list-gpu-code").stdout
     known = sorted(map(int, re.findall(r"^sm_(\d+)$", listing, re.MULTILINE)))
-    if given := os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace("native", "").strip():
-        return ";".join(_from_torch_list(given))
-    if gpus := visible_gpus():
-        # A GPU that is newer than nvcc compiles the nearest PTX when it first loads it.
-        nearest = [max((one for one in known if one <= gpu), default=0) for gpu in gpus]
-        if not any(nearest):
-            raise NoCuda(f"{nvcc} is too new for this GPU, which is sm_{gpus[-1]}")
-        return ";".join(map(str, dict.fromkeys(filter(None, nearest))))
-    # Code for one architecture also runs on the later ones of its major version.
-    lowest: dict[int, int] = {}
-    for one in known:
-        if TURING <= one <= BLACKWELL:
-            lowest.setdefault(one // 10, one)
-    return ";".join(f"{one}-real" for one in lowest.values()).removesuffix("-real")
+    if not gpus:
+        # Code for one architecture also runs on the later ones of its major version.
+        usual = [one for one in known if TURING <= one <= LAST_BLACKWELL]
+        return [one for one in usual if one % 10 == 0 or one in (TURING, CONSUMER_AMPERE)]
+    # A GPU that is newer than nvcc compiles the nearest PTX when it first loads it.
+    nearest = {max((one for one in known if one <= gpu), default=0) for gpu in gpus} - {0}
+    if not nearest:
+        raise NoCuda(f"{nvcc} is too new for this GPU, which is sm_{gpus[-1]}")
+    return sorted(nearest)
+
+
+def architectures(nvcc: str) -> str:
+    """As CMake lists them, where a bare number is real code and PTX."""
+    named = _named_architectures()
+    wanted = [int(one) for one in re.findall(r"\d+", named)] if named else visible_gpus()
+    version = re.findall(r"V(\d+\.\d+\.\d+)", _run(nvcc, "--version").stdout) or ["0"]
+    serves_blackwell = tuple(map(int, version[0].split("."))) >= FIRST_NVCC_FOR_BLACKWELL
+    if not serves_blackwell and max(wanted, default=0) >= FIRST_BLACKWELL:
+        raise NoCuda(
+            f"sm_{max(wanted)} needs the nvcc of CUDA 13.2.2 or later, as earlier ones can make "
+            f"wrong code for it, but {nvcc} is {version[0]}"
+        )
+    if named:
+        return named
+    chosen = _serving(wanted, nvcc)
+    if not serves_blackwell:
+        # No PTX either, which a driver of the same age would compile for Blackwell.
+        return ";".join(f"{one}-real" for one in chosen if one < FIRST_BLACKWELL)
+    return ";".join(f"{one}-real" for one in chosen).removesuffix("-real")

@@ -9,6 +9,11 @@
 #include "cuda/library.h"
 #include "cuda/support/device.h"
 
+#if __CUDA_ARCH__ >= 1000 && \
+    __CUDACC_VER_MAJOR__ * 100000 + __CUDACC_VER_MINOR__ * 1000 + __CUDACC_VER_BUILD__ < 1302086
+#error "sm_100 and up need the nvcc of CUDA 13.2.2 or later. Earlier ones can make wrong code."
+#endif
+
 namespace mylib::cuda {
 namespace {
 
@@ -67,6 +72,7 @@ std::string find_obstacle(int device) {
     case cudaErrorUnsupportedPtxVersion:
       return old_driver;
     case cudaErrorNoKernelImageForDevice:
+    case cudaErrorSymbolNotFound:
     case cudaErrorInvalidDeviceFunction: {
       const std::string architecture = std::to_string(
           10 * attribute(cudaDevAttrComputeCapabilityMajor, device) +

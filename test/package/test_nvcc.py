@@ -28,8 +28,8 @@ def program(tmp_path, monkeypatch):
     return make
 
 
-def knowing(architectures):
-    return f"printf 'sm_%s\\n' {architectures}"
+def knowing(architectures, version="13.2.86"):
+    return f"echo 'release, V{version}'; printf 'sm_%s\\n' {architectures}"
 
 
 def test_pypi_supplies_nvcc_only_where_it_is_wanted_and_missing(program, monkeypatch):
@@ -50,26 +50,45 @@ def test_pypi_supplies_nvcc_only_where_it_is_wanted_and_missing(program, monkeyp
 def test_a_working_toolkit_comes_before_pypis(program):
     program("nvidia-smi", "echo 8.6")
     program("nvcc", "exit 1")
-    from_pypi = program("site/nvidia/cu13/bin/nvcc", "")
+    from_pypi = program("site/nvidia/cu13/bin/nvcc", knowing(CUDA_13))
     assert nvcc.find_nvcc() == from_pypi
-    local = program("cuda/bin/nvcc", "")
+    local = program("cuda/bin/nvcc", knowing(CUDA_13))
     assert nvcc.find_nvcc() == local
     assert nvcc.build_requirements() == []
 
 
 @pytest.mark.parametrize(
-    ("known", "gpus", "expected"),
+    ("known", "version", "gpus", "expected"),
     [
-        (CUDA_13, "", "75-real;80-real;90-real;100-real;110-real;120"),
-        ("50 70 75 80 86 89 90", "", "75-real;80-real;90"),
-        (CUDA_13, "9.0 8.6 9.0", "86;90"),
-        ("70 75 80 90", "12.0", "90"),
+        (CUDA_13, "13.2.86", "", "75-real;80-real;86-real;90-real;100-real;110-real;120"),
+        (CUDA_13, "13.2.78", "", "75-real;80-real;86-real;90-real"),
+        ("50 70 75 80 86 89 90", "12.4.131", "", "75-real;80-real;86-real;90-real"),
+        (CUDA_13, "13.10.5", "9.0 8.6 9.0", "86-real;90"),
+        (CUDA_13, "13.0.88", "9.0 8.6 9.0", "86-real;90-real"),
+        (CUDA_13, "13.2.86", "14.0", "121"),
     ],
 )
-def test_default_architectures(program, known, gpus, expected):
+def test_default_architectures(program, known, version, gpus, expected):
     if gpus:
         program("nvidia-smi", f"printf '%s\\n' {gpus}")
-    assert nvcc.architectures(program("nvcc", knowing(known))) == expected
+    assert nvcc.architectures(program("nvcc", knowing(known, version))) == expected
+
+
+@pytest.mark.parametrize("version", ["12.4.131", "12.8.93", "13.0.88", "13.2.78"])
+@pytest.mark.parametrize(
+    "asking",
+    [None, ("TORCH_CUDA_ARCH_LIST", "9.0;12.0"), ("TORCH_MULTINOMIAL_ARCHITECTURES", "120a")],
+)
+def test_blackwell_gets_no_code_from_an_nvcc_that_may_get_it_wrong(
+    program, monkeypatch, version, asking
+):
+    program("nvcc", knowing(CUDA_13, version))
+    monkeypatch.setenv(*asking) if asking else program("nvidia-smi", "echo 12.0")
+    with pytest.raises(nvcc.NoCuda, match=f"sm_120 needs .* 13.2.2 or later.* is {version}"):
+        nvcc.find_nvcc()
+    assert nvcc.build_requirements() == [nvcc.PYPI_TOOLKIT]
+    from_pypi = program("site/nvidia/cu13/bin/nvcc", knowing(CUDA_13))
+    assert nvcc.find_nvcc() == from_pypi
 
 
 def test_chosen_architectures(program, monkeypatch):
