@@ -151,6 +151,45 @@ def test_graph_replays_draw_afresh(cuda, call):
     assert len({str(samples.tolist()) for replay in replays for samples in replay}) == 9
 
 
+def test_a_replay_on_another_stream_leaves_a_call_one_key(cuda):
+    """Equal rows with one id draw alike, unless the key changes under the call."""
+    weights = torch.ones(16, 50_000, device=cuda)
+    row_ids = torch.zeros(16, dtype=torch.int64, device=cuda)
+    long, short = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(long):
+        drawn = tm.multinomial(weights, 900, row_ids=row_ids)
+    with torch.cuda.graph(short):
+        tm.multinomial(weights[0, :4], 1)
+    side = torch.cuda.Stream()
+    for _ in range(3):
+        long.replay()
+        with torch.cuda.stream(side):
+            for _ in range(10):
+                short.replay()
+        torch.cuda.synchronize()
+        assert_same(drawn, drawn[:1].expand_as(drawn))
+        assert len(drawn[0].unique()) == 900
+
+
+def test_crews_finish_while_another_stream_holds_the_card(cuda):
+    """Their blocks start one by one, as the product's blocks leave."""
+    logits = inputs.weights("softmax", 4, 128_256).log()
+    indices = torch.arange(0, logits.numel(), 17)
+
+    def calls(logits, indices, tree):
+        tree.update(indices, 3.0)
+        return tm.sample_logits(logits, top_p=0.95, seed=1), tree.sample(64, seed=1)
+
+    ones = torch.ones(logits.numel())
+    arguments = logits.to(cuda), indices.to(cuda), tm.SumTree(ones.to(cuda))
+    square = torch.ones(4096, 4096, device=cuda)
+    torch.cuda.synchronize()
+    product = square @ square
+    with torch.cuda.stream(torch.cuda.Stream(priority=-1)):
+        assert_same(calls(*arguments), calls(logits, indices, tm.SumTree(ones)))
+    assert product[0, 0] == 4096
+
+
 def test_raise_cannot_be_captured(cuda):
     weights = torch.ones(5, device=cuda)
     with torch.cuda.graph(torch.cuda.CUDAGraph()):

@@ -123,6 +123,28 @@ __global__ void explain_first_bad_row(const __grid_constant__ Checked<Job> job) 
   }
 }
 
+struct KeyCopy {
+  Seeding from;
+  int64_t* to;
+};
+
+static __global__ void copy_key(KeyCopy copy) {
+  copy.to[0] = *copy.from.seed.data;
+  copy.to[1] = *copy.from.offset.data;
+}
+
+// Graphs that were captured with one generator may share its seed and offset on the device, and a
+// replay on any stream rewrites those. So a call works from a copy.
+inline Seeding with_own_key(Seeding seeding, Launcher& launcher) {
+  if (seeding.domain == Domain::kGenerator && seeding.seed.data) {
+    int64_t* key = launcher.array<int64_t>(2);
+    launcher.launch<copy_key>({1, 1}, {seeding, key});
+    seeding.seed.data = key;
+    seeding.offset.data = key + 1;
+  }
+  return seeding;
+}
+
 // Calls serve(checked job, launcher). Only on_invalid="raise" then waits for the device.
 template <class Job, class Serve>
 Fault run_checked(const Job& job, const Context& context, const Problem& problem, Serve serve) {
@@ -135,6 +157,9 @@ Fault run_checked(const Job& job, const Context& context, const Problem& problem
   Checked<Job> checked{job, nullptr};
   launcher.measure_and_run([&] {
     checked.report = launcher.zeros<Report>(raises);
+    if constexpr (std::is_base_of_v<SamplingJob, Job>) {
+      checked.seeding = with_own_key(job.seeding, launcher);
+    }
     serve(checked, launcher);
     if (raises) {
       launcher.launch<explain_first_bad_row<Job>>({1, kWarp}, checked);
