@@ -67,7 +67,7 @@ def test_sweep_starts_on_both_sides_of_every_threshold():
 
     def thresholds(shapes):
         return {
-            (sweep.OPERATIONS[shape.call], axis, route(pair[0]), route(pair[1]))
+            (sweep.CALLS[shape.call][0], axis, route(pair[0]), route(pair[1]))
             for shape in shapes
             for axis in ("rows", "length", "count")
             for pair in sweep.switches(shape, axis, route)
