@@ -7,8 +7,6 @@
 namespace mylib {
 
 struct BFloat16 {
-  static constexpr uint16_t kMinusInfinity = 0xff80;
-
   uint16_t bits;
 
   MYLIB_INLINE operator float() const {
@@ -28,8 +26,6 @@ struct BFloat16 {
 };
 
 struct Float16 {
-  static constexpr uint16_t kMinusInfinity = 0xfc00;
-
   uint16_t bits;
 
   MYLIB_INLINE operator float() const {

@@ -22,9 +22,6 @@ constexpr int64_t kMaxScreenedDraws = kMaxRaceThreads / 2;
 constexpr int kCandidatesPerThread = 4;
 // What a thread may keep in shared memory, of a row that it serves alone.
 constexpr int kMaxStagedBytes = 1024;
-constexpr int kWideWeightBytes = 16;
-// A lane keeps all its logits in registers, to find their largest before it weighs them.
-constexpr int kWideLogitBytes = 8;
 
 // The roots are the thresholds and sums that most operators on logits start from.
 enum class Operation : int {
@@ -44,8 +41,6 @@ struct Problem {
   int64_t length;
   int64_t draws;
   int element_bytes;
-  // Every row starts and ends at a multiple of this many bytes. 0 if rows are not consecutive.
-  int alignment;
 
   bool has_search() const {
     return operation == Operation::kFilteredLogits || operation == Operation::kFilteredRoots;
@@ -80,7 +75,6 @@ enum class Searchers : int { kNobody, kOneBlock, kCrew };
 // The choices in a plan. The rest follows from them.
 struct Route {
   Shape shape;
-  bool has_wide_loads = false;
   Searchers searchers = Searchers::kNobody;
 };
 
@@ -136,28 +130,13 @@ inline ShapeFacts facts_of(Shape shape, const Problem& problem) {
   return {"only", is(Operation::kOther)};
 }
 
-inline bool can_load_wide(const Route& route, const Problem& problem) {
-  const bool sums_apart = route.shape == Shape::kWarpPerDraw && problem.length > kTile;
-  const bool are_wide_logits = problem.element_bytes == 2 && problem.alignment >= kWideLogitBytes;
-  switch (problem.operation) {
-    case Operation::kDraw:
-      return sums_apart && problem.element_bytes <= 4 && problem.alignment >= kWideWeightBytes;
-    case Operation::kLogits:
-    case Operation::kRoots:
-      return sums_apart && are_wide_logits;
-    default:
-      return route.searchers == Searchers::kCrew && are_wide_logits;
-  }
-}
-
 inline bool needs_searchers(Shape shape, const Problem& problem) {
   return problem.has_search() && shape != Shape::kThreadPerRow;
 }
 
 inline bool can_serve(const Route& route, const Problem& problem) {
   return facts_of(route.shape, problem).can_serve &&
-      needs_searchers(route.shape, problem) == (route.searchers != Searchers::kNobody) &&
-      (!route.has_wide_loads || can_load_wide(route, problem));
+      needs_searchers(route.shape, problem) == (route.searchers != Searchers::kNobody);
 }
 
 inline Shape choose_shape(const Problem& problem, const Card& card) {
@@ -193,17 +172,12 @@ inline Shape choose_shape(const Problem& problem, const Card& card) {
 }
 
 inline Route choose_route(const Problem& problem, const Card& card) {
-  // With fewer tiles, a warp for each keeps more of the card busy.
-  constexpr int64_t kTilesPerMultiprocessorToLoadWide = 64;
   constexpr int64_t kMaxTilesForOneBlock = 4;
   Route route = {choose_shape(problem, card)};
   if (needs_searchers(route.shape, problem)) {
     const bool is_short = problem.tiles_per_row() <= kMaxTilesForOneBlock;
     route.searchers = is_short ? Searchers::kOneBlock : Searchers::kCrew;
   }
-  route.has_wide_loads = can_load_wide(route, problem) &&
-      problem.rows * problem.tiles_per_row() >=
-          kTilesPerMultiprocessorToLoadWide * card.multiprocessors;
   return route;
 }
 

@@ -60,7 +60,6 @@ KERNELS = {
         {
             "block_per_row": "block_per_row",
             "warp_per_draw": "sum_leaves warp_per_draw",
-            "warp_per_draw+wide": "sum_weights_wide warp_per_draw",
             "stored_buckets": BUCKETS,
         },
     ),
@@ -77,7 +76,6 @@ KERNELS = {
         {
             "block_per_row": "block_per_row",
             "warp_per_draw": "scan_logits warp_per_draw",
-            "warp_per_draw+wide": "sum_logits_wide warp_per_draw",
             "stored_buckets": BUCKETS,
         },
     ),
@@ -85,7 +83,6 @@ KERNELS = {
         lambda values: tm.token_logprobs(values, values[:, 0].long() * 0),
         {
             "warp_per_draw": "score_tiles write_scores",
-            "warp_per_draw+wide": "score_tiles write_scores",
         },
     ),
     "filtered": (
@@ -93,10 +90,8 @@ KERNELS = {
         {
             "warp_per_draw+one_block": "search_rows",
             "warp_per_draw+crew": "scan_logits search_rows",
-            "warp_per_draw+crew+wide": "sum_logits_wide search_rows",
             "stored_buckets+one_block": f"search_rows {BUCKETS}",
             "stored_buckets+crew": f"scan_logits search_rows {BUCKETS}",
-            "stored_buckets+crew+wide": f"sum_logits_wide search_rows {BUCKETS}",
         },
     ),
 }

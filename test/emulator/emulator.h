@@ -25,10 +25,6 @@ struct alignas(16) uint4 {
   uint32_t x, y, z, w;
 };
 
-struct alignas(8) uint2 {
-  uint32_t x, y;
-};
-
 struct Index {
   unsigned x;
 };

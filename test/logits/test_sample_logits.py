@@ -191,8 +191,8 @@ def test_many_short_rows_that_differ(gpu, length, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("is_filtered", [False, True])
-def test_wide_loads_of_rows_that_differ(gpu, dtype, is_filtered):
-    """A warp's tiles then come from several rows."""
+def test_long_rows_that_differ(gpu, dtype, is_filtered):
+    """A block's tiles come from several rows."""
     logits = inputs.logits("masked", 7, 1028, dtype)
     logits[1, 1027], logits[2, 5], logits[3] = torch.nan, torch.inf, -torch.inf
     temperatures = [torch.tensor([1, 1, 1, 1, 1e-30, 0, -1])] if is_filtered else [0.7, 1e30]

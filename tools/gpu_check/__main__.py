@@ -23,7 +23,7 @@ from tools.nvcc import USUAL_TOOLKIT
 DIGESTS = "pinned or full_size or same_at_any_thread_count"
 # Small inputs that reach every route. No test here asserts on the device or uses the profiler.
 SANITIZED = (
-    "pinned or grid_smaller or more_candidates or wide_loads or bad_rows or shortfall "
+    "pinned or grid_smaller or more_candidates or rows_that_differ or bad_rows or shortfall "
     "or every_shape or hubs or ties_padding"
 )
 # A rehearsal only shows that a selection finds tests and runs them.

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import math
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -52,8 +51,7 @@ class Shape:
         return fits and (self.call != "without" or 1 < self.count <= self.length)
 
     def route(self, launches: Probe, multiprocessors: int) -> str:
-        row_bytes = self.length * self.dtype.itemsize
-        sizes = self.rows, self.length, self.count, self.dtype.itemsize, math.gcd(row_bytes, 16)
+        sizes = self.rows, self.length, self.count, self.dtype.itemsize
         return launches.choice(CALLS[self.call][0], *sizes, multiprocessors)
 
 
@@ -70,11 +68,9 @@ def grid() -> Iterator[Shape]:
 
 def switches(shape: Shape, axis: str, route: Callable[[Shape], str]) -> Iterator[list[Shape]]:
     """The neighbours between which the route changes, as one of a shape's sizes grows."""
-    # Lengths go in steps that keep the rows' alignment.
-    step = 8 if axis == "length" else 1
 
-    def at(steps: int) -> Shape:
-        sizes: dict[str, Any] = {axis: steps * step}
+    def at(size: int) -> Shape:
+        sizes: dict[str, Any] = {axis: size}
         return dataclasses.replace(shape, **sizes)
 
     possible = [2**power for power in range(25) if at(2**power).is_possible()]

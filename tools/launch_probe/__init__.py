@@ -74,13 +74,12 @@ class Probe:
         length: int,
         draws: int,
         element_bytes: int = 4,
-        alignment: int = 16,
         multiprocessors: int = 132,
     ) -> str:
         """The policy's route, with no data and no card."""
         sizes = map(ctypes.c_int64, (rows, length, draws))
         return self.library.probe_choice(
-            OPERATIONS.index(operation), *sizes, element_bytes, alignment, multiprocessors
+            OPERATIONS.index(operation), *sizes, element_bytes, multiprocessors
         ).decode()
 
 

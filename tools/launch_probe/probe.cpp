@@ -18,19 +18,15 @@ std::set<std::string> taken_routes;
 
 std::string name_of(const Route& route, const Problem& problem) {
   constexpr const char* kSearchers[] = {"", "+one_block", "+crew"};
-  return std::string(facts_of(route.shape, problem).name) + kSearchers[int(route.searchers)] +
-      (route.has_wide_loads ? "+wide" : "");
+  return std::string(facts_of(route.shape, problem).name) + kSearchers[int(route.searchers)];
 }
 
 std::vector<Route> routes_for(const Problem& problem) {
   std::vector<Route> routes;
   for (int shape = 0; shape <= int(Shape::kOnly); ++shape) {
     for (int searchers = 0; searchers <= int(Searchers::kCrew); ++searchers) {
-      for (const bool has_wide_loads : {false, true}) {
-        const Route route = {Shape(shape), has_wide_loads, Searchers(searchers)};
-        if (can_serve(route, problem)) {
-          routes.push_back(route);
-        }
+      if (const Route route = {Shape(shape), Searchers(searchers)}; can_serve(route, problem)) {
+        routes.push_back(route);
       }
     }
   }
@@ -91,9 +87,8 @@ MYLIB_EXPORT const char* probe_choice(
     int64_t length,
     int64_t draws,
     int element_bytes,
-    int alignment,
     int multiprocessors) {
-  const Problem problem = {Operation(operation), rows, length, draws, element_bytes, alignment};
+  const Problem problem = {Operation(operation), rows, length, draws, element_bytes};
   return lasting(name_of(choose_plan(problem, {multiprocessors}), problem));
 }
 

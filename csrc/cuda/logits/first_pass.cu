@@ -11,21 +11,15 @@ __global__ void __launch_bounds__(kTileThreads, sizeof(Value) == 4 ? 8 : 4)
   });
 }
 
+} // namespace
+
 template <class Value>
-void launch_scan(const LogitTree<Value>& tree, Launcher& launcher) {
+void launch_leaves(const LogitTree<Value>& tree, Launcher& launcher) {
   launcher.launch<scan_logits<Value>>(
       warp_each(tree.rows() * tree.levels.tiles(0), kTileThreads), tree);
 }
 
-} // namespace
-
-void launch_leaves(const LogitTree<float>& tree, Launcher& launcher) {
-  launcher.plan.has_wide_loads ? launch_wide_first_pass(tree, launcher)
-                               : launch_scan(tree, launcher);
-}
-
-void launch_leaves(const LogitTree<double>& tree, Launcher& launcher) {
-  launch_scan(tree, launcher);
-}
+template void launch_leaves(const LogitTree<float>&, Launcher&);
+template void launch_leaves(const LogitTree<double>&, Launcher&);
 
 } // namespace mylib::cuda

@@ -78,7 +78,4 @@ __device__ void scan_tile(
   write_node(tree.levels, tree.nodes_of(row), 0, tile, {sum, top});
 }
 
-// The same pass with wide loads, which plans choose only for 16-bit logits.
-void launch_wide_first_pass(const LogitTree<float>& tree, Launcher& launcher);
-
 } // namespace mylib::cuda

@@ -186,14 +186,11 @@ using LogitTree = Tree<LogitSampler<Value>>;
 
 inline Problem problem_of(
     Operation plain, Operation filtered, const LogitsJob& job, int64_t draws) {
-  Problem problem = problem_of(job.may_filter() ? filtered : plain, job.rows, draws);
-  // Wide loads take no mask.
-  problem.alignment = job.masks.first.data ? 0 : problem.alignment;
-  return problem;
+  return problem_of(job.may_filter() ? filtered : plain, job.rows, draws);
 }
 
 // The first pass, which writes the leaves' nodes. See first_pass.cuh.
-void launch_leaves(const LogitTree<float>& tree, Launcher& launcher);
-void launch_leaves(const LogitTree<double>& tree, Launcher& launcher);
+template <class Value>
+void launch_leaves(const LogitTree<Value>& tree, Launcher& launcher);
 
 } // namespace mylib::cuda

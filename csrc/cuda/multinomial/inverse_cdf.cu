@@ -3,41 +3,9 @@
 #include "cuda/tree/draws.cuh"
 #include "cuda/tree/short_rows.cuh"
 #include "cuda/tree/weight_source.cuh"
-#include "cuda/tree/wide_sums.cuh"
 
 namespace mylib::cuda {
 namespace {
-
-template <class Stored>
-__global__ void __launch_bounds__(kTileThreads, 4)
-    sum_weights_wide(const __grid_constant__ Tree<WeightSampler<float>> tree) {
-  using Part = WidePart<Stored, uint4>;
-  static_assert(sizeof(uint4) == kWideWeightBytes);
-  constexpr int kWidth = Part::kWidth;
-  constexpr int kLoadsAtOnce = 16;
-  Part::for_each(tree, [&](const Part& part) {
-    RunningSum<float> sums[kWidth];
-    WeightCheck check;
-#pragma unroll 1
-    for (int start = 0; start < kStrandLength; start += kLoadsAtOnce) {
-      uint4 loaded[kLoadsAtOnce];
-#pragma unroll
-      for (int next = 0; next < kLoadsAtOnce; ++next) {
-        loaded[next] = part.load(start + next, {});
-      }
-#pragma unroll
-      for (const uint4& bits : loaded) {
-        Stored values[kWidth];
-        memcpy(values, &bits, sizeof bits);
-#pragma unroll
-        for (int strand = 0; strand < kWidth; ++strand) {
-          sums[strand].add(check(values[strand]));
-        }
-      }
-    }
-    part.write_node(tree, sums, check.has_failed(), 0);
-  });
-}
 
 // In a row of at most 32 weights each strand is one weight, and buckets are a plain running sum.
 template <class Value>
@@ -145,17 +113,6 @@ __global__ void __launch_bounds__(kTileThreads)
 }
 
 } // namespace
-
-void launch_leaves(const Tree<WeightSampler<float>>& tree, Launcher& launcher) {
-  // The plan that finds roots is another input's.
-  if (!launcher.plan.has_wide_loads || tree.sampler.roots) {
-    return launch_leaves<WeightSampler<float>>(tree, launcher);
-  }
-  tree.sampler.job.rows.first.visit<float>([&]<class Stored>(const Stored*) {
-    launcher.launch<sum_weights_wide<Stored>>(
-        WidePart<Stored, uint4>::grid(tree.rows() * tree.levels.tiles(0)), tree);
-  });
-}
 
 const Node* sum_weight_levels(const Rows& weights, Launcher& launcher, Node* roots) {
   return with_value_type(weights, [&]<class Value>(Value) {

@@ -12,14 +12,7 @@ template <class Job>
 Fault run(const Job& job, const Context& context);
 
 inline Problem problem_of(Operation operation, const Rows& rows, int64_t draws) {
-  const int element_bytes = rows.first.element_bytes();
-  uint64_t boundaries =
-      uintptr_t(rows.first.data) | rows.length() * element_bytes | kWideWeightBytes;
-  for (const int64_t byte_stride : rows.byte_strides) {
-    boundaries |= byte_stride;
-  }
-  const int alignment = rows.first.stride == 1 ? boundaries & -boundaries : 0;
-  return {operation, rows.count, rows.length(), draws, element_bytes, alignment};
+  return {operation, rows.count, rows.length(), draws, rows.first.element_bytes()};
 }
 
 inline Grid warp_each(int64_t items, int threads) {
