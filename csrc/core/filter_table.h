@@ -45,6 +45,15 @@ MYLIB_INLINE constexpr FilterFacts facts_of(Filter filter) {
   return {};
 }
 
+// For a filter that is not a constant, where nvcc would read `facts_of` from a table in memory.
+MYLIB_INLINE Keeps keeps_of(Filter filter) {
+  uint32_t all = 0;
+  for (int each = 0; each < kFilterCount; ++each) {
+    all |= uint32_t(facts_of(Filter(each)).keeps) << 4 * each;
+  }
+  return Keeps(all >> 4 * filter & 15);
+}
+
 // The ratio that a setting stands for, or 0 for a filter that keeps by something else.
 MYLIB_INLINE double ratio_of(Filter filter, double setting) {
   switch (filter) {

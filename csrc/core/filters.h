@@ -143,7 +143,7 @@ struct Filters {
 
   // Whether the threshold's search starts from the sum of all the row's weights.
   MYLIB_INLINE bool needs_total() const {
-    switch (facts_of(steps.first()).keeps) {
+    switch (keeps_of(steps.first())) {
       case Keeps::kMass:
         return true;
       case Keeps::kAll:
@@ -250,7 +250,7 @@ class FilterChain {
       const double setting = filters_.settings[steps.first()];
       filters_.steps.pop_front();
       is_first_ = false;
-      switch (facts_of(steps.first()).keeps) {
+      switch (keeps_of(steps.first())) {
         case Keeps::kCount:
           return {Search::kCount, setting};
         case Keeps::kMass:

@@ -14,8 +14,11 @@
 
 #ifdef __CUDACC__
 #define MYLIB_INLINE __host__ __device__ __forceinline__
+// Inlined, nvcc would do a part of a rare branch's work ahead of its test.
+#define MYLIB_RARE __host__ __device__ __noinline__
 #else
 #define MYLIB_INLINE inline __attribute__((always_inline))
+#define MYLIB_RARE MYLIB_INLINE
 #endif
 
 // nvcc unrolls short loops unasked.

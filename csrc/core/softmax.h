@@ -24,7 +24,8 @@ struct Tempering {
   }
 
   MYLIB_INLINE bool is_ordinary() const {
-    return stretch == 1;
+    // As integers, since most GPUs are slow at doubles.
+    return bit_cast<uint64_t>(stretch) == bit_cast<uint64_t>(1.0);
   }
 
   // What a tile's logits are measured from. A tile of -inf must come out as zeros, not NaN.
@@ -51,10 +52,14 @@ struct Tempering {
     return stretched_gap(logit, origin) * factor;
   }
 
+  static MYLIB_RARE float rare_exponent(Tempering own, double logit, double origin) {
+    return own.extreme_exponent(logit, origin);
+  }
+
   // log2 of a logit's weight, when `origin` has weight 1.
   template <class Value>
   MYLIB_INLINE float exponent(Value logit, Value origin) const {
-    return is_ordinary() ? ordinary_exponent(logit, origin) : extreme_exponent(logit, origin);
+    return is_ordinary() ? ordinary_exponent(logit, origin) : rare_exponent(*this, logit, origin);
   }
 
   MYLIB_INLINE double rescaled(Node node, double top) const {

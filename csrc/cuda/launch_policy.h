@@ -18,8 +18,10 @@ constexpr int kMaxRaceThreads = 512;
 constexpr int kArrivalsPerThread = 4;
 // The first bound of a screened race needs at least two threads for each winner.
 constexpr int64_t kMaxScreenedDraws = kMaxRaceThreads / 2;
-// A block that looks for a threshold lists this many candidates for each of its threads.
-constexpr int kCandidatesPerThread = 4;
+// Most of a search is one step after another, which each warp more would have to go through too.
+constexpr int kSearchThreads = 256;
+// It lists up to this many candidates for each of its threads.
+constexpr int kCandidatesPerThread = 16;
 // What a thread may keep in shared memory, of a row that it serves alone.
 constexpr int kMaxStagedBytes = 1024;
 
@@ -188,10 +190,9 @@ inline int threads_for(int64_t items, int most) {
 
 inline int row_threads_for(const Route& route, const Problem& problem, const Card& card) {
   if (route.searchers != Searchers::kNobody) {
-    // Most of a search is one step after another, so once the card is full, smaller blocks waste
-    // less.
-    const int most = problem.rows > 2 * card.multiprocessors ? kRowThreads / 2 : kRowThreads;
-    return threads_for(divide_up(problem.length, kCandidatesPerThread), most);
+    // Once the card is full, the smallest block that lists the whole row wastes least.
+    const int per_thread = problem.rows > card.multiprocessors ? kCandidatesPerThread : 2;
+    return threads_for(divide_up(problem.length, per_thread), kSearchThreads);
   }
   switch (route.shape) {
     case Shape::kRaceInBlock:

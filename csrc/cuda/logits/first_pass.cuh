@@ -1,4 +1,5 @@
-// The first pass over the logits: each tile's node, and each strand's top where a row is filtered.
+// The first pass over the logits: each tile's node, and where a row is filtered, each
+// line's top and a sample of it.
 //
 // Most filters need no sum of the unfiltered weights. Their nodes then skip the exponentials, and
 // hold a stand-in that is a valid total exactly when the true sum would be.
@@ -63,16 +64,33 @@ __device__ void weigh_by_warps(const LogitTree<Value>& tree, Use use) {
   }
 }
 
+// Lane d gets the largest logit of line d, or NaN. At each step a lane keeps one of two lines, and
+// trades the other with a partner.
+template <int kStep = 1, class Value>
+__device__ Value top_of_own_line(const Strand<Value>& logits, int first = 0) {
+  if constexpr (kStep == kWarp) {
+    return logits.values[first];
+  } else {
+    const Value lower = top_of_own_line<2 * kStep>(logits, first);
+    const Value upper = top_of_own_line<2 * kStep>(logits, first + kStep);
+    const Value traded = from_lane(lane() & kStep ? lower : upper, lane() ^ kStep);
+    return greater_or_nan(lane() & kStep ? upper : lower, traded);
+  }
+}
+
 // Called by a whole warp.
 template <class Value>
 __device__ void scan_tile(
     const LogitTree<Value>& tree, int64_t row, int64_t tile, const Weighing& weighing) {
   const Strand<Value> logits = load_strand(tree.sampler.unfiltered(row), tile);
-  const Value strand_top = logits.largest();
+  const Value own_top =
+      weighing.has_threshold ? lesser(kInfinity<Value>, top_of_own_line(logits)) : logits.largest();
   if (weighing.has_threshold) {
-    tree.sampler.strand_tops_of(row)[tile * kStrands + lane()] = strand_top;
+    const int64_t line = tree.sampler.first_line(row) + tile * kWarp + lane();
+    tree.sampler.line_tops[line] = own_top;
+    tree.sampler.line_samples[line] = logits.at(lane());
   }
-  const Value top = warp_greatest(strand_top);
+  const Value top = warp_greatest(own_top);
   const double sum = weighing.needs_sums ? fold_tile(weights_of(logits, weighing.tempering, top))
                                          : stand_in_sum(top);
   write_node(tree.levels, tree.nodes_of(row), 0, tile, {sum, top});

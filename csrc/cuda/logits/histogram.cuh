@@ -1,82 +1,137 @@
-// A histogram of a row's logits, which tells about where a search will end.
+// A histogram of a row's logits, or of a sample, which tells about where a search will end.
 //
-// It only steers, so its range and its arithmetic may be rough. A whole block calls each function.
+// It only steers, so its range and its arithmetic may be rough.
 #pragma once
 
+#include "cuda/logits/listing.cuh"
 #include "cuda/logits/search_state.cuh"
 
 namespace mylib::cuda {
 
-constexpr int kCountsPerThread = 2 * kBinsPerThread;
-
 template <class Value>
-__device__ unsigned* histogram() {
-  return reinterpret_cast<unsigned*>(Candidates<Value>::bins());
-}
+struct Bracket {
+  // It lies within the kept logits, and nearly always holds the answer.
+  Interval<Value> interval;
+  // About how many of the row's logits lie in it, and above it.
+  float members;
+  float above;
+};
 
-// Bin b has the logits that are nearest to b / bins_per_logit below the top.
+// Bins go by a logit's depth: by how many octaves its weight lies below the top's. They are the
+// leading bits of the float depth + kStart, so they are finest near the top, and reach to 128.
 template <class Value>
-__device__ void count_strand(const Strand<Value>& logits) {
-  const Value top = search_state<Value>().measure.top;
-  const float bins_per_logit = search_state<Value>().bins_per_logit;
-  logits.for_each([&](int, Value logit) {
-    const float rounded = fmaf(float(top - logit), bins_per_logit, 0x1p23f);
-    const unsigned bin = bit_cast<unsigned>(rounded) - bit_cast<unsigned>(0x1p23f);
-    if (bin < kCountsPerThread * blockDim.x) {
-      atomicAdd(histogram<Value>() + bin, 1);
+class Histogram {
+ public:
+  // For a block of kSearchThreads, whose bins were cleared.
+  __device__ explicit Histogram(Interval<Value> kept)
+      : kept_(kept),
+        top_(search_state<Value>().measure.top),
+        scale_(search_state<Value>().measure.tempering.scale) {}
+
+  __device__ void add(Value logit) const {
+    if (logit >= Ordered<Value>::value(kept_.low)) {
+      const unsigned bits = bit_cast<unsigned>(fmaf(float(top_ - logit), scale_, kStart));
+      atomicAdd(counts() + lesser<unsigned>((bits - kStartBits) / kBitsPerBin, kLastBin), 1);
     }
-  });
+  }
+
+  // Called by a whole block, once one logit in `step` has been added. A count is summed from the
+  // top. A mass is summed from the bottom, where no heavy logit can be missed, up to what the
+  // search removes.
+  __device__ Bracket<Value> bracket(const Question<Value>& question, int step) const {
+    // In standard deviations. A miss costs a sweep, and comes about once in 2,000 rows.
+    constexpr float kDeviations = 3.5f;
+    const Measure<Value>& measure = search_state<Value>().measure;
+    const bool is_count = measure.is_count;
+    const float wanted = is_count
+        ? question.needed
+        : (greater(question.total, question.needed) - question.needed) / measure.masses.unit;
+    const auto bin_at = [&](int place) { return is_count ? place : kLastBin - place; };
+    float sizes[kCountsPerThread], weights[kCountsPerThread], sum = 0;
+#pragma unroll
+    for (int next = 0; next < kCountsPerThread; ++next) {
+      const int bin = bin_at(threadIdx.x * kCountsPerThread + next);
+      sizes[next] = float(step) * counts()[bin];
+      weights[next] = is_count ? 1 : shared_exp2(-(depth_at(bin) + depth_at(bin + 1)) / 2);
+      sum += sizes[next] * weights[next];
+    }
+    float seen = block_prefix(sum).before;
+    unsigned first = kLastBin, last = kLastBin;
+#pragma unroll
+    for (int next = 0; next < kCountsPerThread; ++next) {
+      const unsigned place = threadIdx.x * kCountsPerThread + next;
+      seen += sizes[next] * weights[next];
+      // The sum's variance is its mean times a sample's share. The masses before a bin are lighter
+      // than its own, about by half. They are also off by up to half of their bins.
+      const float share = (step - 1) * weights[next];
+      const float width = depth_at(bin_at(place) + 1) - depth_at(bin_at(place));
+      const float doubt = kDeviations * (sqrtf(wanted * share * (is_count ? 1 : 0.5f)) + share) +
+          (is_count ? 0 : wanted * width * float(kLn2 / 2));
+      first = seen >= wanted - doubt ? lesser(first, place) : first;
+      last = seen >= wanted + doubt ? lesser(last, place) : last;
+    }
+    first = block_reduce(first, ~0u, Least{});
+    last = block_reduce(last, ~0u, Least{});
+    float members = 0, above = 0;
+#pragma unroll
+    for (int next = 0; next < kCountsPerThread; ++next) {
+      const unsigned place = threadIdx.x * kCountsPerThread + next;
+      members += place >= first && place <= last ? sizes[next] : 0;
+      above += (is_count ? place < first : place > last) ? sizes[next] : 0;
+    }
+    return {
+        interval_of(bin_at(is_count ? first : last), bin_at(is_count ? last : first)),
+        block_reduce(members, 0.0f, Sum{}), block_reduce(above, 0.0f, Sum{})};
+  }
+
+ private:
+  static constexpr int kCountsPerThread = kBinsPerThread * sizeof(SharedSum) / sizeof(unsigned);
+  static constexpr float kStart = 0.5f;
+  static constexpr unsigned kStartBits = 0x3f000000;
+  static constexpr int kLastBin = kCountsPerThread * kSearchThreads - 1;
+  // The bins cover a float's mantissa, and eight exponents.
+  static constexpr unsigned kBitsPerBin = (8 << 23) / (kLastBin + 1);
+
+  static __device__ unsigned* counts() {
+    return Candidates<Value>::template bins<unsigned>();
+  }
+
+  static __device__ float depth_at(int bin) {
+    return bit_cast<float>(kStartBits + bin * kBitsPerBin) - kStart;
+  }
+
+  __device__ Interval<Value> interval_of(int highest, int lowest) const {
+    const auto logit_at = [&](int bin) { return top_ - rough_divide(depth_at(bin), scale_); };
+    const Value low = lowest == kLastBin ? -kLargest<Value> : logit_at(lowest + 1);
+    const Interval<Value> own = Interval<Value>::between(low, logit_at(highest)).within(kept_);
+    return own.is_empty() ? kept_ : own;
+  }
+
+  Interval<Value> kept_;
+  Value top_;
+  float scale_;
+};
+
+// These two are called by a whole block. This one follows a sweep.
+template <class Value>
+__device__ __noinline__ Bracket<Value> bracket_from_bins(
+    const Question<Value>& question, int step) {
+  return Histogram<Value>(question.kept).bracket(question, step);
 }
 
-// How fine the bins can be while they still cover the answer. `own_top` is the largest logit of
-// this thread's group. The result is not a positive finite number if the logits allow no such bins.
+// There is a value for each line, which stands for `step` logits.
 template <class Value>
-__device__ float choose_bins_per_logit(Value own_top) {
-  const SearchState<Value>& state = search_state<Value>();
-  float range;
-  if (state.measure.is_count) {
-    const auto bits = Ordered<Value>::of(own_top);
-    const auto lowest = block_reduce(bits, ~decltype(bits){0}, Least{});
-    range = 3 * float(state.measure.top - Ordered<Value>::value(lowest));
-  } else {
-    // What lies further down has under a hundredth of the mass that top-p removes.
-    const float removed =
-        state.needed > 0 ? 1 / (1 - float(state.search.amount) + 0x1p-24f) : 0x1p10f;
-    const float total = state.needed > 0 ? float(state.row_total) : 1;
-    range =
-        log2f(128 * removed * state.source.row.length() / total) / state.measure.tempering.scale;
+__device__ __noinline__ Bracket<Value> bracket_from_lines(
+    const Question<Value>& question, const Value* values, int64_t lines, int step) {
+  __syncthreads();
+  Candidates<Value>::clear_bins();
+  __syncthreads();
+  const Histogram<Value> histogram(question.kept);
+  for (int64_t first = 0; first < lines; first += kLinesAtOnce) {
+    for_own_lines(values + first, lines - first, [&](int, Value own) { histogram.add(own); });
   }
-  range = lesser(float(state.measure.top - Ordered<Value>::value(state.kept.low)), range);
-  return (kCountsPerThread * blockDim.x - 1) / range;
-}
-
-// An interval within the kept logits, which nearly always holds the answer.
-template <class Value>
-__device__ __noinline__ Interval<Value> bracket_from_histogram() {
-  const SearchState<Value>& state = search_state<Value>();
-  const Measure<Value>& measure = state.measure;
-  const float width = 1 / state.bins_per_logit;
-  const float octaves = width * measure.tempering.scale;
-  const BinSums<kCountsPerThread> sums([&](int bin) {
-    const unsigned count = histogram<Value>()[bin];
-    return measure.is_count ? count : uint64_t(count * measure.masses.unrounded(-bin * octaves));
-  });
-  uint64_t earliest = state.needed;
-  uint64_t latest = state.needed;
-  if (!measure.is_count) {
-    // Each mass is off by up to half a bin, and the share that they make by this much.
-    const float share = state.search.amount;
-    const float error = (1 - share) * (share * octaves * float(kLn2) + 0x1p-7f) + 0x1p-18f;
-    earliest = greater(1.0f, (share - error) * sums.total());
-    latest = greater(1.0f, (share + error) * sums.total());
-  }
-  const int first = sums.crossing(earliest).bin;
-  const int last = sums.crossing(latest).bin;
-  const int highest = first < 0 ? kCountsPerThread * int(blockDim.x) : first;
-  const Value low = last < 0 ? -kLargest<Value> : measure.top - (last + 0.51f) * width;
-  const Interval<Value> bracket =
-      Interval<Value>::between(low, measure.top - (highest - 0.51f) * width).within(state.kept);
-  return bracket.low <= bracket.high ? bracket : state.kept;
+  __syncthreads();
+  return bracket_from_bins(question, step);
 }
 
 } // namespace mylib::cuda

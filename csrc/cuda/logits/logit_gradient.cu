@@ -35,7 +35,8 @@ __global__ void __launch_bounds__(kTileThreads)
   by_warps(job.rows.count, divide_up(job.length(), kTile), [&](int64_t row, int64_t tile) {
     // A row without a gradient is not read, and so comes as all removed.
     const LogitRow<Value> stored = job.logits_of<Value>(row);
-    const Strand<Value> logits = load_strand(stored, tile, job.summaries[row].has_gradient());
+    const Strand<Value> logits =
+        load_strand(stored, tile, job.summaries[row].has_gradient() ? kAllLines : 0);
     const RowGradient<Value> gradient = job.gradient_of(
         row, stored, task.token_sums ? task.token_sums[row] : token_sum<Value>(job, row));
     Strand<float> sums = exponents_of(logits, gradient.tempering, gradient.top);

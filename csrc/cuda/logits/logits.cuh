@@ -34,11 +34,11 @@ __device__ inline uint32_t allowed_in_strand(const TokenMask& mask, int64_t tile
 // A lane's strand of a tile, with -inf for the logits that are removed. Called by a whole warp.
 template <class Value>
 __device__ Strand<Value> load_strand(
-    const LogitRow<Value>& row, int64_t tile, bool is_wanted = true) {
+    const LogitRow<Value>& row, int64_t tile, uint32_t lines = kAllLines) {
   // The mask comes first, since its loads and the logits' would not fit the registers together.
   const uint32_t allowed = row.mask.data ? allowed_in_strand(row.mask, tile) : 0;
   Strand<Value> logits;
-  logits.load(row.stored, tile, -kInfinity<Value>, is_wanted);
+  logits.load(row.stored, tile, -kInfinity<Value>, lines);
   if (row.mask.data) {
     logits.for_each([&](int depth, Value& logit) {
       logit = allowed & 1u << depth ? logit : -kInfinity<Value>;
@@ -102,13 +102,12 @@ struct LogitSource {
 
   LogitRow<Value> row;
   Tempering tempering;
-  // Each strand's largest logit, or null. A strand below the threshold is not read.
-  const Value* strand_tops = nullptr;
+  // Each line's largest logit, or null. A line below the threshold is not read.
+  const Value* line_tops = nullptr;
 
   __device__ Strand<Value> logits(int64_t tile) const {
-    const bool is_wanted =
-        !strand_tops || strand_tops[tile * kStrands + lane()] >= row.threshold.value;
-    return load_strand(row, tile, is_wanted);
+    const bool is_wanted = !line_tops || line_tops[tile * kWarp + lane()] >= row.threshold.value;
+    return load_strand(row, tile, __ballot_sync(kAllLanes, is_wanted));
   }
 
   __device__ Strand<float> leaf(int64_t tile, double& top) const {
@@ -123,6 +122,11 @@ struct LogitSource {
   }
 };
 
+// Those of whole tiles.
+MYLIB_INLINE int64_t lines_in(int64_t length) {
+  return divide_up(length, kTile) * kStrandLength;
+}
+
 // All that is left of a row's settings after the search.
 template <class Value>
 struct RowFilter {
@@ -135,19 +139,16 @@ struct LogitSampler {
   Checked<LogitsJob> job;
   // Null if no row can have a threshold. The rows then share their temperature.
   RowFilter<Value>* row_filters = nullptr;
-  // Null unless blocks search for the thresholds.
-  Value* strand_tops = nullptr;
+  // Null unless blocks search for the thresholds. Each line's largest logit, and any one of them.
+  Value* line_tops = nullptr;
+  Value* line_samples = nullptr;
   // For each row, if several blocks share its search. The first pass zeroes it.
   Progress* progress = nullptr;
   // Where they are wanted. A bad row's total is not valid, and it is 0 if every logit is -inf.
   Node* roots = nullptr;
 
-  MYLIB_INLINE int64_t strands() const {
-    return divide_up(job.length(), kTile) * kStrands;
-  }
-
-  __device__ Value* strand_tops_of(int64_t row) const {
-    return strand_tops + row * strands();
+  MYLIB_INLINE int64_t first_line(int64_t row) const {
+    return row * lines_in(job.length());
   }
 
   __device__ LogitRow<Value> unfiltered(int64_t row) const {
@@ -159,7 +160,8 @@ struct LogitSampler {
     if (row_filters) {
       own.row.threshold = row_filters[row].threshold;
       own.tempering = row_filters[row].tempering;
-      own.strand_tops = strand_tops && own.row.threshold.is_set() ? strand_tops_of(row) : nullptr;
+      own.line_tops =
+          line_tops && own.row.threshold.is_set() ? line_tops + first_line(row) : nullptr;
     }
     return own;
   }

@@ -1,13 +1,13 @@
-// Where the search for a row's threshold stands.
+// What a crew's blocks know of the search for their row's threshold.
 #pragma once
 
 #include "cuda/logits/select.cuh"
 
 namespace mylib::cuda {
 
+// A pass over the whole row.
 enum class Sweep : int {
-  kNone,
-  // Counts the logits into bins of equal width. That is cheap, and tells about where the answer is.
+  // Counts the logits of `interval` into a Histogram.
   kHistogram,
   // Measures what lies above `interval`, and bins and lists what lies in it. It also leaves in each
   // tile's node the sum of the weights above the interval.
@@ -16,30 +16,29 @@ enum class Sweep : int {
   kSum,
 };
 
-// A row's search. The crew's leader has it in shared memory, and hands it on through a Tally.
+// Each block has it in shared memory. The leader hands it to the others through a Tally.
 template <class Value>
 struct alignas(8) SearchState {
-  // With the final temperature. It gets its threshold when the chain has ended.
+  // With the final temperature. It gets its threshold when the last search has ended.
   LogitSource<Value> source;
-  FilterChain<Value> chain;
-  double row_total;
-
-  // The chain's current search, which ends in `kept` or else finds nothing.
-  Search search;
+  // The current search's.
   Measure<Value> measure;
-  Interval<Value> kept;
-  // From the row's top down. It is 0 until the total is known that it is a share of.
-  uint64_t needed;
-
   Sweep sweep;
-  int sweeps;
   Interval<Value> interval;
-  float bins_per_logit;
 };
 
 template <class Value>
 __device__ SearchState<Value>& search_state() {
   return shared_object<SearchState<Value>>();
 }
+
+// What a search asks: the largest logit of `kept` with the measure `needed` at or above it.
+template <class Value>
+struct Question {
+  Interval<Value> kept;
+  uint64_t needed;
+  // Of all the kept logits. Only for masses.
+  uint64_t total;
+};
 
 } // namespace mylib::cuda

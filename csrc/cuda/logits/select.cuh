@@ -37,181 +37,144 @@ struct BinCrossing {
   uint64_t needed;
 };
 
-// The running sum over a block's bins, of which each thread has kPerThread neighbours.
-template <int kPerThread>
-class BinSums {
- public:
-  template <class MeasureOfBin>
-  __device__ explicit BinSums(MeasureOfBin measure_of_bin) {
-    uint64_t sum = 0;
-#pragma unroll
-    for (int next = 0; next < kPerThread; ++next) {
-      own_[next] = measure_of_bin(threadIdx.x * kPerThread + next);
-      sum += own_[next];
-    }
-    prefix_ = block_prefix(sum);
-  }
-
-  __device__ uint64_t total() const {
-    return prefix_.total;
-  }
-
-  // The first bin at which it reaches `needed`, which is positive.
-  __device__ BinCrossing crossing(uint64_t needed) const {
-    __shared__ BinCrossing found;
-    if (total() < needed) {
-      return {-1, needed - total()};
-    }
-    __syncthreads();
-    uint64_t before = prefix_.before;
-#pragma unroll
-    for (int next = 0; next < kPerThread; ++next) {
-      if (before < needed && before + own_[next] >= needed) {
-        found = {int(threadIdx.x) * kPerThread + next, needed - before};
-      }
-      before += own_[next];
-    }
-    __syncthreads();
-    return found;
-  }
-
- private:
-  uint64_t own_[kPerThread];
-  Prefix<uint64_t> prefix_;
-};
-
+// Called by a whole block. The first bin at which the measure reaches `needed`, which is positive.
 template <class Value>
 __device__ BinCrossing crossing_in_bins(uint64_t needed) {
-  const auto measure_of_bin = [](int bin) { return Candidates<Value>::bins()[bin].total(); };
-  return BinSums<kBinsPerThread>(measure_of_bin).crossing(needed);
+  static_assert(kBinsPerThread == 2);
+  __shared__ BinCrossing found;
+  const int bin = 2 * threadIdx.x;
+  const uint64_t first = Candidates<Value>::bins()[bin].total();
+  const uint64_t both = first + Candidates<Value>::bins()[bin + 1].total();
+  const auto [before, total] = block_prefix(both);
+  if (total < needed) {
+    return {-1, needed - total};
+  }
+  if (const uint64_t left = needed - before; before < needed && left <= both) {
+    found = left <= first ? BinCrossing{bin, left} : BinCrossing{bin + 1, left - first};
+  }
+  __syncthreads();
+  return found;
 }
 
-// So few logits that every warp can keep them all in registers, and try some as the answer.
+// So few logits that a thread for each can measure what lies at or above its own.
 template <class Value>
 struct Few {
   using Bits = typename Ordered<Value>::Bits;
 
-  static constexpr int kPerLane = 4;
-  static constexpr int kRoom = kPerLane * kWarp;
+  static __device__ int room() {
+    return lesser<int>(kMostRoom, blockDim.x);
+  }
 
-  // Of all the members, also if they are too many.
+  static constexpr int kMostRoom = kSearchThreads / 2;
+
+  // It passes the room if they are too many. `members` spans them all even then.
   int count;
   Interval<Value> members;
-  // 0, which no logit has, marks a gap.
-  Bits bits[kRoom];
-  uint64_t masses[kRoom];
+  alignas(16) Bits bits[kMostRoom];
+  alignas(16) uint64_t masses[kMostRoom];
 
-  // An Amount is an int for a count, and a uint64_t for a mass.
+  // Returns whether there was room.
+  __device__ bool add(Bits own) {
+    const int place = atomicAdd(&count, 1);
+    if (place < room()) {
+      bits[place] = own;
+    }
+    return place < room();
+  }
+
+  // An Amount is an unsigned for a count, and an Atomic64 for a mass.
   template <class Amount>
-  __device__ Crossing<Value> select(int size, uint64_t needed) const {
-    Bits own_bits[kPerLane];
-    Amount amounts[kPerLane];
-#pragma unroll
-    for (int slot = 0; slot < kPerLane; ++slot) {
-      const int place = slot * kWarp + lane();
-      own_bits[slot] = place < size ? bits[place] : 0;
-      amounts[slot] = std::is_same_v<Amount, int> || place >= size ? 1 : masses[place];
+  __device__ Crossing<Value> select(uint64_t needed, const Measure<Value>& measure) {
+    if (const Value tie = Ordered<Value>::value(members.low);
+        members.low == members.high && count * measure(tie) >= needed) {
+      return Crossing<Value>::at(tie, needed);
     }
-    const auto measure_from = [&](Bits least) -> uint64_t {
-      Amount sum = 0;
-#pragma unroll
-      for (int slot = 0; slot < kPerLane; ++slot) {
-        sum += own_bits[slot] >= least ? amounts[slot] : 0;
+    const int size = int(threadIdx.x) < count ? count : 0;
+    const Bits own = size > 0 ? bits[threadIdx.x] : 0;
+    if constexpr (sizeof(Amount) == 8) {
+      if (size > 0) {
+        masses[threadIdx.x] = measure(Ordered<Value>::value(own));
       }
-      return warp_reduce(sum, Sum{});
-    };
-    Bits best = 0;
-#pragma unroll 4
-    for (int place = warp_in_block(); place < size; place += warps_in_block()) {
-      const Bits tried = bits[place];
-      best = greater(best, measure_from(tried) >= needed ? tried : 0);
+      __syncthreads();
     }
-    best = block_reduce(best, Bits{0}, Greatest{});
-    const uint64_t lacking = needed - measure_from(best + 1);
-    return best == 0 ? Crossing<Value>::nowhere(lacking)
-                     : Crossing<Value>::at(Ordered<Value>::value(best), lacking);
+    Amount through = 0;
+#pragma unroll 8
+    for (int other = 0; other < size; ++other) {
+      const Amount amount = sizeof(Amount) == 4 ? 1 : masses[other];
+      through += bits[other] >= own ? amount : 0;
+    }
+    // No logit has the bits 0.
+    const Bits best = block_reduce<Bits>(through >= needed ? own : 0, 0, Greatest{});
+    const Amount above = block_reduce<Amount>(through < needed ? through : 0, 0, Greatest{});
+    return {best != 0, Ordered<Value>::value(best), needed - above};
   }
 };
 
-// Calls use(logit, its Ordered bits) for each listed logit in the interval, a thread each.
-template <class Value, class Use>
-__device__ void for_each_listed(int count, Interval<Value> interval, Use use) {
-#pragma unroll 1
-  for (int place = threadIdx.x; place < count; place += blockDim.x) {
-    const Value logit = Candidates<Value>::logits()[place];
-    if (const auto bits = Ordered<Value>::of(logit); interval.holds(bits)) {
-      use(logit, bits);
-    }
-  }
-}
-
-// Called by a whole block, for an interval that holds too many of the listed logits to compare. It
-// cuts their range into bins and keeps the bin where the measure gets to `needed`, until the
-// members are few. Returns whether it has found the answer on the way.
+// Bins of bits are finest near 0. Adding this first moves the logits of an interval to where the
+// bins are about even. It may make neighbours equal, but keeps their order.
 template <class Value>
-__device__ bool narrow_to_few(
-    int count, Interval<Value> interval, const Measure<Value>& measure, Crossing<Value>& crossing) {
-  Few<Value>& few = shared_object<Few<Value>>();
-  while (true) {
-    by_first_thread([&] {
-      few.count = 0;
-      few.members = Interval<Value>::empty();
-    });
-    Interval<Value> own = Interval<Value>::empty();
-    for_each_listed(count, interval, [&](Value logit, auto bits) {
-      own = own.joined({bits, bits});
-      if (const int place = atomicAdd(&few.count, 1); place < few.kRoom) {
-        few.bits[place] = bits;
-        few.masses[place] = measure(logit);
-      }
-    });
-    few.members.join_from_warp(own);
-    Candidates<Value>::clear_bins();
-    __syncthreads();
-    if (few.count <= few.kRoom) {
-      return false;
-    }
-    const Binning<Value> binning(few.members);
-    for_each_listed(count, interval, [&](Value logit, auto bits) {
-      Candidates<Value>::bins()[binning.of(bits)].add(measure(logit));
-    });
-    __syncthreads();
-    const BinCrossing in_bins = crossing_in_bins<Value>(crossing.lacking);
-    crossing.lacking = in_bins.needed;
-    if (in_bins.bin < 0) {
-      return true;
-    }
-    interval = binning.interval(in_bins.bin);
-    if (interval.low == interval.high) {
-      crossing = Crossing<Value>::at(Ordered<Value>::value(interval.low), in_bins.needed);
-      return true;
-    }
-  }
+__device__ Value evening_offset(Interval<Value> interval) {
+  const Value low = Ordered<Value>::value(interval.low);
+  const Value high = Ordered<Value>::value(interval.high);
+  const Value offset = 2 * (high - low) - low;
+  return high + offset < kInfinity<Value> ? offset : 0;
 }
 
-// Called by a whole block. Among the first `count` listed logits, it takes those in `interval`.
+// Called by a whole block. Among the first `count` listed logits, it takes those in `interval`. It
+// cuts their range into bins and keeps the bin where the measure gets to `needed`, until the
+// members are few. With `is_filled`, many are known to span the interval.
 template <class Value>
 __device__ __noinline__ Crossing<Value> select(
-    int count, Interval<Value> interval, uint64_t needed, const Measure<Value>& shared_measure) {
+    int count,
+    Interval<Value> interval,
+    uint64_t needed,
+    bool is_filled,
+    const Measure<Value>& shared_measure) {
   const Measure<Value> measure = shared_measure;
   Few<Value>& few = shared_object<Few<Value>>();
-  Crossing<Value> crossing = Crossing<Value>::nowhere(needed);
-  if (count <= few.kRoom) {
+  Value offset = 0;
+  const auto key_of = [&](Value logit) { return Ordered<Value>::of(logit + offset); };
+  Interval<Value> keys = interval;
+  for (bool is_first = true;; is_first = false) {
     __syncthreads();
-    for (int place = threadIdx.x; place < count; place += blockDim.x) {
-      const Value logit = Candidates<Value>::logits()[place];
-      const bool is_member = interval.holds(Ordered<Value>::of(logit));
-      few.bits[place] = is_member ? Ordered<Value>::of(logit) : 0;
-      few.masses[place] = is_member ? measure(logit) : 0;
+    Candidates<Value>::clear_bins();
+    if (threadIdx.x == 0) {
+      few.count = 0;
+      few.members = Interval<Value>::empty();
     }
     __syncthreads();
-  } else if (narrow_to_few(count, interval, measure, crossing)) {
-    return crossing;
-  } else {
-    count = few.count;
+    if (!(is_first && is_filled)) {
+      Interval<Value> own = Interval<Value>::empty();
+      bool has_room = true;
+      for_each_listed(count, interval, [&](Value logit, auto bits) {
+        if (keys.holds(key_of(logit))) {
+          own = own.joined({bits, bits});
+          has_room = has_room && few.add(bits);
+        }
+      });
+      few.members.join_from_warp(own);
+      __syncthreads();
+      if (few.count <= few.room()) {
+        return measure.is_count ? few.template select<unsigned>(needed, measure)
+                                : few.template select<Atomic64>(needed, measure);
+      }
+      interval = few.members;
+    }
+    // Plain bits are sure to come apart in a few rounds.
+    offset = is_first ? evening_offset(interval) : 0;
+    const Value low = Ordered<Value>::value(interval.low);
+    const Binning<Value> binning({key_of(low), key_of(Ordered<Value>::value(interval.high))});
+    for_each_listed(count, interval, [&](Value logit, auto) {
+      Candidates<Value>::bins()[binning.of(key_of(logit))].add(measure(logit));
+    });
+    __syncthreads();
+    const BinCrossing in_bins = crossing_in_bins<Value>(needed);
+    if (in_bins.bin < 0 || interval.low == interval.high) {
+      return {in_bins.bin >= 0, low, in_bins.needed};
+    }
+    needed = in_bins.needed;
+    keys = binning.interval(in_bins.bin);
   }
-  return measure.is_count ? few.template select<int>(count, crossing.lacking)
-                          : few.template select<uint64_t>(count, crossing.lacking);
 }
 
 } // namespace mylib::cuda

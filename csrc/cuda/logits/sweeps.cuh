@@ -10,8 +10,6 @@ namespace mylib::cuda {
 template <class Value>
 struct Findings {
   SharedSum above;
-  // Of all the kept logits, where `needed` is not known yet.
-  SharedSum total;
   int listed;
   Interval<Value> members;
 };
@@ -28,14 +26,14 @@ class Tally {
   using List = Candidates<Value>;
 
   // By the leader, before a sweep.
-  __device__ void open() {
+  __device__ __noinline__ void open() {
     copy_words(&search_state<Value>(), &state_);
 #pragma unroll
     for (int turn = 0; turn < kBinsPerThread; ++turn) {
       bins_[turn * blockDim.x + threadIdx.x] = 0;
     }
     if (threadIdx.x == 0) {
-      above_ = total_ = listed_ = 0;
+      above_ = listed_ = 0;
       members_ = Interval<Value>::empty();
     }
   }
@@ -50,7 +48,6 @@ class Tally {
     if (threadIdx.x == 0 && sweep == Sweep::kMeasure) {
       start = atomicAdd(&listed_, Atomic64(own.listed));
       atomicAdd(&above_, Atomic64{own.above.total()});
-      atomicAdd(&total_, Atomic64{own.total.total()});
       atomicMin(&members_.low, own.members.low);
       atomicMax(&members_.high, own.members.high);
     }
@@ -67,25 +64,26 @@ class Tally {
       for (int place = threadIdx.x;
            place < own.listed && int64_t(start) + own.listed <= List::room(); place += blockDim.x) {
         logits_[start + place] = List::logits()[place];
-        indices_[start + place] = List::indices()[place];
+        indices_[start + place] = List::index(place);
       }
     }
   }
 
-  // By the leader, after a sweep. It then has the findings as if it had swept alone.
-  __device__ void fetch_findings() const {
+  // By the leader, after a sweep.
+  __device__ __noinline__ void fetch_findings() const {
     const int listed = lesser<Atomic64>(listed_, List::room() + 1);
     if (threadIdx.x == 0) {
-      findings<Value>() = {SharedSum::of(above_), SharedSum::of(total_), listed, members_};
+      findings<Value>() = {SharedSum::of(above_), listed, members_};
     }
 #pragma unroll
     for (int turn = 0; turn < kBinsPerThread; ++turn) {
       const int bin = turn * blockDim.x + threadIdx.x;
       List::bins()[bin] = SharedSum::of(bins_[bin]);
     }
-    for (int place = threadIdx.x; place < listed && listed <= List::room(); place += blockDim.x) {
-      List::logits()[place] = logits_[place];
-      List::indices()[place] = indices_[place];
+    const int count = listed <= List::room() ? listed : 0;
+#pragma unroll 8
+    for (int place = threadIdx.x; place < count; place += blockDim.x) {
+      List::set(place, logits_[place], indices_[place]);
     }
     __syncthreads();
   }
@@ -99,12 +97,11 @@ class Tally {
 
   SearchState<Value> state_;
   Atomic64 above_;
-  Atomic64 total_;
   Atomic64 listed_;
   Interval<Value> members_;
-  Atomic64 bins_[kRowThreads * kBinsPerThread];
-  Value logits_[kRowThreads * kCandidatesPerThread];
-  int64_t indices_[kRowThreads * kCandidatesPerThread];
+  Atomic64 bins_[kSearchThreads * kBinsPerThread];
+  Value logits_[List::kMostRoom];
+  int64_t indices_[List::kMostRoom];
 };
 
 // One thread's part of a sweep that measures.
@@ -114,36 +111,29 @@ class Measurer {
   // Called by a whole warp.
   __device__ void add(const Strand<Value>& logits, int64_t tile, Node& node) {
     const SearchState<Value>& state = search_state<Value>();
-    const Value least =
-        Ordered<Value>::value(state.needed > 0 ? state.interval.low : state.kept.low);
     const Value tile_top = node.top;
-    unsigned depths = 0;
-    logits.for_each([&](int depth, Value logit) { depths |= logit >= least ? 1u << depth : 0; });
     const Binning<Value> binning(state.interval);
-    const Row strand = state.source.row.stored.part(tile * kTile + lane(), 0);
-    const Interval<Value> kept = state.kept;
     const Measure<Value> measure_of = state.measure;
     const Tempering tempering = state.source.tempering;
     RunningSum<float> weights;
+    const Row strand = state.source.row.stored.part(tile * kTile + lane(), 0);
     // Those are mostly few, and reading them again from the cache keeps this loop short.
-    for (; depths != 0; depths &= depths - 1) {
-      const int place = (__ffs(depths) - 1) * kStrands;
-      const Value logit = strand.visit<Value>(
-          [&](auto* stored) { return Value(read_input(stored + place * strand.stride)); });
+    for_each_bit(logits.depths_from(Ordered<Value>::value(binning.whole.low)), [&](int depth) {
+      const Value logit = strand.visit<Value>([&](auto* stored) {
+        return Value(read_input(stored + depth * kStrands * strand.stride));
+      });
       const auto bits = Ordered<Value>::of(logit);
-      const uint64_t measure = kept.holds(bits) ? measure_of(logit) : 0;
-      total_ += measure;
+      const uint64_t measure = measure_of(logit);
       if (bits > binning.whole.high) {
         above_ += measure;
         weights.add(shared_exp2(tempering.exponent(logit, tile_top)));
       } else if (bits >= binning.whole.low) {
         members_ = members_.joined({bits, bits});
         Candidates<Value>::bins()[binning.of(bits)].add(measure);
-        has_room_ = has_room_ &&
-            Candidates<Value>::append(
-                        findings<Value>().listed, logit, tile * kTile + lane() + place);
+        const int64_t index = tile * kTile + depth * kStrands + lane();
+        has_room_ = has_room_ && Candidates<Value>::append(findings<Value>().listed, logit, index);
       }
-    }
+    });
     const double sum = warp_reduce(weights.value(), Sum{});
     if (lane() == 0) {
       node.sum = sum;
@@ -154,17 +144,14 @@ class Measurer {
   __device__ void report() const {
     Findings<Value>& found = findings<Value>();
     const uint64_t above = warp_reduce(above_, Sum{});
-    const uint64_t total = warp_reduce(total_, Sum{});
     if (lane() == 0) {
       found.above.add(above);
-      found.total.add(total);
     }
     found.members.join_from_warp(members_);
   }
 
  private:
   uint64_t above_ = 0;
-  uint64_t total_ = 0;
   Interval<Value> members_ = Interval<Value>::empty();
   bool has_room_ = true;
 };
@@ -178,28 +165,83 @@ __device__ __noinline__ void sum_kept(int64_t tile, Node* nodes) {
   }
 }
 
-// One block's part of the state's sweep. The findings are complete after it.
+// One block's part of the state's sweep. Its findings go to the tally, if there is one.
 template <class Value>
-__device__ void sweep_part(int part, int parts, Node* nodes) {
+__device__ __noinline__ void sweep_part(int part, int parts, Node* nodes, Tally<Value>* tally) {
   const SearchState<Value>& state = search_state<Value>();
+  const LogitRow<Value>& row = state.source.row;
   Candidates<Value>::clear_bins();
-  by_first_thread([] { findings<Value>() = {{}, {}, 0, Interval<Value>::empty()}; });
+  by_first_thread([] { findings<Value>() = {{}, 0, Interval<Value>::empty()}; });
   Measurer<Value> measurer;
-  for (int64_t tile = part * warps_in_block() + warp_in_block();
-       tile * kTile < state.source.row.length(); tile += parts * warps_in_block()) {
+  for (int64_t tile = part * warps_in_block() + warp_in_block(); tile * kTile < row.length();
+       tile += parts * warps_in_block()) {
     if (state.sweep == Sweep::kSum) {
       sum_kept<Value>(tile, nodes);
       continue;
     }
-    const LogitRow<Value>& row = state.source.row;
     const Strand<Value> logits = load_strand<Value>({row.stored, row.mask}, tile);
-    state.sweep == Sweep::kHistogram ? count_strand(logits)
-                                     : measurer.add(logits, tile, nodes[tile]);
+    if (state.sweep == Sweep::kHistogram) {
+      const Histogram<Value> histogram(state.interval);
+      logits.for_each([&](int, Value logit) { histogram.add(logit); });
+    } else {
+      measurer.add(logits, tile, nodes[tile]);
+    }
   }
   if (state.sweep == Sweep::kMeasure) {
     measurer.report();
   }
   __syncthreads();
+  if (tally) {
+    tally->add_findings(state.sweep);
+  }
 }
+
+// The blocks that share a row. The first to start leads the search, and the others only sweep.
+template <class Value>
+class Sweepers {
+ public:
+  // `progress` and `tally` are null for a block that works alone.
+  __device__ Sweepers(Progress* progress, Tally<Value>* tally, int blocks, Node* nodes)
+      : crew_(progress), tally_(tally), blocks_(blocks), nodes_(nodes) {}
+
+  // Returns whether this block leads. Any other helps until it is dismissed.
+  __device__ bool lead_or_help() {
+    const bool leads = crew_.take_lead();
+    while (!leads && crew_.wait()) {
+      crew_.take_parts(blocks_, [&](int part) {
+        tally_->fetch_state();
+        sweep_part(part, blocks_, nodes_, tally_);
+      });
+    }
+    return leads;
+  }
+
+  // By the leader, which then has the findings as if it had swept alone.
+  __device__ void sweep(Sweep kind, Interval<Value> interval = {}) {
+    by_first_thread([&] {
+      search_state<Value>().sweep = kind;
+      search_state<Value>().interval = interval;
+    });
+    if (!tally_) {
+      return sweep_part(0, 1, nodes_, tally_);
+    }
+    tally_->open();
+    crew_.release();
+    if (!crew_.take_parts(blocks_, [&](int part) { sweep_part(part, blocks_, nodes_, tally_); })) {
+      crew_.wait_for_parts();
+    }
+    tally_->fetch_findings();
+  }
+
+  __device__ void dismiss() const {
+    crew_.dismiss();
+  }
+
+ private:
+  Crew crew_;
+  Tally<Value>* tally_;
+  int blocks_;
+  Node* nodes_;
+};
 
 } // namespace mylib::cuda

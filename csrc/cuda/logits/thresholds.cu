@@ -35,17 +35,18 @@ __device__ __noinline__ Node root_of(const SearchTask<Value>& task, int64_t row)
   return find_root(search_state<Value>().source, task.levels, task.nodes_of(row));
 }
 
-// Makes the state of a row that is not filtered yet. Returns whether it has a threshold to find.
+// Gives the state the row's final source, and the leaves their nodes if the wanted needs them.
 template <class Value>
-__device__ bool open_row(const SearchTask<Value>& task, int64_t row) {
-  SearchState<Value>& state = search_state<Value>();
+__device__ void filter_row(const SearchTask<Value>& task, int64_t row, Sweepers<Value>& sweepers) {
+  LogitSource<Value>& source = search_state<Value>().source;
   Filters& filters = shared_object<Filters>();
+  __shared__ double row_total;
+  const bool needs_nodes = task.wanted > Wanted::kThresholds;
   by_first_thread([&] {
     filters = task.sampler.job.filters(row);
-    state.source = {task.sampler.unfiltered(row), filters.first_tempering()};
-    state.sweep = Sweep::kNone;
+    source = {task.sampler.unfiltered(row), filters.first_tempering()};
   });
-  if (task.has_first_pass && (filters.has_threshold() || task.wanted > Wanted::kThresholds)) {
+  if (task.has_first_pass && (filters.has_threshold() || needs_nodes)) {
     scan_row(task, row);
   }
   if (filters.needs_total()) {
@@ -56,12 +57,20 @@ __device__ bool open_row(const SearchTask<Value>& task, int64_t row) {
       const Node root = root_of(task, row);
       __syncwarp();
       if (lane() == 0) {
-        state.row_total = root.sum;
-        state.source.tempering = filters.tempering;
+        row_total = root.sum;
+        source.tempering = filters.tempering;
       }
     }
   }
-  return filters.has_threshold();
+  const int64_t line = task.sampler.first_line(row);
+  RowSearch<Value> search(
+      task.sampler.line_tops + line, task.sampler.line_samples + line, task.nodes_of(row),
+      sweepers);
+  // A draw from one tile reads no node.
+  if (filters.has_threshold() && search.find_threshold(filters, row_total) && needs_nodes &&
+      task.levels.count > 1) {
+    search.complete_nodes();
+  }
 }
 
 // The state's source is final, and so are the leaves' nodes if the wanted needs them.
@@ -86,64 +95,20 @@ __device__ __noinline__ void close_row(const SearchTask<Value>& task, int64_t ro
   }
 }
 
-// Goes on from a sweep, or else from the start, until the state names the next sweep or none.
 template <class Value>
-__device__ __noinline__ void lead(const SearchTask<Value>& task, int64_t row, bool has_swept) {
-  RowSearch<Value> search(
-      task.sampler.strand_tops_of(row), task.nodes_of(row), task.wanted > Wanted::kThresholds,
-      !task.tallies);
-  if (has_swept) {
-    if (task.tallies) {
-      task.tallies[row].fetch_findings();
-    }
-    search.conclude_sweep();
-  } else if (open_row(task, row)) {
-    search.begin(shared_object<Filters>());
-  }
-  search.advance();
-  if (task.tallies && search_state<Value>().sweep != Sweep::kNone) {
-    task.tallies[row].open();
-  }
-}
-
-template <class Value>
-__device__ __noinline__ void sweep(
-    const SearchTask<Value>& task, int64_t row, int part, bool has_state) {
-  if (!has_state) {
-    task.tallies[row].fetch_state();
-  }
-  sweep_part<Value>(part, task.blocks_per_row, task.nodes_of(row));
-  if (task.tallies) {
-    task.tallies[row].add_findings(search_state<Value>().sweep);
-  }
-}
-
-// Each step is a function of its own, so that each has all the registers.
-template <class Value>
-__device__ void serve_row(const SearchTask<Value>& task, int64_t row) {
-  Crew crew(task.tallies ? task.sampler.progress + row : nullptr);
-  bool leads = crew.take_lead();
-  for (bool has_swept = false;; has_swept = true) {
-    if (leads) {
-      lead(task, row, has_swept);
-      if (search_state<Value>().sweep == Sweep::kNone) {
-        crew.dismiss();
-        return close_row(task, row);
-      }
-      crew.release();
-    } else if (!crew.wait()) {
-      return;
-    }
-    leads = crew.take_parts(task.blocks_per_row, [&, has_state = leads](int part) {
-      sweep(task, row, part, has_state);
-    });
-  }
-}
-
-template <class Value>
-__global__ void __launch_bounds__(kRowThreads, sizeof(Value) == 4 ? 2 : 1)
+__global__ void __launch_bounds__(kSearchThreads, 2)
     search_rows(const __grid_constant__ SearchTask<Value> task) {
-  by_blocks(task.rows(), task.blocks_per_row, [&](int64_t row, int64_t) { serve_row(task, row); });
+  // The first block of every row comes first, so that the leaders get multiprocessors of their own.
+  by_blocks(task.blocks_per_row, task.rows(), [&](int64_t, int64_t row) {
+    Sweepers<Value> sweepers(
+        task.tallies ? task.sampler.progress + row : nullptr,
+        task.tallies ? task.tallies + row : nullptr, task.blocks_per_row, task.nodes_of(row));
+    if (sweepers.lead_or_help()) {
+      filter_row(task, row, sweepers);
+      sweepers.dismiss();
+      close_row(task, row);
+    }
+  });
 }
 
 } // namespace

@@ -86,9 +86,8 @@ __device__ Prefix<T> block_prefix(T value) {
   }
   __syncthreads();
   const T of_warp = lane() < warps_in_block() ? of_warps[lane()] : 0;
-  const T through_warp = warp_scan(of_warp, Sum{});
-  const T before_warp = from_lane(through_warp - of_warp, warp_in_block());
-  return {before_warp + through - value, from_lane(through_warp, kWarp - 1)};
+  const T before_warp = warp_reduce(lane() < warp_in_block() ? of_warp : 0, Sum{});
+  return {before_warp + through - value, warp_reduce(of_warp, Sum{})};
 }
 
 } // namespace mylib::cuda

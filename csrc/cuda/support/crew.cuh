@@ -54,8 +54,8 @@ struct Progress {
   Atomic64 released;
 };
 
-// Every thread of every block makes the same calls. Each step ends with one block in the lead,
-// which may work on alone and must then call `release` or `dismiss`. The other blocks call `wait`.
+// Every thread of every block makes the same calls. After each step one block leads, which may
+// work on alone and must then call `release` or `dismiss`. The other blocks call `wait`.
 class Crew {
  public:
   // Null for a block that works alone.
@@ -67,7 +67,7 @@ class Crew {
     return !progress_;
   }
 
-  // A step without parts. Returns whether this block leads.
+  // A step without parts. Returns whether this block is the first.
   __device__ bool take_lead() {
     const bool leads = is_alone() || from_first_thread(ticket_) == end_;
     ++end_;
@@ -78,7 +78,7 @@ class Crew {
   }
 
   // Calls work(part) for some of the parts, of which there is at least one. Returns whether this
-  // block finished the last, and so leads.
+  // block finished the last, and so can lead.
   template <class Work>
   __device__ bool take_parts(int parts, Work work) {
     const uint64_t first = end_;
@@ -96,6 +96,14 @@ class Crew {
     }
     __syncthreads();
     return leads;
+  }
+
+  // For a block that is to lead whoever finishes the last part.
+  __device__ void wait_for_parts() const {
+    while (threadIdx.x == 0 && load_acquire(&progress_->finished) < parts_) {
+      __nanosleep(32);
+    }
+    __syncthreads();
   }
 
   __device__ void release() const {

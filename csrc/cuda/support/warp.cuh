@@ -11,6 +11,14 @@ __device__ inline int lane() {
   return threadIdx.x % kWarp;
 }
 
+// Calls use(number) for each bit that is set, from the lowest up.
+template <class Use>
+__device__ void for_each_bit(uint32_t bits, Use use) {
+  for (; bits != 0; bits &= bits - 1) {
+    use(__ffs(bits) - 1);
+  }
+}
+
 // Applies a 32-bit shuffle to each word of a value.
 template <class T, class Shuffle>
 __device__ T shuffle_words(T value, Shuffle shuffle) {
@@ -109,7 +117,7 @@ __device__ inline uint32_t transpose_bits(uint32_t word) {
   return word;
 }
 
-// Inclusive, in log steps: for integers only.
+// Inclusive, in log steps. Sums of floats are then not those of Note [Tiles], and may decrease.
 template <class T, class Combine>
 __device__ T warp_scan(T value, Combine combine) {
 #pragma unroll

@@ -90,6 +90,9 @@ class WeightCheck {
   uint32_t greatest_bits_ = 0;
 };
 
+// A bit for each depth of a tile. A line is the 32 neighbours that the strands have at one depth.
+constexpr uint32_t kAllLines = ~0u;
+
 // A lane's strand of a tile of the row, in registers: all its loads are in flight together.
 template <class Value>
 struct Strand {
@@ -101,10 +104,10 @@ struct Strand {
   // For weights: whether their sum is to be NaN.
   bool is_poisoned = false;
 
-  __device__ void load(const Row& row, int64_t tile, Value padding, bool is_wanted = true) {
+  __device__ void load(const Row& row, int64_t tile, Value padding, uint32_t lines = kAllLines) {
     size = tile_size(row.length, tile);
     row.visit<Value>([&](auto* stored) {
-      if (row.stride == 1 && size == kTile && is_wanted) {
+      if (row.stride == 1 && size == kTile && lines == kAllLines) {
         const auto* first = stored + tile * kTile + lane();
 #pragma unroll
         for (int depth = 0; depth < kStrandLength; ++depth) {
@@ -116,10 +119,11 @@ struct Strand {
       for (Value& value : values) {
         value = padding;
       }
-      const int own_size = is_wanted ? size - lane() : 0;
+      const uint32_t depths =
+          lines & ((uint64_t{1} << (size - lane() + kStrands - 1) / kStrands) - 1);
       const auto* next = stored + (tile * kTile + lane()) * row.stride;
       for_each([&](int depth, Value& value) {
-        value = depth * kStrands < own_size ? Value(read_input(next)) : padding;
+        value = depths & 1u << depth ? Value(read_input(next)) : padding;
         next += kStrands * row.stride;
       });
     });
@@ -145,6 +149,25 @@ struct Strand {
   template <class Use>
   __device__ void for_each(Use use) const {
     visit(*this, use);
+  }
+
+  // By halving, since an index that is not a constant would move the values to memory.
+  template <int kCount = kStrandLength>
+  __device__ Value at(int depth, int first = 0) const {
+    if constexpr (kCount == 1) {
+      return values[first];
+    } else {
+      const Value lower = at<kCount / 2>(depth, first);
+      const Value upper = at<kCount / 2>(depth, first + kCount / 2);
+      return depth & kCount / 2 ? upper : lower;
+    }
+  }
+
+  // A bit for each depth whose value is at least that.
+  __device__ uint32_t depths_from(Value least) const {
+    uint32_t depths = 0;
+    for_each([&](int depth, Value value) { depths |= value >= least ? 1u << depth : 0; });
+    return depths;
   }
 
   // +inf if one is NaN.
@@ -239,6 +262,33 @@ __device__ int pick(const Tile& strand, const StrandSpan& span, double uniform) 
   });
   const bool is_passed = prefix.after(from_lane(span.base, winner)) <= point;
   return __popc(__ballot_sync(kAllLanes, is_passed)) * kStrands + winner;
+}
+
+// What `pick` gives, from sums in float that need no order. It is -1 for an invalid or extreme
+// total, and for the few points that lie too near the end of a bucket to tell.
+template <class Tile>
+__device__ int pick_roughly(const Tile& strand, double uniform) {
+  // An end and the point are each rounded at most 25 times, by up to 2^-24 of the total.
+  constexpr float kMargin = 0x1p-18f;
+  float sums[2] = {strand.is_poisoned ? float(kNan) : 0, 0};
+  strand.for_each([&](int, float weight) { sums[0] = std::exchange(sums[1], sums[0] + weight); });
+  const float through = warp_scan(sums[0] + sums[1], Sum{});
+  const float total = from_lane(through, kWarp - 1);
+  const float point = float(uniform) * total;
+  const int winner = __ffs(__ballot_sync(kAllLanes, point < through)) - 1;
+  const float base = from_lane(lane() < winner ? through : 0, winner - 1);
+  float own = 0;
+  strand.for_each([&](int depth, float weight) {
+    const float theirs = from_lane(weight, winner);
+    own = depth == lane() ? theirs : own;
+  });
+  const float end = base + warp_scan(own, Sum{});
+  const float margin = kMargin * total;
+  const unsigned passed = __ballot_sync(kAllLanes, end < point - margin);
+  const unsigned ahead = __ballot_sync(kAllLanes, end > point + margin);
+  const bool is_sure = total > 0x1p-100f && total < 0x1p100f && base < point - margin &&
+      ahead != 0 && (passed | ahead) == kAllLanes;
+  return is_sure ? __popc(passed) * kStrands + winner : -1;
 }
 
 // Stored buckets are numbered strand after strand.

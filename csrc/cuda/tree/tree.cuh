@@ -121,21 +121,27 @@ __device__ void descend(
   const int top_level = levels.count - 1;
   const Stream stream = job.locate(row).stream;
   PhiloxBlock block = stream.block(purpose_of_level(top_level), job.draws.number(column));
-  Node root = {};
+  // Log-probabilities need the exact root. Other draws only need to know that it is valid.
+  bool needs_root = false;
+  if constexpr (requires { job.logprobs; }) {
+    needs_root = job.logprobs;
+  }
+  Node root = {1, 0};
   int64_t index = 0;
   double top;
   const auto step = [&](const auto& strand, int level) {
-    const StrandSpan span(strand);
-    if (level == top_level) {
-      root = {span.total, top};
-    } else if (level == 1) {
+    if (level == 1 && level < top_level) {
       block = stream.block(purpose_of_level(level), job.draws.number(column));
     }
-    if (!is_valid_total(span.total)) {
-      return false;
+    const double uniform = uniform_of_level(block, level);
+    int place = needs_root && level == top_level ? -1 : pick_roughly(strand, uniform);
+    if (place < 0) {
+      const StrandSpan span(strand);
+      root = level == top_level ? Node{span.total, top} : root;
+      place = is_valid_total(span.total) ? pick(strand, span, uniform) : -1;
     }
-    index = index * kTile + pick(strand, span, uniform_of_level(block, level));
-    return true;
+    index = index * kTile + place;
+    return place >= 0;
   };
   bool is_valid = true;
 #pragma unroll 1
