@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "core/tiles.h"
+#include "core/jobs/logit_gradient.h"
 
 namespace mylib::cuda {
 
@@ -107,9 +107,12 @@ inline ShapeFacts facts_of(Shape shape, const Problem& problem) {
   // A search or a gradient takes as much room again.
   const int64_t staged_bytes = problem.length * greater(problem.element_bytes, 4) *
       (1 + (problem.has_search() || is(Operation::kGradient)));
+  const bool has_sorted_tokens =
+      is(Operation::kGradient) && problem.draws > LogitGradientJob::kMostUnsortedTokens;
   switch (shape) {
     case Shape::kThreadPerRow:
-      return {"thread_per_row", weighs_rows && staged_bytes <= kMaxStagedBytes};
+      return {
+          "thread_per_row", weighs_rows && staged_bytes <= kMaxStagedBytes && !has_sorted_tokens};
     case Shape::kThreadPerDraw:
       return {"thread_per_draw", is(Operation::kDraw) && problem.length <= kStrands};
     case Shape::kWarpPerDraw:

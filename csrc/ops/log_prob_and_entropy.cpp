@@ -81,16 +81,15 @@ at::Tensor log_prob_and_entropy_backward(
     job.draws = {};
     job.tokens_per_row = !grad_logprobs ? 0 : has_several ? tokens.size(-1) : 1;
     at::Tensor ordered = tokens;
-    OptionalTensor arriving = grad_logprobs;
     if (job.tokens_per_row > job.kMostUnsortedTokens) {
       at::Tensor order;
       std::tie(ordered, order) = at::sort(tokens.to(at::kLong), /*stable=*/true, -1, false);
-      arriving = at::gather(*grad_logprobs, -1, order);
+      job.order = batch.indices(order);
     }
     job.tokens = batch.indices(ordered);
     job.ignored = {ignore_index.has_value(), ignore_index.value_or(0)};
     job.summaries = reinterpret_cast<const RowSummary*>(batch.contiguous<double>(summary));
-    job.logprob_gradients = arriving ? batch.contiguous<float>(*arriving) : nullptr;
+    job.logprob_gradients = grad_logprobs ? batch.contiguous<float>(*grad_logprobs) : nullptr;
     job.entropy_gradients = grad_entropy ? batch.contiguous<float>(*grad_entropy) : nullptr;
     job.gradients = gradient.mutable_data_ptr();
     batch.run(job);

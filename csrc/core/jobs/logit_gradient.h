@@ -5,6 +5,11 @@
 // that arrive, a kept logit i gets (g (1[i = token] - p_i) - h p_i (ln p_i + H)) / T. Any other
 // gets 0. The terms in p_i are its weight times a line in its exponent, so a row needs two
 // coefficients. Each token's g is then added in the tokens' order.
+//
+// A row's tokens are sorted if they are many, and their sums then have an order that a GPU can
+// follow in parallel. A sum by strands adds every 32nd term in double, and folds those by halves.
+//  - The sum of all g is by strands within each chunk of columns, and then over the chunks.
+//  - The g of a token that is repeated more than 32 times are first summed by strands.
 #pragma once
 
 #include "core/jobs/token_logprobs.h"
@@ -33,14 +38,11 @@ struct RowGradient {
 
 // It checks no value, and takes its settings from the summaries.
 struct LogitGradientJob : GivenTokensJob {
-  // A row with more tokens has them sorted, so that a tile can look up its own.
   static constexpr int64_t kMostUnsortedTokens = 8;
+  static constexpr int64_t kColumnsPerChunk = 256;
 
-  struct Columns {
-    int64_t begin;
-    int64_t end;
-  };
-
+  // Where each of the sorted tokens came from, or null if they are not sorted.
+  const int64_t* order = nullptr;
   const RowSummary* summaries;
   // Either may be null for zeros.
   const float* logprob_gradients;
@@ -55,30 +57,41 @@ struct LogitGradientJob : GivenTokensJob {
   }
 
   MYLIB_INLINE float logprob_gradient(int64_t row, int64_t column) const {
-    return logprob_gradients[row * tokens_per_row + column];
+    const int64_t first = row * tokens_per_row;
+    return logprob_gradients[first + (order ? order[first + column] : column)];
   }
 
-  // They include those whose token lies in [first, first + size).
-  MYLIB_INLINE Columns columns_of(int64_t row, int64_t first, int size) const {
-    if (tokens_per_row <= kMostUnsortedTokens) {
-      return {0, tokens_per_row};
-    }
-    const auto count_below = [&](int64_t bound) {
-      return bisect<int64_t>(
-          0, tokens_per_row, [&](auto own) { return stored_token(row, own) < bound; });
-    };
-    return {count_below(first), count_below(first + size)};
+  // For sorted tokens: the first column from `start` on whose token is above this one.
+  MYLIB_INLINE int64_t column_after(int64_t row, int64_t token, int64_t start = 0) const {
+    return bisect(start, tokens_per_row, [&](auto own) { return stored_token(row, own) <= token; });
   }
 
-  // The sum of g over a row's kept tokens. logit_of(token) gives a filtered logit.
+  // A column's g, or 0 if its token is not kept. logit_of(token) gives a filtered logit.
+  template <class LogitOf>
+  MYLIB_INLINE float kept_gradient(int64_t row, int64_t column, LogitOf logit_of) const {
+    const int64_t own = token(row, column);
+    const float gradient = logprob_gradient(row, column);
+    return own >= 0 && logit_of(own) > -kInfinity<double> ? gradient : 0;
+  }
+
+  // For unsorted tokens.
   template <class LogitOf>
   MYLIB_INLINE double token_sum(int64_t row, LogitOf logit_of) const {
     double sum = 0;
     for (int64_t column = 0; column < tokens_per_row; ++column) {
-      const int64_t own = token(row, column);
-      sum += own >= 0 && logit_of(own) > -kInfinity<double> ? logprob_gradient(row, column) : 0;
+      sum += kept_gradient(row, column, logit_of);
     }
     return sum;
+  }
+
+  // The same. Calls add(token, g) for each that is scored.
+  template <class Add>
+  MYLIB_INLINE void add_token_terms(int64_t row, Add add) const {
+    for (int64_t column = 0; column < tokens_per_row; ++column) {
+      if (const int64_t own = token(row, column); own >= 0) {
+        add(own, logprob_gradient(row, column));
+      }
+    }
   }
 
   // Under the threshold that the forward pass found.

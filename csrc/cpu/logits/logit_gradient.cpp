@@ -2,6 +2,7 @@
 #include "core/jobs/logit_gradient.h"
 
 #include "cpu/logits/filtered_lanes.h"
+#include "cpu/logits/token_terms.h"
 #include "cpu/support/lane_math.h"
 #include "cpu/support/read.h"
 #include "cpu/support/scan.h"
@@ -27,9 +28,8 @@ class GradientWorker {
     }
     LogitRow<Value> logits = job_.logits_of<Value>(row);
     logits.stored = values;
-    const double token_sum =
-        job_.token_sum(row, [&](int64_t token) { return logits.filtered(token); });
-    const RowGradient<Value> gradient = job_.gradient_of(row, logits, token_sum);
+    const double sum = token_sum(job_, row, [&](int64_t token) { return logits.filtered(token); });
+    const RowGradient<Value> gradient = job_.gradient_of(row, logits, sum);
     parallel_for(divide_up(values.length, kTile), 4 * kTile, [&](int64_t begin, int64_t end) {
       for (int64_t tile = begin; tile < end; ++tile) {
         write_tile(gradient, row, tile);
@@ -60,12 +60,7 @@ class GradientWorker {
         }
       });
     });
-    const auto [begin, end] = job_.columns_of(row, first, size);
-    for (int64_t column = begin; column < end; ++column) {
-      if (const uint64_t index = job_.token(row, column) - first; index < uint64_t(size)) {
-        sums[index] += job_.logprob_gradient(row, column);
-      }
-    }
+    add_token_terms(job_, row, first, size, [&](int index, float term) { sums[index] += term; });
     job_.visit_gradients<Value>(row, [&]<class Stored>(Stored* gradients) {
       Stored* __restrict to = gradients + first;
       for (int index = 0; index < size; ++index) {
@@ -89,9 +84,9 @@ class GradientLanes {
     Floats tops = {}, scales = {}, intercepts = {}, slopes = {}, inverse_temperatures = {};
     uint64_t served = 0;
     for (int lane = 0; lane < count; ++lane) {
-      const double token_sum =
-          job_.token_sum(first + lane, [&](int64_t token) { return logits[token][lane]; });
-      const RowGradient<float> own = job_.gradient_of<float>(first + lane, {}, token_sum);
+      const double sum =
+          token_sum(job_, first + lane, [&](int64_t token) { return logits[token][lane]; });
+      const RowGradient<float> own = job_.gradient_of<float>(first + lane, {}, sum);
       served |= uint64_t{job_.summaries[first + lane].has_gradient() && own.tempering.is_ordinary()}
           << lane;
       tops[lane] = own.top;
@@ -106,11 +101,8 @@ class GradientLanes {
       sums[index] = of_exponents((logits[index] - tops) * scales, slopes, intercepts);
     }
     for (int lane = 0; lane < count; ++lane) {
-      for (int64_t column = 0; column < job_.tokens_per_row; ++column) {
-        if (const int64_t token = job_.token(first + lane, column); token >= 0) {
-          sums[token][lane] += job_.logprob_gradient(first + lane, column);
-        }
-      }
+      add_token_terms(
+          job_, first + lane, 0, length, [&](int index, float term) { sums[index][lane] += term; });
     }
     for (int index = 0; index < length; ++index) {
       logits[index] =

@@ -8,22 +8,81 @@ namespace {
 
 struct GradientTask {
   LogitGradientJob job;
-  // For each row, where there are too many tokens for each tile to add them up again.
-  double* token_sums;
+  // These are for sorted tokens: each chunk's sum of g, and each column's g.
+  int64_t chunks = 0;
+  double* chunk_sums = nullptr;
+  float* terms = nullptr;
 };
 
+// This and the next are called by a whole warp.
+template <int kAtOnce, class Term>
+__device__ double sum_by_strands(int64_t begin, int64_t end, Term term) {
+  double sum = 0;
+#pragma unroll kAtOnce
+  for (int64_t place = begin + lane(); place < end; place += kStrands) {
+    sum += term(place);
+  }
+  return warp_reduce(sum, Sum{});
+}
+
 template <class Value>
-__device__ double token_sum(const LogitGradientJob& job, int64_t row) {
-  const LogitRow<Value> logits = job.logits_of<Value>(row);
-  return job.token_sum(row, [&](int64_t token) { return logits.filtered(token); });
+__device__ RowGradient<Value> gradient_of(const GradientTask& task, int64_t row) {
+  const LogitRow<Value> logits = task.job.logits_of<Value>(row);
+  const auto of_chunk = [&](int64_t chunk) { return task.chunk_sums[row * task.chunks + chunk]; };
+  const double sum = task.job.order
+      ? sum_by_strands<4>(0, task.chunks, of_chunk)
+      : task.job.token_sum(row, [&](int64_t token) { return logits.filtered(token); });
+  return task.job.gradient_of(row, logits, sum);
 }
 
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
-    sum_tokens(const __grid_constant__ GradientTask task) {
-  by_lanes(task.job.rows.count, [&](int64_t row, int rows) {
-    if (lane() < rows) {
-      task.token_sums[row] = token_sum<Value>(task.job, row);
+    sum_chunks(const __grid_constant__ GradientTask task) {
+  const LogitGradientJob& job = task.job;
+  by_warps(job.rows.count, task.chunks, [&](int64_t row, int64_t chunk) {
+    const LogitRow<Value> logits = job.logits_of<Value>(row);
+    const int64_t first = chunk * job.kColumnsPerChunk;
+    const int64_t end = lesser(first + job.kColumnsPerChunk, job.tokens_per_row);
+    const double sum = sum_by_strands<1>(first, end, [&](int64_t column) {
+      return task.terms[row * job.tokens_per_row + column] = job.kept_gradient(
+                 row, column, [&](int64_t token) { return logits.filtered(token); });
+    });
+    if (lane() == 0) {
+      task.chunk_sums[row * task.chunks + chunk] = sum;
+    }
+  });
+}
+
+// Overwrites what write_gradients gave the sorted tokens. The lane of each one's first column does.
+template <class Value>
+__global__ void __launch_bounds__(kTileThreads)
+    write_token_gradients(const __grid_constant__ GradientTask task) {
+  const LogitGradientJob& job = task.job;
+  by_warps(job.rows.count, divide_up(job.tokens_per_row, kWarp), [&](int64_t row, int64_t part) {
+    const RowGradient<Value> gradient = gradient_of<Value>(task, row);
+    const int64_t column = part * kWarp + lane();
+    const int64_t token = column < job.tokens_per_row ? job.token(row, column) : -1;
+    const bool is_first = token >= 0 && job.summaries[row].has_gradient() &&
+        (column == 0 || job.token(row, column - 1) != token);
+    const Value logit = is_first ? gradient.logits.filtered(token) : -kInfinity<Value>;
+    const int64_t end = is_first ? job.column_after(row, token, column + 1) : column;
+    const float* terms = task.terms + row * job.tokens_per_row;
+    float sum = gradient.of_exponent(gradient.tempering.exponent(logit, gradient.top));
+    const bool is_long = end - column > kStrands;
+#pragma unroll 4
+    for (int64_t own = column; own < end && !is_long; ++own) {
+      sum += terms[own];
+    }
+    // At most one lane's run is long.
+    if (const int owner = __ffs(__ballot_sync(kAllLanes, is_long)) - 1; owner >= 0) {
+      const float of_run = sum_by_strands<16>(
+          part * kWarp + owner, from_lane(end, owner), [&](int64_t own) { return terms[own]; });
+      sum = is_long ? sum + of_run : sum;
+    }
+    if (is_first) {
+      job.visit_gradients<Value>(row, [&]<class Stored>(Stored* gradients) {
+        gradients[token] = rounded_to<Stored>(gradient.finished(logit, sum));
+      });
     }
   });
 }
@@ -37,18 +96,17 @@ __global__ void __launch_bounds__(kTileThreads)
     const LogitRow<Value> stored = job.logits_of<Value>(row);
     const Strand<Value> logits =
         load_strand(stored, tile, job.summaries[row].has_gradient() ? kAllLines : 0);
-    const RowGradient<Value> gradient = job.gradient_of(
-        row, stored, task.token_sums ? task.token_sums[row] : token_sum<Value>(job, row));
+    const RowGradient<Value> gradient = gradient_of<Value>(task, row);
     Strand<float> sums = exponents_of(logits, gradient.tempering, gradient.top);
     sums.for_each([&](int, float& own) { own = gradient.of_exponent(own); });
-    const auto columns = job.columns_of(row, tile * kTile, logits.size);
-    for (int64_t column = columns.begin; column < columns.end; ++column) {
-      if (const uint64_t index = job.token(row, column) - tile * kTile; index < kTile) {
-        const float more = job.logprob_gradient(row, column);
-        const int place = int(index) - lane();
-        sums.for_each(
-            [&](int depth, float& own) { own = depth * kStrands == place ? own + more : own; });
-      }
+    if (!job.order) {
+      job.add_token_terms(row, [&](int64_t token, float term) {
+        if (const uint64_t index = token - tile * kTile; index < kTile) {
+          const int place = int(index) - lane();
+          sums.for_each(
+              [&](int depth, float& own) { own = depth * kStrands == place ? own + term : own; });
+        }
+      });
     }
     job.visit_gradients<Value>(row, [&]<class Stored>(Stored* gradients) {
       Stored* to = gradients + tile * kTile + lane();
@@ -82,11 +140,8 @@ __global__ void __launch_bounds__(kTileThreads)
     for (int index = 0; index < length; ++index) {
       sums[index] = gradient.of_exponent(gradient.tempering.exponent(own[index], gradient.top));
     }
-    for (int64_t column = 0; column < job.tokens_per_row; ++column) {
-      if (const int64_t token = job.token(row, column); token >= 0) {
-        sums[token] = float(sums[token]) + job.logprob_gradient(row, column);
-      }
-    }
+    job.add_token_terms(
+        row, [&](int64_t token, float term) { sums[token] = float(sums[token]) + term; });
 #pragma unroll 4
     for (int index = 0; index < length; ++index) {
       own[index] = gradient.finished(logit_at(index), sums[index]);
@@ -98,17 +153,23 @@ __global__ void __launch_bounds__(kTileThreads)
 template <class Value>
 void differentiate(const Checked<LogitGradientJob>& job, Launcher& launcher) {
   const int64_t rows = job.rows.count;
+  GradientTask task = {job};
   if (launcher.plan.shape == Shape::kThreadPerRow) {
     return launcher.launch<write_short_gradients<Value>>(
-        StagedRows<Value>::grid(rows, job.length(), true), {job, nullptr});
+        StagedRows<Value>::grid(rows, job.length(), true), task);
   }
-  const bool has_many = job.tokens_per_row > job.kMostUnsortedTokens;
-  const GradientTask task = {job, launcher.array<double>(has_many ? rows : 0)};
-  if (has_many) {
-    launcher.launch<sum_tokens<Value>>(warp_each(divide_up(rows, kWarp), kTileThreads), task);
+  if (job.order) {
+    task.chunks = divide_up(job.tokens_per_row, job.kColumnsPerChunk);
+    task.chunk_sums = launcher.array<double>(rows * task.chunks);
+    task.terms = launcher.array<float>(rows * job.tokens_per_row);
+    launcher.launch<sum_chunks<Value>>(launcher.warp_each_spread(rows * task.chunks), task);
   }
   launcher.launch<write_gradients<Value>>(
-      warp_each(rows * divide_up(job.length(), kTile), kTileThreads), task);
+      launcher.warp_each_spread(rows * divide_up(job.length(), kTile)), task);
+  if (job.order) {
+    launcher.launch<write_token_gradients<Value>>(
+        launcher.warp_each_spread(rows * divide_up(job.tokens_per_row, kWarp)), task);
+  }
 }
 
 } // namespace
