@@ -16,7 +16,7 @@ __global__ void __launch_bounds__(kTileThreads, sizeof(Value) == 4 ? 8 : 4)
 template <class Value>
 void launch_leaves(const LogitTree<Value>& tree, Launcher& launcher) {
   launcher.launch<scan_logits<Value>>(
-      warp_each(tree.rows() * tree.levels.tiles(0), kTileThreads), tree);
+      launcher.warp_each_spread(tree.rows() * tree.levels.tiles(0)), tree);
 }
 
 template void launch_leaves(const LogitTree<float>&, Launcher&);

@@ -21,6 +21,17 @@ __global__ void __launch_bounds__(kTileThreads)
   });
 }
 
+template <class Value>
+__global__ void __launch_bounds__(kTileThreads)
+    write_roots(const __grid_constant__ LogitTree<Value> tree) {
+  by_warps(tree.rows(), 1, [&](int64_t row, int64_t) {
+    const Node root = find_root(tree.sampler.source(row), tree.levels, tree.nodes_of(row));
+    if (lane() == 0) {
+      tree.sampler.roots[row] = root;
+    }
+  });
+}
+
 } // namespace
 
 template <class Value>
@@ -32,7 +43,8 @@ LogitSampler<Value> with_roots(const LogitsJob& logits, Launcher& launcher) {
     sampler.row_filters = launcher.array<RowFilter<Value>>(logits.may_filter() ? rows : 0);
     launcher.launch<find_short_roots<Value>>(short_logits_grid<Value>(logits), sampler);
   } else if (launcher.plan.searchers == Searchers::kNobody) {
-    launch_roots(sum_levels(sampler, launcher), launcher);
+    launcher.launch<write_roots<Value>>(
+        launcher.warp_each_spread(rows), sum_levels(sampler, launcher));
   } else {
     sampler = filter_rows(sampler, Wanted::kRoots, launcher).sampler;
   }

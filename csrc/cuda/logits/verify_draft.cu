@@ -46,8 +46,6 @@ template <class Value>
 struct ResidualSampler {
   Checked<VerifyJob> job;
   LogitSampler<Value> rooted;
-  // Null for deterministic drafts.
-  Node* draft_roots = nullptr;
   Verdict* verdicts = nullptr;
 
   __device__ TargetDistribution<Value> distribution(int64_t row, int64_t position) const {
@@ -69,21 +67,98 @@ struct ResidualSampler {
   }
 };
 
+// The rows of one of the two inputs whose roots are still to be found.
+struct Unsummed {
+  int64_t rows;
+  Levels levels;
+  Node* nodes;
+  Node* roots;
+
+  Unsummed(int64_t rows, int64_t length, Launcher& launcher)
+      : rows(rows),
+        levels(length),
+        nodes(launcher.array<Node>(tiles() > 0 ? rows * levels.all_tiles() : 0)),
+        roots(launcher.array<Node>(rows)) {}
+
+  // A row of one tile has only its root.
+  MYLIB_INLINE int64_t tiles() const {
+    return levels.count > 1 ? rows * levels.tiles(0) : 0;
+  }
+};
+
+template <class Value>
+struct DecideTask : ResidualSampler<Value> {
+  Unsummed targets;
+  Unsummed drafts;
+
+  // Calls use(input, source, its nodes).
+  template <class Use>
+  __device__ void with_row(bool is_target, int64_t row, Use use) const {
+    const Unsummed& input = is_target ? targets : drafts;
+    Node* nodes = input.nodes + row * input.levels.all_tiles();
+    if (is_target) {
+      use(input, this->rooted.source(row), nodes);
+    } else if (const Row own = this->job.draft_probs[row]; own.dtype == kDtypeOf<double>) {
+      use(input, WeightSource<double>{own}, nodes);
+    } else {
+      use(input, WeightSource<float>{own}, nodes);
+    }
+  }
+};
+
+template <class Value>
+__global__ void __launch_bounds__(kTileThreads, 4)
+    sum_inputs(const __grid_constant__ DecideTask<Value> task) {
+  const int64_t of_targets = task.targets.tiles();
+  by_warps(of_targets + task.drafts.tiles(), 1, [&](int64_t item, int64_t) {
+    const bool is_target = item < of_targets;
+    const Part part(
+        is_target ? item : item - of_targets,
+        (is_target ? task.targets : task.drafts).levels.tiles(0));
+    task.with_row(is_target, part.row, [&](const Unsummed& input, const auto& source, Node* nodes) {
+      write_node(input.levels, nodes, 0, part.number, sum_leaf(source, part.number));
+    });
+  });
+}
+
+// Called by a whole block, with a warp for each of a sequence's rows.
+template <class Value>
+__device__ void write_roots(const DecideTask<Value>& task, int64_t sequence) {
+  const int64_t targets = task.targets.rows > 0 ? task.job.draft_length + 1 : 0;
+  const int64_t drafts = task.drafts.rows > 0 ? task.job.draft_length : 0;
+  for (int64_t item = warp_in_block(); item < targets + drafts; item += warps_in_block()) {
+    const int64_t row =
+        item < targets ? sequence * targets + item : sequence * drafts + item - targets;
+    task.with_row(item < targets, row, [&](const Unsummed& input, const auto& source, Node* nodes) {
+      sum_upper_levels<true>(source, input.levels, nodes);
+      const Node root = find_root(source, input.levels, nodes);
+      if (lane() == 0) {
+        input.roots[row] = root;
+      }
+    });
+  }
+  __syncthreads();
+}
+
 // A lane takes a position, and the warp keeps the first that ends the draft, fails or is rejected.
 template <class Value>
-__global__ void __launch_bounds__(kTileThreads)
-    decide(const __grid_constant__ ResidualSampler<Value> sampler) {
-  const Checked<VerifyJob>& job = sampler.job;
-  by_warps(job.rows.count, 1, [&](int64_t row, int64_t) {
+__global__ void __launch_bounds__(kRowThreads)
+    decide(const __grid_constant__ DecideTask<Value> task) {
+  const Checked<VerifyJob>& job = task.job;
+  by_blocks(job.rows.count, 1, [&](int64_t row, int64_t) {
+    write_roots(task, row);
+    if (warp_in_block() > 0) {
+      return;
+    }
     Verdict first = {kNowhere};
     int64_t first_bad = kNowhere;
     int64_t end = kNowhere;
     for (int64_t position = lane(); position <= job.draft_length; position += kWarp) {
       DraftDistribution draft = job.draft(row, position);
       const Node root =
-          draft.row.data ? sampler.draft_roots[row * job.draft_length + position] : Node{1, 0};
+          draft.row.data ? task.drafts.roots[row * job.draft_length + position] : Node{1, 0};
       const int64_t target_row = job.target_row(row, position);
-      if (!job.is_valid(draft, root) || !is_valid_total(sampler.rooted.roots[target_row].sum)) {
+      if (!job.is_valid(draft, root) || !is_valid_total(task.rooted.roots[target_row].sum)) {
         first_bad = lesser(first_bad, position);
         draft = {};
       }
@@ -91,28 +166,38 @@ __global__ void __launch_bounds__(kTileThreads)
       draft.normalise(draft.row.data ? root : Node{1, 0});
       job.tokens[target_row] = draft.token;
       if (first.position == kNowhere &&
-          !job.accepts(row, position, sampler.distribution(row, position), draft)) {
+          !job.accepts(row, position, task.distribution(row, position), draft)) {
         first = {position, draft};
       }
     }
     first.is_valid = warp_reduce(first_bad, Least{}) > warp_reduce(end, Least{});
     if (first.position == warp_reduce(first.position, Least{})) {
-      sampler.verdicts[row] = first;
+      task.verdicts[row] = first;
     }
   });
 }
 
 template <class Value>
 void verify(const Checked<VerifyJob>& job, Launcher& launcher) {
-  const int64_t draft_rows = job.draft_probs.first.data ? job.draft_probs.count : 0;
-  const ResidualSampler<Value> sampler = {
-      job, with_roots<Value>(job.target, launcher), launcher.array<Node>(draft_rows),
-      launcher.array<Verdict>(job.rows.count)};
-  if (draft_rows > 0) {
-    sum_weight_levels(job.draft_probs, launcher, sampler.draft_roots);
+  // Without a search, the targets are summed in the same launches as the drafts.
+  const bool is_plain = !job.target.may_filter() && launcher.plan.shape != Shape::kThreadPerRow;
+  const Unsummed targets(is_plain ? job.target.rows.count : 0, job.length(), launcher);
+  const bool has_probs = job.draft_probs.first.data;
+  const Unsummed drafts(
+      has_probs ? job.draft_probs.count : 0, has_probs ? job.draft_probs.length() : 1, launcher);
+  const LogitSampler<Value> plain = {.job = {job.target, nullptr}, .roots = targets.roots};
+  const DecideTask<Value> task = {
+      {job, is_plain ? plain : with_roots<Value>(job.target, launcher),
+       launcher.array<Verdict>(job.rows.count)},
+      targets,
+      drafts};
+  if (const int64_t tiles = targets.tiles() + drafts.tiles(); tiles > 0) {
+    launcher.launch<sum_inputs<Value>>(launcher.warp_each_spread(tiles), task);
   }
-  launcher.launch<decide<Value>>(warp_each(job.rows.count, kTileThreads), sampler);
-  launch_warp_per_draw(sum_levels(sampler, launcher), launcher);
+  const int64_t warps = greater<int64_t>(1, (targets.rows + drafts.rows) / job.rows.count);
+  launcher.launch<decide<Value>>(
+      {job.rows.count, int(lesser<int64_t>(warps * kWarp, kRowThreads))}, task);
+  launch_warp_per_draw(sum_levels<ResidualSampler<Value>>(task, launcher), launcher);
 }
 
 } // namespace

@@ -114,15 +114,11 @@ __global__ void __launch_bounds__(kTileThreads)
 
 } // namespace
 
-const Node* sum_weight_levels(const Rows& weights, Launcher& launcher, Node* roots) {
+const Node* sum_weight_levels(const Rows& weights, Launcher& launcher) {
   return with_value_type(weights, [&]<class Value>(Value) {
-    WeightSampler<Value> sampler = {{}, roots};
+    WeightSampler<Value> sampler = {};
     sampler.job.rows = weights;
-    const auto tree = sum_levels(sampler, launcher);
-    if (roots) {
-      launch_roots(tree, launcher);
-    }
-    return tree.nodes;
+    return sum_levels(sampler, launcher).nodes;
   });
 }
 

@@ -77,11 +77,12 @@ class Launcher {
     }
   }
 
+  // With these two, few warps get a block each, and so a multiprocessor of their own.
   Grid thread_each_draw(int64_t draws) const {
-    return {lesser(divide_up(draws, kThreads), plan.max_draw_blocks), kThreads};
+    const int threads = draws <= plan.crew_blocks * kWarp ? kWarp : kThreads;
+    return {lesser(divide_up(draws, threads), plan.max_draw_blocks), threads};
   }
 
-  // For long chains of steps. Few warps get a block each, and so a multiprocessor of their own.
   Grid warp_each_spread(int64_t items) const {
     return warp_each(items, items <= plan.crew_blocks ? kWarp : kTileThreads);
   }

@@ -9,7 +9,15 @@ namespace mylib::cuda {
 template <class Sampler>
 void launch_leaves(const Tree<Sampler>& tree, Launcher& launcher) {
   launcher.launch<sum_leaves<Sampler>>(
-      warp_each(tree.rows() * tree.levels.tiles(0), kTileThreads), tree);
+      launcher.warp_each_spread(tree.rows() * tree.levels.tiles(0)), tree);
+}
+
+template <class Sampler>
+void launch_upper_levels(Tree<Sampler> tree, Launcher& launcher) {
+  for (tree.level = 1; tree.level + 1 < tree.levels.count; ++tree.level) {
+    launcher.launch<sum_upper_level<Sampler>>(
+        launcher.warp_each_spread(tree.rows() * tree.levels.tiles(tree.level)), tree);
+  }
 }
 
 // A tree with every node below its top tile written.
@@ -20,16 +28,8 @@ Tree<Sampler> sum_levels(const Sampler& sampler, Launcher& launcher) {
   if (tree.levels.count > 1) {
     launch_leaves(tree, launcher);
   }
-  for (tree.level = 1; tree.level + 1 < tree.levels.count; ++tree.level) {
-    launcher.launch<sum_upper_level<Sampler>>(
-        warp_each(tree.rows() * tree.levels.tiles(tree.level), kTileThreads), tree);
-  }
+  launch_upper_levels(tree, launcher);
   return tree;
-}
-
-template <class Sampler>
-void launch_roots(const Tree<Sampler>& tree, Launcher& launcher) {
-  launcher.launch<write_roots<Sampler>>(launcher.warp_each_spread(tree.rows()), tree);
 }
 
 template <class Sampler>

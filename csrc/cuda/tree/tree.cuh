@@ -87,14 +87,16 @@ __device__ Node sum_upper_tile(
   return node;
 }
 
-// Called by a whole block that can see the leaves' nodes. Writes the others below the top tile.
-template <class Source>
+// Called by a whole block, or by one warp, that can see the leaves' nodes. Writes the others below
+// the top tile.
+template <bool kIsOneWarp = false, class Source>
 __device__ void sum_upper_levels(const Source& source, const Levels& levels, Node* nodes) {
   for (int level = 1; level + 1 < levels.count; ++level) {
-    for (int64_t tile = warp_in_block(); tile < levels.tiles(level); tile += warps_in_block()) {
+    for (int64_t tile = kIsOneWarp ? 0 : warp_in_block(); tile < levels.tiles(level);
+         tile += kIsOneWarp ? 1 : warps_in_block()) {
       write_node(levels, nodes, level, tile, sum_upper_tile(source, levels, nodes, level, tile));
     }
-    __syncthreads();
+    kIsOneWarp ? __syncwarp() : __syncthreads();
   }
 }
 
@@ -181,18 +183,6 @@ __global__ void __launch_bounds__(kTileThreads)
     warp_per_draw(const __grid_constant__ Tree<Sampler> tree) {
   by_warps(tree.rows(), tree.sampler.job.draws.count, [&](int64_t row, int64_t column) {
     descend(tree.sampler, tree.levels, tree.sampler.source(row), tree.nodes_of(row), row, column);
-  });
-}
-
-// For a Sampler that has room for `roots`.
-template <class Sampler>
-__global__ void __launch_bounds__(kTileThreads)
-    write_roots(const __grid_constant__ Tree<Sampler> tree) {
-  by_warps(tree.rows(), 1, [&](int64_t row, int64_t) {
-    const Node root = find_root(tree.sampler.source(row), tree.levels, tree.nodes_of(row));
-    if (lane() == 0) {
-      tree.sampler.roots[row] = root;
-    }
   });
 }
 

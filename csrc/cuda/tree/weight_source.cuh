@@ -40,7 +40,6 @@ struct WeightSource {
 template <class Value, class Job = MultinomialJob>
 struct WeightSampler {
   Checked<Job> job;
-  Node* roots = nullptr;
 
   __device__ WeightSource<Value> source(int64_t row) const {
     return {job.locate(row).values};
@@ -56,8 +55,8 @@ struct WeightSampler {
   }
 };
 
-// Returns each row's nodes below its top tile, as Tree::nodes, and writes its root if there is room
-// for that. It checks nothing: a bad row's total is not valid.
-const Node* sum_weight_levels(const Rows& weights, Launcher& launcher, Node* roots = nullptr);
+// Returns each row's nodes below its top tile, as Tree::nodes. It checks nothing: a bad row's total
+// is not valid.
+const Node* sum_weight_levels(const Rows& weights, Launcher& launcher);
 
 } // namespace mylib::cuda
