@@ -85,6 +85,10 @@ struct TokenLogprobsJob : GivenTokensJob {
     for (int64_t column = 0; column < tokens_per_row; ++column) {
       logprobs[row * tokens_per_row + column] = 0;
     }
+    write_ignored_entropy(row);
+  }
+
+  MYLIB_INLINE void write_ignored_entropy(int64_t row) const {
     entropies[row] = 0;
     summaries[row] = {};
   }

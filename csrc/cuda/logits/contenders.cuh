@@ -1,5 +1,6 @@
 // Finds each row's first tokens, by Note [Gumbel race] or by logit. A block screens each part of a
-// long row, and in a later launch the row's own block merges the parts' lists.
+// long row, and in a later launch the row's own block merges the parts' lists. The few best logits
+// lie in as many best tiles, so for those the row's block reads just these.
 #pragma once
 
 #include "core/gumbel.h"
@@ -84,17 +85,18 @@ struct TokenEntrants {
 template <class Value, bool kHasNoise>
 class Contenders {
  public:
-  // `wanted` is at least 1.
-  Contenders(const LogitSampler<Value>& sampler, int64_t wanted, Launcher& launcher)
-      : sampler_(sampler),
+  // `wanted` is at least 1. With noise the sampler needs its roots, and without, the leaves' nodes.
+  Contenders(const LogitTree<Value>& tree, int64_t wanted, Launcher& launcher)
+      : tree_(tree),
+        takes_best_tiles_(!kHasNoise && wanted <= lesser(kMostBestTiles, tree.levels.tiles(0) / 2)),
         share_(round_up(kEntrantsPerWinner * lesser(wanted, length()), kScreenedAtOnce)),
-        parts_(divide_up(length(), share_)),
+        parts_(takes_best_tiles_ ? 1 : divide_up(length(), share_)),
         room_(
             launcher,
             lesser(wanted, length()),
-            sampler.job.rows.count * parts_,
+            tree.rows() * parts_,
             threads_for(divide_up(length(), kEntrantsPerThread), kThreads)),
-        lists_(launcher, parts_ > 1 ? sampler.job.rows.count * parts_ : 0, room_.wanted) {}
+        lists_(launcher, parts_ > 1 ? tree.rows() * parts_ : 0, room_.wanted) {}
 
   // Launches a kernel that calls `for_each_row`, and before that once more if rows have parts.
   template <auto kKernel, class Task>
@@ -105,42 +107,68 @@ class Contenders {
       launcher.launch<kKernel>(grid, task);
     }
     own.is_last_launch_ = true;
-    grid.blocks = lesser(grid.blocks, own.sampler_.job.rows.count);
+    grid.blocks = lesser(grid.blocks, own.tree_.rows());
     launcher.launch<kKernel>(grid, task);
   }
 
   __device__ const LogitSampler<Value>& sampler() const {
-    return sampler_;
+    return tree_.sampler;
   }
 
   // In the last launch, calls use(row, sorted list) with a block for each row. A row that is known
   // to be bad has an empty list.
   template <class Use>
   __device__ void for_each_row(Use use) const {
-    by_blocks(
-        sampler_.job.rows.count, is_last_launch_ ? 1 : parts_, [&](int64_t row, int64_t part) {
-          Shortlist<Contender> list(room_);
-          if (is_last_launch_ && parts_ > 1) {
-            lists_.merge(row * parts_, parts_, list);
-          } else if (!kHasNoise || is_valid_total(sampler_.roots[row].sum)) {
-            TokenEntrants<Value, kHasNoise> entrants = {sampler_.source(row)};
-            if constexpr (kHasNoise) {
-              entrants.stream = sampler_.job.seeding.stream(row);
-              entrants.temperature = sampler_.job.settings[kTemperature].at(row);
-              entrants.top = sampler_.roots[row].top;
-            }
-            screen_range(entrants, part * share_, lesser(length(), (part + 1) * share_), list);
-          }
-          is_last_launch_ ? use(row, list) : lists_.save(row * parts_ + part, list);
-        });
+    by_blocks(tree_.rows(), is_last_launch_ ? 1 : parts_, [&](int64_t row, int64_t part) {
+      Shortlist<Contender> list(room_);
+      if (is_last_launch_ && parts_ > 1) {
+        lists_.merge(row * parts_, parts_, list);
+      } else if (!kHasNoise && takes_best_tiles_) {
+        list_from_best_tiles(row, list);
+      } else if (!kHasNoise || is_valid_total(sampler().roots[row].sum)) {
+        TokenEntrants<Value, kHasNoise> entrants = {sampler().source(row)};
+        if constexpr (kHasNoise) {
+          entrants.stream = sampler().job.seeding.stream(row);
+          entrants.temperature = sampler().job.settings[kTemperature].at(row);
+          entrants.top = sampler().roots[row].top;
+        }
+        screen_range(entrants, part * share_, lesser(length(), (part + 1) * share_), list);
+      }
+      is_last_launch_ ? use(row, list) : lists_.save(row * parts_ + part, list);
+    });
   }
 
  private:
-  MYLIB_INLINE int64_t length() const {
-    return sampler_.job.length();
+  static constexpr int64_t kMostBestTiles = 64;
+
+  __device__ void list_from_best_tiles(int64_t row, Shortlist<Contender>& list) const {
+    list.offer(tree_.levels.tiles(0), [&](int64_t tile, Contender& own) {
+      own = Contender::by_logit(tree_.nodes_of(row)[tile].top, tile);
+      return true;
+    });
+    list.cut();
+    // The tiles' tops are that many logits, so no lower one is wanted.
+    const Value least = greater(-kLargest<Value>, Value(list.last().logit));
+    const int place = lane() * warps_in_block() + warp_in_block();
+    const int64_t tiles = place < list.wanted() ? list[place].index : -1;
+    list = Shortlist<Contender>(room_);
+    const TokenEntrants<Value, false> entrants = {sampler().source(row)};
+    for (int turn = 0; turn * warps_in_block() < list.wanted(); ++turn) {
+      const int64_t tile = from_lane(tiles, turn);
+      list.nominate(
+          tile < 0 ? 0 : entrants.source.logits(tile).depths_from(least),
+          [&](int depth) { return tile * kTile + depth * kStrands + lane(); },
+          [&](int64_t index, Contender& own) { return entrants.make(index, own); });
+    }
+    list.cut();
   }
 
-  LogitSampler<Value> sampler_;
+  MYLIB_INLINE int64_t length() const {
+    return tree_.sampler.job.length();
+  }
+
+  LogitTree<Value> tree_;
+  bool takes_best_tiles_;
   int64_t share_;
   int64_t parts_;
   ShortlistRoom<Contender> room_;

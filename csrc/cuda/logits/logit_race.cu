@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 2 : 1)
 template <class Value>
 void race(const Checked<LogitRaceJob>& job, Launcher& launcher) {
   Contenders<Value, true>::template launch<race_tokens<Value>>(
-      RaceTask<Value>{job, {with_roots<Value>(job, launcher), job.draws.count, launcher}},
+      RaceTask<Value>{
+          job, {LogitTree<Value>(with_roots<Value>(job, launcher)), job.draws.count, launcher}},
       launcher);
 }
 

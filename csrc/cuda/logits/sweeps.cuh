@@ -123,15 +123,15 @@ class Measurer {
         return Value(read_input(stored + depth * kStrands * strand.stride));
       });
       const auto bits = Ordered<Value>::of(logit);
-      const uint64_t measure = measure_of(logit);
       if (bits > binning.whole.high) {
-        above_ += measure;
+        above_ += measure_of(logit);
         weights.add(shared_exp2(tempering.exponent(logit, tile_top)));
       } else if (bits >= binning.whole.low) {
-        members_ = members_.joined({bits, bits});
-        Candidates<Value>::bins()[binning.of(bits)].add(measure);
         const int64_t index = tile * kTile + depth * kStrands + lane();
         has_room_ = has_room_ && Candidates<Value>::append(findings<Value>().listed, logit, index);
+        if (!has_room_) {
+          bin(logit, bits, binning, measure_of);
+        }
       }
     });
     const double sum = warp_reduce(weights.value(), Sum{});
@@ -140,9 +140,15 @@ class Measurer {
     }
   }
 
-  // Called by a whole warp.
-  __device__ void report() const {
+  // Called by a whole block. The listed logits are binned only now, when every lane has some.
+  __device__ void report() {
     Findings<Value>& found = findings<Value>();
+    const Binning<Value> binning(search_state<Value>().interval);
+    const Measure<Value> measure_of = search_state<Value>().measure;
+    __syncthreads();
+    for_each_listed(
+        lesser(found.listed, Candidates<Value>::room()), binning.whole,
+        [&](Value logit, Bits bits) { bin(logit, bits, binning, measure_of); });
     const uint64_t above = warp_reduce(above_, Sum{});
     if (lane() == 0) {
       found.above.add(above);
@@ -151,6 +157,13 @@ class Measurer {
   }
 
  private:
+  using Bits = typename Ordered<Value>::Bits;
+
+  __device__ void bin(Value logit, Bits bits, Binning<Value> binning, Measure<Value> measure_of) {
+    members_ = members_.joined({bits, bits});
+    Candidates<Value>::bins()[binning.of(bits)].add(measure_of(logit));
+  }
+
   uint64_t above_ = 0;
   Interval<Value> members_ = Interval<Value>::empty();
   bool has_room_ = true;

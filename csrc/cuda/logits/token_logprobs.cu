@@ -6,9 +6,19 @@
 #include "cuda/logits/roots.cuh"
 #include "cuda/logits/short_logits.cuh"
 #include "cuda/logits/thresholds.cuh"
+#include "cuda/tree/draws.cuh"
 
 namespace mylib::cuda {
 namespace {
+
+// What a row's tokens are like. The worst of them counts.
+enum Tokens : unsigned { kIgnored, kScored, kInvalid };
+
+// For a row whose tokens several blocks share. Starts as zeros.
+struct SharedRow {
+  Atomic64 finished;
+  unsigned tokens;
+};
 
 template <class Value>
 struct ScoreTask {
@@ -22,6 +32,9 @@ struct ScoreTask {
   // For each token, how many logits lie above it: one count, or one for each tile.
   int64_t counts_per_token;
   Atomic64* counts;
+  int64_t blocks_per_row;
+  // Null if that is 1.
+  SharedRow* shared_rows;
   // Rows with a threshold are scored by a second launch, after their search.
   bool is_after_search = false;
 
@@ -60,6 +73,9 @@ __device__ void score_tile(
   if (lane() == 0) {
     task.depths[row * task.tree.levels.tiles(0) + tile] = depths;
   }
+  if (lane() == 0 && tile == 0 && task.shared_rows) {
+    task.shared_rows[row] = {};
+  }
 }
 
 template <class Value>
@@ -79,44 +95,65 @@ __global__ void __launch_bounds__(kTileThreads, sizeof(Value) == 4 ? 6 : 3)
   });
 }
 
-// Called by a whole warp. Returns whether the token is valid.
+// Called by a whole block. A token has a warp if it has many counts to add up, or else a thread.
 template <class Value>
-__device__ bool write_score(
+__device__ unsigned write_tokens(
     const ScoreTask<Value>& task,
     const LogitSource<Value>& source,
     Node root,
     int64_t row,
-    int64_t column) {
-  Atomic64 above = 0;
+    int64_t part) {
+  const TokenLogprobsJob& job = task.job;
+  const int lanes = task.counts_per_token > 1 ? kWarp : 1;
+  unsigned tokens = job.tokens_per_row > 0 ? kIgnored : kScored;
+  for (int64_t column = (part * blockDim.x + threadIdx.x) / lanes; column < job.tokens_per_row;
+       column += task.blocks_per_row * blockDim.x / lanes) {
+    const int64_t token = job.token(row, column);
+    Atomic64 above = 0;
 #pragma unroll 4
-  for (int64_t place = lane(); place < task.counts_per_token; place += kWarp) {
-    above += task.counts_of(row, column)[place];
+    for (int64_t place = lane() % lanes; place < task.counts_per_token; place += lanes) {
+      above += task.counts_of(row, column)[place];
+    }
+    above = lanes > 1 ? warp_reduce(above, Sum{}) : above;
+    if (lane() % lanes == 0) {
+      job.write_score(source.row, source.tempering, root, row, column, token, above);
+    }
+    if (token != -1 || !job.ignored.is(job.stored_token(row, column))) {
+      tokens = greater<unsigned>(tokens, token < -1 ? kInvalid : kScored);
+    }
   }
-  above = warp_reduce(above, Sum{});
-  const int64_t token = task.job.token(row, column);
-  if (lane() == 0) {
-    task.job.write_score(source.row, source.tempering, root, row, column, token, above);
-  }
-  return token >= -1;
+  return tokens;
 }
 
-// Called by a whole block. Returns the root, whose total is not valid if the row was rejected.
+// Called by each of a row's blocks. The one that finishes it gets the root, unless the row is
+// rejected or ignored. Otherwise the total is not valid.
 template <class Value>
-__device__ Node
-write_row(const ScoreTask<Value>& task, const LogitSource<Value>& source, int64_t row) {
+__device__ Node write_row(
+    const ScoreTask<Value>& task, const LogitSource<Value>& source, int64_t row, int64_t part = 0) {
   const Checked<TokenLogprobsJob>& job = task.job;
-  if (job.ignored.is_set && __syncthreads_or(threadIdx.x == 0 && job.is_ignored(row))) {
-    if (threadIdx.x == 0) {
-      job.write_ignored(row);
-    }
-    return {};
-  }
   const Levels& levels = task.tree.levels;
-  Node* nodes = task.tree.nodes_of(row);
-  sum_upper_levels(source, levels, nodes);
+  const Node* nodes = task.tree.nodes_of(row);
   const Node root =
       from_first_thread(warp_in_block() == 0 ? find_root(source, levels, nodes) : Node{});
-  bool is_valid = is_valid_total(root.sum);
+  unsigned tokens = block_reduce(write_tokens(task, source, root, row, part), 0u, Greatest{});
+  if (task.shared_rows) {
+    SharedRow& shared = task.shared_rows[row];
+    if (threadIdx.x == 0) {
+      atomicMax(&shared.tokens, tokens);
+    }
+    if (!is_last_to_finish(&shared.finished, task.blocks_per_row)) {
+      return {};
+    }
+    tokens = shared.tokens;
+  }
+  if (tokens == kIgnored) {
+    by_first_thread([&] { job.write_ignored_entropy(row); });
+    return {};
+  }
+  if (tokens == kInvalid || !is_valid_total(root.sum)) {
+    reject_by_block(job, row);
+    return {};
+  }
   uint64_t depths = 0;
 #pragma unroll 2
   for (int64_t tile = threadIdx.x; tile < levels.tiles(0); tile += blockDim.x) {
@@ -124,25 +161,17 @@ write_row(const ScoreTask<Value>& task, const LogitSource<Value>& source, int64_
     depths += depths_in_row(nodes[tile], own, source.tempering, root.top, Masses(job.length()));
   }
   depths = block_reduce<uint64_t>(depths, 0, Sum{});
-  // The last warp, so that the entropy and the first token are worked out side by side.
-  if (threadIdx.x == blockDim.x - 1) {
+  if (threadIdx.x == 0) {
     job.write_entropy(row, root, shared_log(root.sum), depths, source.row.threshold);
   }
-  for (int64_t column = warp_in_block(); column < job.tokens_per_row; column += warps_in_block()) {
-    is_valid &= write_score(task, source, root, row, column);
-  }
-  if (!__syncthreads_or(!is_valid)) {
-    return root;
-  }
-  reject_by_block(job, row);
-  return {};
+  return root;
 }
 
 template <class Value>
 __global__ void __launch_bounds__(kThreads)
     write_scores(const __grid_constant__ ScoreTask<Value> task) {
-  by_blocks(task.job.rows.count, 1, [&](int64_t row, int64_t) {
-    write_row(task, task.tree.sampler.source(row), row);
+  by_blocks(task.job.rows.count, task.blocks_per_row, [&](int64_t row, int64_t part) {
+    write_row(task, task.tree.sampler.source(row), row, part);
   });
 }
 
@@ -230,7 +259,10 @@ void score(const Checked<TokenLogprobsJob>& job, Launcher& launcher) {
   task.counts_per_token = !job.ranks ? 0 : counts_apart ? tiles : 1;
   task.counts =
       counts_apart ? launcher.array<Atomic64>(tokens * tiles) : launcher.zeros<Atomic64>(tokens);
-  const Grid each_tile = warp_each(tree.rows() * tiles, kTileThreads);
+  const int64_t useful = job.top_n > 0 ? 1 : divide_up(job.tokens_per_row, kThreads);
+  task.blocks_per_row = greater<int64_t>(1, lesser(useful, plan.crew_blocks / tree.rows()));
+  task.shared_rows = launcher.array<SharedRow>(task.blocks_per_row > 1 ? tree.rows() : 0);
+  const Grid each_tile = launcher.warp_each_spread(tree.rows() * tiles);
   // One block makes the first pass itself, and then the first launch would only serve plain rows.
   if (plan.searchers != Searchers::kOneBlock || !job.has_shared_filters) {
     launcher.launch<score_tiles<Value>>(each_tile, task);
@@ -240,12 +272,14 @@ void score(const Checked<TokenLogprobsJob>& job, Launcher& launcher) {
     task.is_after_search = true;
     launcher.launch<score_tiles<Value>>(each_tile, task);
   }
+  launch_upper_levels(tree, launcher);
   if (job.top_n == 0) {
-    const int threads = threads_for(greater(tiles, kWarp * job.tokens_per_row), kThreads);
-    return launcher.launch<write_scores<Value>>({tree.rows(), threads}, task);
+    const int threads =
+        threads_for(greater(tiles, (job.ranks ? kWarp : 1) * job.tokens_per_row), kThreads);
+    return launcher.launch<write_scores<Value>>({tree.rows() * task.blocks_per_row, threads}, task);
   }
   Contenders<Value, false>::template launch<write_scores_and_best<Value>>(
-      TopTask<Value>{task, {tree.sampler, job.top_n, launcher}}, launcher);
+      TopTask<Value>{task, {tree, job.top_n, launcher}}, launcher);
 }
 
 } // namespace
