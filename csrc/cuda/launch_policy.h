@@ -59,7 +59,6 @@ struct Card {
 
 enum class Shape : int {
   kThreadPerRow,
-  kThreadPerDraw,
   kWarpPerDraw,
   kBlockPerRow,
   kStoredBuckets,
@@ -113,8 +112,6 @@ inline ShapeFacts facts_of(Shape shape, const Problem& problem) {
     case Shape::kThreadPerRow:
       return {
           "thread_per_row", weighs_rows && staged_bytes <= kMaxStagedBytes && !has_sorted_tokens};
-    case Shape::kThreadPerDraw:
-      return {"thread_per_draw", is(Operation::kDraw) && problem.length <= kStrands};
     case Shape::kWarpPerDraw:
       return {"warp_per_draw", weighs_rows};
     case Shape::kBlockPerRow:
@@ -148,7 +145,6 @@ inline Shape choose_shape(const Problem& problem, const Card& card) {
   constexpr int64_t kMaxDrawsForThreadPerRow = 8;
   // A thread takes long over a longer row, so there must be rows enough to fill the card.
   constexpr int64_t kRowsPerMultiprocessorForThreadPerRow = 64;
-  constexpr int64_t kMaxDrawsForThreadPerDraw = 128;
   constexpr int64_t kMaxTilesForBlockPerRow = 32;
   constexpr int64_t kMaxDrawsForBlockPerRow = 32;
   // Storing a tile's buckets costs about as much as this many draws that sum it again.
@@ -160,7 +156,7 @@ inline Shape choose_shape(const Problem& problem, const Card& card) {
   const std::pair<Shape, bool> preferences[] = {
       {Shape::kThreadPerRow,
        (has_many_rows || is_tiny) && problem.draws <= kMaxDrawsForThreadPerRow},
-      {Shape::kThreadPerDraw, problem.draws <= kMaxDrawsForThreadPerDraw},
+      {Shape::kThreadPerRow, has_many_rows && problem.length * problem.draws <= kTile / 2},
       {Shape::kBlockPerRow,
        tiles <= kMaxTilesForBlockPerRow && problem.draws <= kMaxDrawsForBlockPerRow},
       {Shape::kStoredBuckets, problem.draws > kDrawsPerTileToStore * tiles},
@@ -177,7 +173,7 @@ inline Shape choose_shape(const Problem& problem, const Card& card) {
 }
 
 inline Route choose_route(const Problem& problem, const Card& card) {
-  constexpr int64_t kMaxTilesForOneBlock = 4;
+  constexpr int64_t kMaxTilesForOneBlock = 16;
   Route route = {choose_shape(problem, card)};
   if (needs_searchers(route.shape, problem)) {
     const bool is_short = problem.tiles_per_row() <= kMaxTilesForOneBlock;

@@ -152,23 +152,22 @@ def test_graph_replays_draw_afresh(cuda, call):
 
 
 def test_a_replay_on_another_stream_leaves_a_call_one_key(cuda):
-    """Equal rows with one id draw alike, unless the key changes under the call."""
-    weights = torch.ones(16, 50_000, device=cuda)
-    row_ids = torch.zeros(16, dtype=torch.int64, device=cuda)
+    """A race that mixed two keys would be that of no offset."""
+    weights = torch.ones(50_000, device=cuda)
     long, short = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
     with torch.cuda.graph(long):
-        drawn = tm.multinomial(weights, 900, row_ids=row_ids)
+        drawn = tm.multinomial(weights, 900)
     with torch.cuda.graph(short):
-        tm.multinomial(weights[0, :4], 1)
-    side = torch.cuda.Stream()
-    for _ in range(3):
-        long.replay()
-        with torch.cuda.stream(side):
-            for _ in range(10):
-                short.replay()
-        torch.cuda.synchronize()
-        assert_same(drawn, drawn[:1].expand_as(drawn))
-        assert len(drawn[0].unique()) == 900
+        tm.multinomial(weights[:4], 1)
+    torch.manual_seed(1)
+    possible = [tm.multinomial(weights, 900).tolist() for _ in range(11)]
+    torch.manual_seed(1)
+    long.replay()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(10):
+            short.replay()
+    torch.cuda.synchronize()
+    assert drawn.tolist() in possible
 
 
 def test_crews_finish_while_another_stream_holds_the_card(cuda):

@@ -50,7 +50,6 @@ KERNELS = {
         lambda values: tm.multinomial(values[:, :24], 1, seed=0),
         {
             "thread_per_row": "thread_per_row",
-            "thread_per_draw": "thread_per_draw",
             "warp_per_draw": "warp_per_draw",
             "stored_buckets": "search_one_tile",
         },

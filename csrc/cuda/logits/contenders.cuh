@@ -5,6 +5,7 @@
 
 #include "core/gumbel.h"
 #include "cuda/logits/logits.cuh"
+#include "cuda/multinomial/key_bins.cuh"
 #include "cuda/support/screening.cuh"
 
 namespace mylib::cuda {
@@ -96,6 +97,7 @@ class Contenders {
             lesser(wanted, length()),
             tree.rows() * parts_,
             threads_for(divide_up(length(), kEntrantsPerThread), kThreads)),
+        tile_room_(launcher, lesser(wanted, kMostBestTiles), 1, room_.grid.threads),
         lists_(launcher, parts_ > 1 ? tree.rows() * parts_ : 0, room_.wanted) {}
 
   // Launches a kernel that calls `for_each_row`, and before that once more if rows have parts.
@@ -142,16 +144,16 @@ class Contenders {
   static constexpr int64_t kMostBestTiles = 64;
 
   __device__ void list_from_best_tiles(int64_t row, Shortlist<Contender>& list) const {
-    list.offer(tree_.levels.tiles(0), [&](int64_t tile, Contender& own) {
-      own = Contender::by_logit(tree_.nodes_of(row)[tile].top, tile);
+    Shortlist<Arrival> best(tile_room_);
+    best.offer(tree_.levels.tiles(0), [&](int64_t tile, Arrival& own) {
+      own = {~Ordered<double>::of(tree_.nodes_of(row)[tile].top), tile};
       return true;
     });
-    list.cut();
+    best.cut();
     // The tiles' tops are that many logits, so no lower one is wanted.
-    const Value least = greater(-kLargest<Value>, Value(list.last().logit));
+    const Value least = greater<Value>(-kLargest<Value>, Ordered<double>::value(~best.last().key));
     const int place = lane() * warps_in_block() + warp_in_block();
-    const int64_t tiles = place < list.wanted() ? list[place].index : -1;
-    list = Shortlist<Contender>(room_);
+    const int64_t tiles = place < list.wanted() ? best[place].index : -1;
     const TokenEntrants<Value, false> entrants = {sampler().source(row)};
     for (int turn = 0; turn * warps_in_block() < list.wanted(); ++turn) {
       const int64_t tile = from_lane(tiles, turn);
@@ -172,6 +174,8 @@ class Contenders {
   int64_t share_;
   int64_t parts_;
   ShortlistRoom<Contender> room_;
+  // In the same shared memory.
+  ShortlistRoom<Arrival> tile_room_;
   PartialLists<Contender> lists_;
   bool is_last_launch_ = false;
 };

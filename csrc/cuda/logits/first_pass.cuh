@@ -1,5 +1,5 @@
 // The first pass over the logits: each tile's node, and where a row is filtered, each
-// line's top and a sample of it.
+// line's top and a sample of the logits.
 //
 // Most filters need no sum of the unfiltered weights. Their nodes then skip the exponentials, and
 // hold a stand-in that is a valid total exactly when the true sum would be.
@@ -88,12 +88,13 @@ __device__ void scan_tile(
   if (weighing.has_threshold) {
     const int64_t line = tree.sampler.first_line(row) + tile * kWarp + lane();
     tree.sampler.line_tops[line] = own_top;
-    tree.sampler.line_samples[line] = logits.at(lane());
+    // From four lines that lie apart.
+    tree.sampler.samples[line] = logits.at(lane() % 4 * 8);
   }
   const Value top = warp_greatest(own_top);
   const double sum = weighing.needs_sums ? fold_tile(weights_of(logits, weighing.tempering, top))
                                          : stand_in_sum(top);
-  write_node(tree.levels, tree.nodes_of(row), 0, tile, {sum, top});
+  write_node(tree.nodes_of(row)[tile], {sum, top});
 }
 
 } // namespace mylib::cuda

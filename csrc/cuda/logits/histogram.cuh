@@ -39,8 +39,8 @@ class Histogram {
   // top. A mass is summed from the bottom, where no heavy logit can be missed, up to what the
   // search removes.
   __device__ Bracket<Value> bracket(const Question<Value>& question, int step) const {
-    // In standard deviations. A miss costs a sweep, and comes about once in 2,000 rows.
-    constexpr float kDeviations = 3.5f;
+    // In standard deviations. A miss costs a sweep, and comes about once in 400 rows.
+    constexpr float kDeviations = 3;
     const Measure<Value>& measure = search_state<Value>().measure;
     const bool is_count = measure.is_count;
     const float wanted = is_count

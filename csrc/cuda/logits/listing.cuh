@@ -9,9 +9,9 @@ namespace mylib::cuda {
 constexpr int kLinesPerThread = 16;
 constexpr int kLinesAtOnce = kLinesPerThread * kSearchThreads;
 
-// Some lines hold several candidates, and with more a sweep is about as quick.
-template <class Value>
-constexpr int kMostLines = Candidates<Value>::kMostRoom / 2 - 8;
+// What the queue of lines holds.
+constexpr int kMostLines =
+    kSearchThreads * kBinsPerThread * sizeof(SharedSum) / sizeof(uint16_t) - 8;
 
 // Calls use(turn, value) for the entries threadIdx.x + turn * kSearchThreads of an array that has
 // one for each line, and with -inf past its end. They are all loaded first.
@@ -67,8 +67,8 @@ __device__ int list_group_tops(Value own, bool are_paired) {
   return kSearchThreads >> are_paired;
 }
 
-// Called by a whole warp. Appends the logits from `least` up of `count` lines, at most 32, that
-// are numbered from index `first` on. It may read up to seven more entries of `lines`.
+// Called by a whole warp. Appends the logits from `least` up in `count` lines, at
+// most 32, that are numbered from index `first` on. It may read seven more entries of `lines`.
 template <class Value>
 __device__ void list_lines(
     const LogitRow<Value>& row,
@@ -101,11 +101,10 @@ __device__ void list_lines(
 // the lines that have one, and gives -1 if those or the logits are too many.
 template <class Value>
 __device__ __noinline__ int list_from(
-    const LogitRow<Value>& shared_row, const Value* line_tops, Value least) {
+    const LogitRow<Value>& shared_row, const Value* line_tops, Value least, int most_lines) {
   using List = Candidates<Value>;
   const LogitRow<Value> row = {shared_row.stored, shared_row.mask};
   constexpr int kWarps = kSearchThreads / kWarp;
-  static_assert(2 * (kMostLines<Value> + 8) <= kSearchThreads * kBinsPerThread * sizeof(SharedSum));
   uint16_t* queue = List::template bins<uint16_t>();
   __shared__ int listed;
   by_first_thread([&] { listed = 0; });
@@ -117,7 +116,7 @@ __device__ __noinline__ int list_from(
       turns |= top >= least ? 1u << turn : 0;
     });
     const auto [place, queued] = block_prefix(__popc(turns));
-    if ((lines_read += queued) > kMostLines<Value>) {
+    if ((lines_read += queued) > most_lines) {
       return -1;
     }
     uint16_t* next = queue + place;

@@ -52,40 +52,19 @@ __device__ Strand<Value> load_strand(
   return logits;
 }
 
-// Whether a tile's sum is to be NaN. Its top is +inf if a logit is NaN.
-template <class Value>
-__device__ bool is_poisoned(Tempering tempering, Value top) {
-  return top == kInfinity<Value> || tempering.scale != tempering.scale;
-}
-
 // Each logit's exponent, relative to its tile's top.
 template <class Value>
 __device__ Strand<float> exponents_of(const Strand<Value>& logits, Tempering tempering, Value top) {
   const Value origin = Tempering::origin(top);
-  Strand<float> exponents;
-  exponents.size = logits.size;
-  exponents.is_poisoned = is_poisoned(tempering, top);
-  if (tempering.is_ordinary()) {
-#pragma unroll
-    for (int depth = 0; depth < kStrandLength; ++depth) {
-      exponents.values[depth] = tempering.ordinary_exponent(logits.values[depth], origin);
-    }
-    return exponents;
-  }
-  // Rare, so it goes through memory, and leaves the registers to the usual case.
-  volatile Value rolled[kStrandLength];
-#pragma unroll
-  for (int depth = 0; depth < kStrandLength; ++depth) {
-    rolled[depth] = logits.values[depth];
-  }
-#pragma unroll 1
-  for (volatile Value& value : rolled) {
-    value = tempering.extreme_exponent(value, origin);
-  }
-#pragma unroll
-  for (int depth = 0; depth < kStrandLength; ++depth) {
-    exponents.values[depth] = rolled[depth];
-  }
+  // The top is +inf if a logit is NaN.
+  const bool is_poisoned = top == kInfinity<Value> || tempering.scale != tempering.scale;
+  Strand<float> exponents = {{}, logits.size, is_poisoned};
+  const auto fill = [&](auto exponent_of) {
+    logits.for_each([&](int depth, Value logit) { exponents.values[depth] = exponent_of(logit); });
+  };
+  tempering.is_ordinary()
+      ? fill([&](Value logit) { return tempering.ordinary_exponent(logit, origin); })
+      : fill([&](Value logit) { return Tempering::rare_exponent(tempering, logit, origin); });
   return exponents;
 }
 
@@ -139,9 +118,9 @@ struct LogitSampler {
   Checked<LogitsJob> job;
   // Null if no row can have a threshold. The rows then share their temperature.
   RowFilter<Value>* row_filters = nullptr;
-  // Null unless blocks search for the thresholds. Each line's largest logit, and any one of them.
+  // Null unless blocks search for the thresholds. Each line's top, and as many samples.
   Value* line_tops = nullptr;
-  Value* line_samples = nullptr;
+  Value* samples = nullptr;
   // For each row, if several blocks share its search. The first pass zeroes it.
   Progress* progress = nullptr;
   // Where they are wanted. A bad row's total is not valid, and it is 0 if every logit is -inf.

@@ -25,10 +25,9 @@ template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     write_roots(const __grid_constant__ LogitTree<Value> tree) {
   by_warps(tree.rows(), 1, [&](int64_t row, int64_t) {
-    const Node root = find_root(tree.sampler.source(row), tree.levels, tree.nodes_of(row));
-    if (lane() == 0) {
-      tree.sampler.roots[row] = root;
-    }
+    write_node(
+        tree.sampler.roots[row],
+        find_root(tree.sampler.source(row), tree.levels, tree.nodes_of(row)));
   });
 }
 

@@ -41,4 +41,33 @@ struct Question {
   uint64_t total;
 };
 
+// The leader's way through a row's filters, in shared memory. Its first thread changes it.
+template <class Value>
+struct Searches {
+  FilterChain<Value> chain;
+  // The sum of all the weights, if the filters need it.
+  double row_total;
+  Search current;
+  // A mass's question has yet to get its `needed` and `total`.
+  Question<Value> question;
+
+  // After the last, it gives the source its threshold.
+  __device__ __noinline__ void pose_next(Value top) {
+    SearchState<Value>& state = search_state<Value>();
+    const Search next = current = chain.next();
+    if (next.kind == Search::kNone) {
+      state.source.row.threshold = chain.threshold();
+      return;
+    }
+    state.measure = Measure<Value>(next, state.source.row.length(), top);
+    Value least = chain.least_searched();
+    if (next.needs_masses()) {
+      // Logits without mass end no search, and a mask may have made most of the row such.
+      const Value massless = top - rough_divide(64, next.tempering.scale);
+      least = next.tempering.exponent(massless, top) <= -63 ? greater(least, massless) : least;
+    }
+    question = {Interval<Value>::between(least, top), uint64_t(next.amount)};
+  }
+};
+
 } // namespace mylib::cuda

@@ -123,15 +123,15 @@ class Measurer {
         return Value(read_input(stored + depth * kStrands * strand.stride));
       });
       const auto bits = Ordered<Value>::of(logit);
+      const uint64_t measure = measure_of(logit);
       if (bits > binning.whole.high) {
-        above_ += measure_of(logit);
+        above_ += measure;
         weights.add(shared_exp2(tempering.exponent(logit, tile_top)));
       } else if (bits >= binning.whole.low) {
+        members_ = members_.joined({bits, bits});
+        Candidates<Value>::bins()[binning.of(bits)].add(measure);
         const int64_t index = tile * kTile + depth * kStrands + lane();
         has_room_ = has_room_ && Candidates<Value>::append(findings<Value>().listed, logit, index);
-        if (!has_room_) {
-          bin(logit, bits, binning, measure_of);
-        }
       }
     });
     const double sum = warp_reduce(weights.value(), Sum{});
@@ -140,15 +140,9 @@ class Measurer {
     }
   }
 
-  // Called by a whole block. The listed logits are binned only now, when every lane has some.
-  __device__ void report() {
+  // Called by a whole warp.
+  __device__ void report() const {
     Findings<Value>& found = findings<Value>();
-    const Binning<Value> binning(search_state<Value>().interval);
-    const Measure<Value> measure_of = search_state<Value>().measure;
-    __syncthreads();
-    for_each_listed(
-        lesser(found.listed, Candidates<Value>::room()), binning.whole,
-        [&](Value logit, Bits bits) { bin(logit, bits, binning, measure_of); });
     const uint64_t above = warp_reduce(above_, Sum{});
     if (lane() == 0) {
       found.above.add(above);
@@ -157,13 +151,6 @@ class Measurer {
   }
 
  private:
-  using Bits = typename Ordered<Value>::Bits;
-
-  __device__ void bin(Value logit, Bits bits, Binning<Value> binning, Measure<Value> measure_of) {
-    members_ = members_.joined({bits, bits});
-    Candidates<Value>::bins()[binning.of(bits)].add(measure_of(logit));
-  }
-
   uint64_t above_ = 0;
   Interval<Value> members_ = Interval<Value>::empty();
   bool has_room_ = true;
@@ -172,10 +159,7 @@ class Measurer {
 // Called by a whole warp. Out of line, since few calls need it.
 template <class Value>
 __device__ __noinline__ void sum_kept(int64_t tile, Node* nodes) {
-  const Node node = sum_leaf(search_state<Value>().source, tile);
-  if (lane() == 0) {
-    nodes[tile] = node;
-  }
+  write_node(nodes[tile], sum_leaf(search_state<Value>().source, tile));
 }
 
 // One block's part of the state's sweep. Its findings go to the tally, if there is one.
@@ -244,6 +228,10 @@ class Sweepers {
       crew_.wait_for_parts();
     }
     tally_->fetch_findings();
+  }
+
+  __device__ int blocks() const {
+    return blocks_;
   }
 
   __device__ void dismiss() const {

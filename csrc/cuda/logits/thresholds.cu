@@ -39,13 +39,8 @@ __device__ __noinline__ Node root_of(const SearchTask<Value>& task, int64_t row)
 template <class Value>
 __device__ void filter_row(const SearchTask<Value>& task, int64_t row, Sweepers<Value>& sweepers) {
   LogitSource<Value>& source = search_state<Value>().source;
-  Filters& filters = shared_object<Filters>();
-  __shared__ double row_total;
+  const Filters& filters = shared_object<Filters>();
   const bool needs_nodes = task.wanted > Wanted::kThresholds;
-  by_first_thread([&] {
-    filters = task.sampler.job.filters(row);
-    source = {task.sampler.unfiltered(row), filters.first_tempering()};
-  });
   if (task.has_first_pass && (filters.has_threshold() || needs_nodes)) {
     scan_row(task, row);
   }
@@ -57,19 +52,17 @@ __device__ void filter_row(const SearchTask<Value>& task, int64_t row, Sweepers<
       const Node root = root_of(task, row);
       __syncwarp();
       if (lane() == 0) {
-        row_total = root.sum;
+        shared_object<Searches<Value>>().row_total = root.sum;
         source.tempering = filters.tempering;
       }
     }
   }
   const int64_t line = task.sampler.first_line(row);
-  RowSearch<Value> search(
-      task.sampler.line_tops + line, task.sampler.line_samples + line, task.nodes_of(row),
-      sweepers);
+  RowSearch<Value> search(task.sampler.line_tops + line, task.sampler.samples + line, sweepers);
   // A draw from one tile reads no node.
-  if (filters.has_threshold() && search.find_threshold(filters, row_total) && needs_nodes &&
+  if (filters.has_threshold() && search.find_threshold(filters) && needs_nodes &&
       task.levels.count > 1) {
-    search.complete_nodes();
+    search.complete_nodes(task.nodes_of(row));
   }
 }
 
@@ -84,10 +77,7 @@ __device__ __noinline__ void close_row(const SearchTask<Value>& task, int64_t ro
     sum_upper(task, row);
   }
   if (task.wanted == Wanted::kRoots && warp_in_block() == 0) {
-    const Node root = root_of(task, row);
-    if (lane() == 0) {
-      task.sampler.roots[row] = root;
-    }
+    write_node(task.sampler.roots[row], root_of(task, row));
   }
   const int64_t draws = task.wanted == Wanted::kDraws ? task.sampler.job.draws.count : 0;
   for (int64_t column = warp_in_block(); column < draws; column += warps_in_block()) {
@@ -103,6 +93,10 @@ __global__ void __launch_bounds__(kSearchThreads, 2)
     Sweepers<Value> sweepers(
         task.tallies ? task.sampler.progress + row : nullptr,
         task.tallies ? task.tallies + row : nullptr, task.blocks_per_row, task.nodes_of(row));
+    by_first_thread([&] {
+      const Filters filters = shared_object<Filters>() = task.sampler.job.filters(row);
+      search_state<Value>().source = {task.sampler.unfiltered(row), filters.first_tempering()};
+    });
     if (sweepers.lead_or_help()) {
       filter_row(task, row, sweepers);
       sweepers.dismiss();

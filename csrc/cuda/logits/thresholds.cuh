@@ -16,7 +16,7 @@ LogitTree<Value> tree_for_search(const LogitSampler<Value>& sampler, Launcher& l
   tree.nodes = launcher.array<Node>(rows * tree.levels.all_tiles());
   tree.sampler.row_filters = launcher.array<RowFilter<Value>>(rows);
   tree.sampler.line_tops = launcher.array<Value>(sampler.first_line(rows));
-  tree.sampler.line_samples = launcher.array<Value>(sampler.first_line(rows));
+  tree.sampler.samples = launcher.array<Value>(sampler.first_line(rows));
   tree.sampler.progress = launcher.array<Progress>(launcher.plan.blocks_per_search > 1 ? rows : 0);
   return tree;
 }

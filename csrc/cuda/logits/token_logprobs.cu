@@ -14,12 +14,6 @@ namespace {
 // What a row's tokens are like. The worst of them counts.
 enum Tokens : unsigned { kIgnored, kScored, kInvalid };
 
-// For a row whose tokens several blocks share. Starts as zeros.
-struct SharedRow {
-  Atomic64 finished;
-  unsigned tokens;
-};
-
 template <class Value>
 struct ScoreTask {
   // With more tokens a row, the tiles add to one count for each, so that the workspace stays small.
@@ -34,7 +28,7 @@ struct ScoreTask {
   Atomic64* counts;
   int64_t blocks_per_row;
   // Null if that is 1.
-  SharedRow* shared_rows;
+  Outcome* outcomes;
   // Rows with a threshold are scored by a second launch, after their search.
   bool is_after_search = false;
 
@@ -68,13 +62,13 @@ __device__ void score_tile(
     const float exponent = std::exchange(value, shared_exp2(value));
     depths = add_weighted_depth(depths, value, exponent);
   });
-  write_node(task.tree.levels, task.tree.nodes_of(row), 0, tile, {fold_tile(weights), top});
+  write_node(task.tree.nodes_of(row)[tile], {fold_tile(weights), top});
   depths = warp_reduce(depths, Sum{});
   if (lane() == 0) {
     task.depths[row * task.tree.levels.tiles(0) + tile] = depths;
   }
-  if (lane() == 0 && tile == 0 && task.shared_rows) {
-    task.shared_rows[row] = {};
+  if (lane() == 0 && tile == 0 && task.outcomes) {
+    task.outcomes[row] = {};
   }
 }
 
@@ -136,16 +130,10 @@ __device__ Node write_row(
   const Node root =
       from_first_thread(warp_in_block() == 0 ? find_root(source, levels, nodes) : Node{});
   unsigned tokens = block_reduce(write_tokens(task, source, root, row, part), 0u, Greatest{});
-  if (task.shared_rows) {
-    SharedRow& shared = task.shared_rows[row];
-    if (threadIdx.x == 0) {
-      atomicMax(&shared.tokens, tokens);
-    }
-    if (!is_last_to_finish(&shared.finished, task.blocks_per_row)) {
-      return {};
-    }
-    tokens = shared.tokens;
+  if (task.outcomes && !task.outcomes[row].is_last_with(tokens, task.blocks_per_row)) {
+    return {};
   }
+  tokens = task.outcomes ? task.outcomes[row].worst : tokens;
   if (tokens == kIgnored) {
     by_first_thread([&] { job.write_ignored_entropy(row); });
     return {};
@@ -261,7 +249,7 @@ void score(const Checked<TokenLogprobsJob>& job, Launcher& launcher) {
       counts_apart ? launcher.array<Atomic64>(tokens * tiles) : launcher.zeros<Atomic64>(tokens);
   const int64_t useful = job.top_n > 0 ? 1 : divide_up(job.tokens_per_row, kThreads);
   task.blocks_per_row = greater<int64_t>(1, lesser(useful, plan.crew_blocks / tree.rows()));
-  task.shared_rows = launcher.array<SharedRow>(task.blocks_per_row > 1 ? tree.rows() : 0);
+  task.outcomes = launcher.array<Outcome>(task.blocks_per_row > 1 ? tree.rows() : 0);
   const Grid each_tile = launcher.warp_each_spread(tree.rows() * tiles);
   // One block makes the first pass itself, and then the first launch would only serve plain rows.
   if (plan.searchers != Searchers::kOneBlock || !job.has_shared_filters) {

@@ -115,8 +115,8 @@ __global__ void __launch_bounds__(kTileThreads, 4)
     const Part part(
         is_target ? item : item - of_targets,
         (is_target ? task.targets : task.drafts).levels.tiles(0));
-    task.with_row(is_target, part.row, [&](const Unsummed& input, const auto& source, Node* nodes) {
-      write_node(input.levels, nodes, 0, part.number, sum_leaf(source, part.number));
+    task.with_row(is_target, part.row, [&](const Unsummed&, const auto& source, Node* nodes) {
+      write_node(nodes[part.number], sum_leaf(source, part.number));
     });
   });
 }
@@ -131,10 +131,7 @@ __device__ void write_roots(const DecideTask<Value>& task, int64_t sequence) {
         item < targets ? sequence * targets + item : sequence * drafts + item - targets;
     task.with_row(item < targets, row, [&](const Unsummed& input, const auto& source, Node* nodes) {
       sum_upper_levels<true>(source, input.levels, nodes);
-      const Node root = find_root(source, input.levels, nodes);
-      if (lane() == 0) {
-        input.roots[row] = root;
-      }
+      write_node(input.roots[row], find_root(source, input.levels, nodes));
     });
   }
   __syncthreads();

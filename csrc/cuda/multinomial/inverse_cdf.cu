@@ -7,64 +7,6 @@
 namespace mylib::cuda {
 namespace {
 
-// In a row of at most 32 weights each strand is one weight, and buckets are a plain running sum.
-template <class Value>
-struct StrandRow {
-  Row row;
-  WeightScale scale = {};
-  double total = 0;
-
-  __device__ explicit StrandRow(const Row& row) : row(row) {
-    if constexpr (std::is_same_v<Value, double>) {
-      double heaviest = 0;
-      for_each([&](double weight) { heaviest = greater(heaviest, weight); });
-      scale = WeightScale::for_heaviest(heaviest);
-    }
-    for_each([&](Value weight) { total += weight < 0 ? Value(kNan) : weight; });
-  }
-
-  template <class Use>
-  __device__ void for_each(Use use) const {
-    row.visit<Value>([&](auto* stored) {
-#pragma unroll 8
-      for (int index = 0; index < int(row.length); ++index) {
-        const Value weight = read_input(stored + index * row.stride);
-        use(std::is_same_v<Value, double> ? Value(scale.applied(weight)) : weight);
-      }
-    });
-  }
-
-  __device__ int pick(double uniform) const {
-    const double point = point_in_buckets(uniform, total);
-    double end = 0;
-    int passed = 0;
-    for_each([&](Value weight) {
-      end += weight;
-      passed += end <= point;
-    });
-    // The bound only matters if the row was written to since it was summed.
-    return lesser<int>(passed, row.length - 1);
-  }
-};
-
-template <class Value>
-__global__ void __launch_bounds__(kThreads, 3)
-    thread_per_draw(const __grid_constant__ WeightSampler<Value> sampler) {
-  const Checked<MultinomialJob>& job = sampler.job;
-  const auto draw = [&](int64_t row, int64_t column, Stream stream) {
-    const StrandRow<Value> weights(job.locate(row).values);
-    if (!is_valid_total(weights.total)) {
-      return false;
-    }
-    const PhiloxBlock block = stream.block(purpose_of_level(0), job.draws.number(column));
-    job.draws.of_row(row)[column] = weights.pick(uniform_of_level(block, 0));
-    return true;
-  };
-  for_each_draw(job, draw, [&](int64_t row) {
-    return job.treatment(StrandRow<Value>(job.locate(row).values).total);
-  });
-}
-
 // Readies a staged row for a ThreadTile. Returns whether its weights are valid.
 template <class Value>
 __device__ bool check_and_scale(Value* weights, int length) {
@@ -124,15 +66,11 @@ const Node* sum_weight_levels(const Rows& weights, Launcher& launcher) {
 
 void draw_by_inverse_cdf(const Checked<MultinomialJob>& job, Launcher& launcher) {
   with_value_type(job.rows, [&]<class Value>(Value) {
-    const WeightSampler<Value> sampler{job};
     if (launcher.plan.shape == Shape::kThreadPerRow) {
       launcher.launch<thread_per_row<Value>>(
           StagedRows<Value>::grid(job.rows.count, job.length(), false), job);
-    } else if (launcher.plan.shape == Shape::kThreadPerDraw) {
-      launcher.launch<thread_per_draw<Value>>(
-          launcher.thread_each_draw(job.rows.count * job.draws.count), sampler);
     } else {
-      draw_from_tiles(sampler, launcher);
+      draw_from_tiles(WeightSampler<Value>{job}, launcher);
     }
   });
 }

@@ -32,22 +32,16 @@ __device__ bool make_arrivals(LocatedRow row, Arrivals& own) {
 
 // Bins between the least and the greatest of the block's keys. It is also a barrier.
 __device__ KeyBins bins_for(const Arrivals& own, int bin_count) {
-  struct Range {
-    uint32_t least;
-    uint32_t greatest;
-  };
-  const auto widen = [](Range one, Range other) {
-    return Range{lesser(one.least, other.least), greater(one.greatest, other.greatest)};
-  };
-  constexpr Range kEmpty = {~0u, 0};
-  Range range = kEmpty;
+  unsigned least = ~0u, greatest = 0;
 #pragma unroll
   for (const Arrival& arrival : own) {
-    const uint32_t high = arrival.key >> 32;
-    range = arrival.index == kNobody ? range : widen(range, {high, high});
+    least = arrival.index == kNobody ? least : lesser<unsigned>(least, arrival.key >> 32);
+    greatest = arrival.index == kNobody ? greatest : greater<unsigned>(greatest, arrival.key >> 32);
   }
-  range = block_reduce(range, kEmpty, widen);
-  return {uint64_t{range.least} << 32, uint64_t{range.greatest} << 32 | ~0u, bin_count};
+  least = block_reduce(least, ~0u, Least{});
+  return {
+      uint64_t{least} << 32, uint64_t{block_reduce(greatest, 0u, Greatest{})} << 32 | ~0u,
+      bin_count};
 }
 
 // A rank from `wanted` on only says "too late". Returns how many arrivals the block has.

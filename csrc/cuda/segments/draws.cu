@@ -57,9 +57,8 @@ __device__ void draw_as_crew(
   const Levels levels(queued.segment.length);
   for (int level = 0; level + 1 < levels.count; ++level) {
     each_by_a_warp(levels.tiles(level), [&](int64_t tile) {
-      write_node(
-          levels, nodes, level, tile,
-          level == 0 ? sum_leaf(source, tile) : sum_upper_tile(source, levels, nodes, level, tile));
+      level == 0 ? write_node(nodes[tile], sum_leaf(source, tile))
+                 : sum_upper_tile(source, levels, nodes, level, tile);
     });
   }
   each_by_a_warp(sampler.job.draws.count, [&](int64_t column) {
@@ -86,12 +85,11 @@ __global__ void __launch_bounds__(kThreads)
   Crew everyone(sampler.progress);
   for (int64_t first = 0; first < count; first += kWarp) {
     const int64_t own = first + lane();
-    unsigned longest = __ballot_sync(
-        kAllLanes, own < count && sampler.queue.rows[own].segment.length > kLongestForBlock);
-    for (; longest != 0; longest &= longest - 1) {
-      const QueuedRow queued = sampler.queue.rows[first + __ffs(longest) - 1];
-      draw_as_crew(sampler, everyone, queued, sampler.nodes);
-    }
+    const bool is_longest =
+        own < count && sampler.queue.rows[own].segment.length > kLongestForBlock;
+    for_each_bit(__ballot_sync(kAllLanes, is_longest), [&](int place) {
+      draw_as_crew(sampler, everyone, QueuedRow(sampler.queue.rows[first + place]), sampler.nodes);
+    });
   }
 }
 

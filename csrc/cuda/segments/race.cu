@@ -25,19 +25,13 @@ struct RaceTask {
   }
 };
 
-// Starts as zeros.
-struct HubState {
-  Atomic64 finished;
-  int has_bad_weight;
-};
-
 struct LongTask : RaceTask {
   // The queue's weights make at most this many shares, so its hubs have at most twice as many
   // parts.
   int64_t shares;
   PartialLists<Arrival> lists;
   // At the number of each hub's first list.
-  HubState* hubs;
+  Outcome* hubs;
 
   __device__ int64_t share() const {
     const int64_t even = divide_up(queue.totals->weights, shares);
@@ -107,15 +101,12 @@ __global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 2 : 1)
     const int64_t begin = part.number * share;
     screen_range(entrants, begin, lesser(begin + share, segment.length), list);
     if (part.parts > 1) {
-      HubState& hub = task.hubs[part.first_list];
+      Outcome& hub = task.hubs[part.first_list];
       task.lists.save(part.first_list + part.number, list);
-      if (!entrants.is_valid) {
-        atomicExch(&hub.has_bad_weight, 1);
-      }
-      if (!is_last_to_finish(&hub.finished, part.parts)) {
+      if (!hub.is_last_with(!entrants.is_valid, part.parts)) {
         return;
       }
-      entrants.is_valid = !hub.has_bad_weight;
+      entrants.is_valid = !hub.worst;
       list = Shortlist<Arrival>(task.room);
       task.lists.merge(part.first_list, part.parts, list);
     }
@@ -144,7 +135,7 @@ void race_in_segments(const Checked<SegmentJob>& job, Launcher& launcher) {
         {job, queue, {launcher, wanted, blocks, kThreads}},
         shares,
         {launcher, lists, wanted},
-        launcher.zeros<HubState>(lists)};
+        launcher.zeros<Outcome>(lists)};
     launcher.launch<race_long_segments<Value>>(task.room.grid, task);
   });
 }

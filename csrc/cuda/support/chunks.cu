@@ -12,15 +12,9 @@ struct RangeTask {
   double* copy;
 };
 
-__device__ WeightRange merge(WeightRange first, WeightRange second) {
-  return {
-      greater(first.heaviest_bits, second.heaviest_bits),
-      greater(first.inverted_lightest_bits, second.inverted_lightest_bits)};
-}
-
 __global__ void range_of_chunks(const __grid_constant__ RangeTask task) {
   task.chunks.for_each([&](int64_t row, int64_t, int64_t first) {
-    WeightRange range = {};
+    Atomic64 heaviest = 0, inverted_lightest = 0;
     const ThreadWeights own(task.rows[task.first_row + row], first);
 #pragma unroll
     for (int next = 0; next < kPerThread; ++next) {
@@ -29,13 +23,14 @@ __global__ void range_of_chunks(const __grid_constant__ RangeTask task) {
         task.copy[row * task.rows.length() + first + next] = weight;
       }
       const auto bits = bit_cast<Atomic64>(is_valid_weight(weight) ? weight : kInfinity<double>);
-      range = weight == 0 ? range : merge(range, {bits, ~bits});
+      heaviest = greater(heaviest, weight == 0 ? 0 : bits);
+      inverted_lightest = greater(inverted_lightest, weight == 0 ? 0 : ~bits);
     }
-    range = block_reduce(
-        range, WeightRange{}, [](WeightRange one, WeightRange other) { return merge(one, other); });
+    heaviest = block_reduce<Atomic64>(heaviest, 0, Greatest{});
+    inverted_lightest = block_reduce<Atomic64>(inverted_lightest, 0, Greatest{});
     if (threadIdx.x == 0) {
-      atomicMax(&task.ranges[row].heaviest_bits, range.heaviest_bits);
-      atomicMax(&task.ranges[row].inverted_lightest_bits, range.inverted_lightest_bits);
+      atomicMax(&task.ranges[row].heaviest_bits, heaviest);
+      atomicMax(&task.ranges[row].inverted_lightest_bits, inverted_lightest);
     }
   });
 }

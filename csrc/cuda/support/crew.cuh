@@ -47,6 +47,20 @@ __device__ inline bool is_last_to_finish(Atomic64* finished, uint64_t parts) {
   return __syncthreads_or(threadIdx.x == 0 && increment_in_order(finished) + 1 == parts);
 }
 
+// How the parts of a job went, which blocks take once each. Starts as zeros.
+struct Outcome {
+  Atomic64 finished;
+  unsigned worst;
+
+  // As is_last_to_finish. `worst` is then the greatest of all the threads' grades.
+  __device__ bool is_last_with(unsigned grade, uint64_t parts) {
+    if (grade = warp_reduce(grade, Greatest{}); grade > 0 && lane() == 0) {
+      atomicMax(&worst, grade);
+    }
+    return is_last_to_finish(&finished, parts);
+  }
+};
+
 // Starts as zeros. Each counts through all the steps.
 struct Progress {
   Atomic64 tickets;
@@ -69,7 +83,7 @@ class Crew {
 
   // A step without parts. Returns whether this block is the first.
   __device__ bool take_lead() {
-    const bool leads = is_alone() || from_first_thread(ticket_) == end_;
+    const bool leads = is_alone() || __syncthreads_or(threadIdx.x == 0 && ticket_ == end_);
     ++end_;
     if (leads) {
       draw_ticket();

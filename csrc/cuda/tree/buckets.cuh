@@ -165,7 +165,8 @@ __device__ void draw_from_one_tile(
 #pragma unroll 2
   for (int64_t column = first + lane(); column < end; column += kWarp) {
     const PhiloxBlock block = stream.block(purpose_of_level(0), job.draws.number(column));
-    const int index = buckets.search(point_in_buckets(uniform_of_level(block, 0), root.sum));
+    const int index = buckets.search(
+        point_in_buckets(uniform_of_level(block, 0), root.sum), strand.size <= kStrands);
     sampler.record(source, row, column, index, root);
   }
 }

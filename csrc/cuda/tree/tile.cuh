@@ -186,9 +186,10 @@ class NodeStrand {
  public:
   using Weight = double;
   static constexpr bool is_poisoned = false;
+  int size;
 
   __device__ NodeStrand(const Source& source, const Node* nodes, int size, double& top)
-      : source_(source), nodes_(nodes), size_(size) {
+      : size(size), source_(source), nodes_(nodes) {
     if constexpr (Source::kIsScaled) {
       top_ = -kInfinity<double>;
 #pragma unroll 4
@@ -203,10 +204,10 @@ class NodeStrand {
   template <class Use>
   __device__ void for_each(Use use) const {
 #pragma unroll 4
-    for (int depth = 0; depth * kStrands < size_; ++depth) {
+    for (int depth = 0; depth * kStrands < size; ++depth) {
       const int index = depth * kStrands + lane();
       double weight = 0;
-      if (index < size_) {
+      if (index < size) {
         weight = Source::kIsScaled ? source_.rescaled(nodes_[index], top_) : nodes_[index].sum;
       }
       use(depth, weight);
@@ -216,7 +217,6 @@ class NodeStrand {
  private:
   const Source& source_;
   const Node* nodes_;
-  int size_;
   double top_ = 0;
 };
 
@@ -243,7 +243,10 @@ struct StrandSpan {
   __device__ explicit StrandSpan(const Tile& strand) : sum(strand_sum(strand)) {
 #pragma unroll
     for (int source = 0; source < kStrands; ++source) {
-      base = source == lane() ? total : base;
+      base = source <= lane() ? total : base;
+      if (source % 8 == 4 && source >= strand.size) {
+        break;
+      }
       total += from_lane(sum, source);
     }
   }
@@ -321,10 +324,11 @@ struct SharedBuckets {
     __syncwarp();
   }
 
-  __device__ int search(double point) {
+  // In a tile of one line, each strand's first bucket is its only one.
+  __device__ int search(double point, bool is_one_line) {
     int bucket = 0;
 #pragma unroll
-    for (int step = kTile / 2; step > 0; step /= 2) {
+    for (int step = kTile / 2; step > 0 && !(step == kStrandLength / 2 && is_one_line); step /= 2) {
       bucket += (*this)[bucket + step - 1] <= point ? step : 0;
     }
     return index_of_bucket(bucket);

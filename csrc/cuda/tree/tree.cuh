@@ -39,10 +39,9 @@ struct Tree {
 };
 
 // Called by a whole warp.
-__device__ inline void write_node(
-    const Levels& levels, Node* nodes, int level, int64_t tile, Node node) {
+__device__ inline void write_node(Node& to, Node node) {
   if (lane() == 0) {
-    nodes[levels.first_tiles[level] + tile] = node;
+    to = node;
   }
 }
 
@@ -79,12 +78,13 @@ __device__ Node sum_leaf(const Source& source, int64_t tile) {
   return node;
 }
 
+// Called by a whole warp.
 template <class Source>
-__device__ Node sum_upper_tile(
-    const Source& source, const Levels& levels, const Node* nodes, int level, int64_t tile) {
+__device__ void sum_upper_tile(
+    const Source& source, const Levels& levels, Node* nodes, int level, int64_t tile) {
   Node node;
   node.sum = fold_tile(upper_tile(source, levels, nodes, level, tile, node.top));
-  return node;
+  write_node(nodes[levels.first_tiles[level] + tile], node);
 }
 
 // Called by a whole block, or by one warp, that can see the leaves' nodes. Writes the others below
@@ -94,7 +94,7 @@ __device__ void sum_upper_levels(const Source& source, const Levels& levels, Nod
   for (int level = 1; level + 1 < levels.count; ++level) {
     for (int64_t tile = kIsOneWarp ? 0 : warp_in_block(); tile < levels.tiles(level);
          tile += kIsOneWarp ? 1 : warps_in_block()) {
-      write_node(levels, nodes, level, tile, sum_upper_tile(source, levels, nodes, level, tile));
+      sum_upper_tile(source, levels, nodes, level, tile);
     }
     kIsOneWarp ? __syncwarp() : __syncthreads();
   }
@@ -163,7 +163,7 @@ template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
     sum_leaves(const __grid_constant__ Tree<Sampler> tree) {
   by_warps(tree.rows(), tree.levels.tiles(0), [&](int64_t row, int64_t tile) {
-    write_node(tree.levels, tree.nodes_of(row), 0, tile, sum_leaf(tree.sampler.source(row), tile));
+    write_node(tree.nodes_of(row)[tile], sum_leaf(tree.sampler.source(row), tile));
   });
 }
 
@@ -171,10 +171,7 @@ template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
     sum_upper_level(const __grid_constant__ Tree<Sampler> tree) {
   by_warps(tree.rows(), tree.levels.tiles(tree.level), [&](int64_t row, int64_t tile) {
-    Node* nodes = tree.nodes_of(row);
-    write_node(
-        tree.levels, nodes, tree.level, tile,
-        sum_upper_tile(tree.sampler.source(row), tree.levels, nodes, tree.level, tile));
+    sum_upper_tile(tree.sampler.source(row), tree.levels, tree.nodes_of(row), tree.level, tile);
   });
 }
 
@@ -191,13 +188,10 @@ template <class Sampler>
 __global__ void __launch_bounds__(kRowThreads)
     block_per_row(const __grid_constant__ Tree<Sampler> tree) {
   Node* nodes = reinterpret_cast<Node*>(dynamic_shared());
-  for (int64_t row = blockIdx.x; row < tree.rows(); row += gridDim.x) {
+  by_blocks(tree.rows(), 1, [&](int64_t row, int64_t) {
     const auto source = tree.sampler.source(row);
     for (int tile = warp_in_block(); tile < tree.levels.tiles(0); tile += warps_in_block()) {
-      const Node node = sum_leaf(source, tile);
-      if (lane() == 0) {
-        nodes[tile] = node;
-      }
+      write_node(nodes[tile], sum_leaf(source, tile));
     }
     __syncthreads();
     const int64_t draws = tree.sampler.job.draws.count;
@@ -205,7 +199,7 @@ __global__ void __launch_bounds__(kRowThreads)
       descend(tree.sampler, tree.levels, source, nodes, row, column);
     }
     __syncthreads();
-  }
+  });
 }
 
 } // namespace mylib::cuda
