@@ -156,7 +156,8 @@ inline Shape choose_shape(const Problem& problem, const Card& card) {
   const std::pair<Shape, bool> preferences[] = {
       {Shape::kThreadPerRow,
        (has_many_rows || is_tiny) && problem.draws <= kMaxDrawsForThreadPerRow},
-      {Shape::kThreadPerRow, has_many_rows && problem.length * problem.draws <= kTile / 2},
+      {Shape::kThreadPerRow,
+       has_many_rows && problem.length <= kStrands && problem.draws <= kStrands},
       {Shape::kBlockPerRow,
        tiles <= kMaxTilesForBlockPerRow && problem.draws <= kMaxDrawsForBlockPerRow},
       {Shape::kStoredBuckets, problem.draws > kDrawsPerTileToStore * tiles},

@@ -23,19 +23,6 @@ struct Weighing {
         needs_sums(!has_threshold || filters.needs_total()) {}
 };
 
-template <class Value>
-__device__ double stand_in_sum(Value top) {
-  return top == kInfinity<Value> ? kNan : top == -kInfinity<Value> ? 0 : 1;
-}
-
-// Called once for each row, by one thread.
-template <class Value>
-__device__ void reset_progress(const LogitSampler<Value>& sampler, int64_t row) {
-  if (sampler.progress) {
-    sampler.progress[row] = {};
-  }
-}
-
 // Calls use(row, tile, weighing) with a warp for each tile. Where each row has settings of its own,
 // one warp works them out for all the block's tiles at once.
 template <class Value, class Use>
@@ -56,8 +43,8 @@ __device__ void weigh_by_warps(const LogitTree<Value>& tree, Use use) {
     }
     if (item < items) {
       const Part part(item, tiles);
-      if (part.number == 0 && lane() == 0) {
-        reset_progress(tree.sampler, part.row);
+      if (part.number == 0 && lane() == 0 && tree.sampler.progress) {
+        tree.sampler.progress[part.row] = {};
       }
       use(part.row, part.number, weighing);
     }
@@ -92,8 +79,9 @@ __device__ void scan_tile(
     tree.sampler.samples[line] = logits.at(lane() % 4 * 8);
   }
   const Value top = warp_greatest(own_top);
-  const double sum = weighing.needs_sums ? fold_tile(weights_of(logits, weighing.tempering, top))
-                                         : stand_in_sum(top);
+  const double stand_in = top == kInfinity<Value> ? kNan : top == -kInfinity<Value> ? 0 : 1;
+  const double sum =
+      weighing.needs_sums ? fold_tile(weights_of(logits, weighing.tempering, top)) : stand_in;
   write_node(tree.nodes_of(row)[tile], {sum, top});
 }
 

@@ -38,7 +38,7 @@ class Histogram {
   // Called by a whole block, once one logit in `step` has been added. A count is summed from the
   // top. A mass is summed from the bottom, where no heavy logit can be missed, up to what the
   // search removes.
-  __device__ Bracket<Value> bracket(const Question<Value>& question, int step) const {
+  static __device__ __noinline__ Bracket<Value> bracket(const Question<Value>& question, int step) {
     // In standard deviations. A miss costs a sweep, and comes about once in 400 rows.
     constexpr float kDeviations = 3;
     const Measure<Value>& measure = search_state<Value>().measure;
@@ -80,7 +80,8 @@ class Histogram {
       above += (is_count ? place < first : place > last) ? sizes[next] : 0;
     }
     return {
-        interval_of(bin_at(is_count ? first : last), bin_at(is_count ? last : first)),
+        Histogram(question.kept)
+            .interval_of(bin_at(is_count ? first : last), bin_at(is_count ? last : first)),
         block_reduce(members, 0.0f, Sum{}), block_reduce(above, 0.0f, Sum{})};
   }
 
@@ -112,14 +113,7 @@ class Histogram {
   float scale_;
 };
 
-// These two are called by a whole block. This one follows a sweep.
-template <class Value>
-__device__ __noinline__ Bracket<Value> bracket_from_bins(
-    const Question<Value>& question, int step) {
-  return Histogram<Value>(question.kept).bracket(question, step);
-}
-
-// There is a value for each line, which stands for `step` logits.
+// Called by a whole block. There is a value for each line, which stands for `step` logits.
 template <class Value>
 __device__ __noinline__ Bracket<Value> bracket_from_lines(
     const Question<Value>& question, const Value* values, int64_t lines, int step) {
@@ -131,7 +125,7 @@ __device__ __noinline__ Bracket<Value> bracket_from_lines(
     for_own_lines(values + first, lines - first, [&](int, Value own) { histogram.add(own); });
   }
   __syncthreads();
-  return bracket_from_bins(question, step);
+  return histogram.bracket(question, step);
 }
 
 } // namespace mylib::cuda

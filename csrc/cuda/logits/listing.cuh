@@ -5,13 +5,11 @@
 
 namespace mylib::cuda {
 
-// A block takes so many lines a turn. One that is smaller than this has a thread for each line.
+// A block takes so many lines a turn. One of under kSearchThreads has a thread for each line.
 constexpr int kLinesPerThread = 16;
 constexpr int kLinesAtOnce = kLinesPerThread * kSearchThreads;
-
-// What the queue of lines holds.
-constexpr int kMostLines =
-    kSearchThreads * kBinsPerThread * sizeof(SharedSum) / sizeof(uint16_t) - 8;
+// A queue of lines has the bins' place, less what list_lines may read past its end.
+constexpr int kMostLines = kSearchThreads * kBinsPerThread * sizeof(SharedSum) / 2 - 8;
 
 // Calls use(turn, value) for the entries threadIdx.x + turn * kSearchThreads of an array that has
 // one for each line, and with -inf past its end. They are all loaded first.
@@ -67,8 +65,8 @@ __device__ int list_group_tops(Value own, bool are_paired) {
   return kSearchThreads >> are_paired;
 }
 
-// Called by a whole warp. Appends the logits from `least` up in `count` lines, at
-// most 32, that are numbered from index `first` on. It may read seven more entries of `lines`.
+// Called by a whole warp. Appends the logits from `least` up in at most 32 lines, which are
+// numbered from index `first` on. It may read seven more entries of `lines`.
 template <class Value>
 __device__ void list_lines(
     const LogitRow<Value>& row,

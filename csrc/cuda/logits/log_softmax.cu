@@ -1,7 +1,7 @@
 // filtered_log_softmax.
 #include "core/jobs/log_softmax.h"
-#include "cuda/logits/roots.cuh"
 #include "cuda/logits/short_logits.cuh"
+#include "cuda/logits/thresholds.cuh"
 
 namespace mylib::cuda {
 namespace {

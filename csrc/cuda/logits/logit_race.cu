@@ -1,7 +1,7 @@
 // sample_logits by Note [Gumbel race].
 #include "core/jobs/logit_race.h"
 #include "cuda/logits/contenders.cuh"
-#include "cuda/logits/roots.cuh"
+#include "cuda/logits/thresholds.cuh"
 #include "cuda/multinomial/shortfall.cuh"
 
 namespace mylib::cuda {

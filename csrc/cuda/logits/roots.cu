@@ -1,4 +1,3 @@
-#include "cuda/logits/roots.cuh"
 #include "cuda/logits/short_logits.cuh"
 #include "cuda/logits/thresholds.cuh"
 #include "cuda/tree/draws.cuh"

@@ -184,7 +184,7 @@ class RowSearch {
     }
     sweepers_.sweep(Sweep::kHistogram, question_.kept);
     take_list(0);
-    return bracket_from_bins(question_, 1).interval;
+    return Histogram<Value>::bracket(question_, 1).interval;
   }
 
   __device__ Crossing<Value> find_crossing() {

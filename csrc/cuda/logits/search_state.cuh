@@ -55,11 +55,11 @@ struct Searches {
   __device__ __noinline__ void pose_next(Value top) {
     SearchState<Value>& state = search_state<Value>();
     const Search next = current = chain.next();
+    state.measure = Measure<Value>(next, state.source.row.length(), top);
     if (next.kind == Search::kNone) {
       state.source.row.threshold = chain.threshold();
       return;
     }
-    state.measure = Measure<Value>(next, state.source.row.length(), top);
     Value least = chain.least_searched();
     if (next.needs_masses()) {
       // Logits without mass end no search, and a mask may have made most of the row such.

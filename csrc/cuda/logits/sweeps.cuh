@@ -28,9 +28,8 @@ class Tally {
   // By the leader, before a sweep.
   __device__ __noinline__ void open() {
     copy_words(&search_state<Value>(), &state_);
-#pragma unroll
-    for (int turn = 0; turn < kBinsPerThread; ++turn) {
-      bins_[turn * blockDim.x + threadIdx.x] = 0;
+    for (int bin = threadIdx.x; bin < List::bin_count(); bin += blockDim.x) {
+      bins_[bin] = 0;
     }
     if (threadIdx.x == 0) {
       above_ = listed_ = 0;
@@ -52,9 +51,7 @@ class Tally {
       atomicMax(&members_.high, own.members.high);
     }
     // A histogram has two counts in each.
-#pragma unroll
-    for (int turn = 0; turn < kBinsPerThread; ++turn) {
-      const int bin = turn * blockDim.x + threadIdx.x;
+    for (int bin = threadIdx.x; bin < List::bin_count(); bin += blockDim.x) {
       if (const Atomic64 sum = List::bins()[bin].total(); sum != 0) {
         atomicAdd(&bins_[bin], sum);
       }

@@ -1,4 +1,4 @@
-// The launch that finds each row's threshold, and goes on to what its caller wants.
+// What most operators on logits start from: each row's threshold, and the sums under it.
 #pragma once
 
 #include "cuda/logits/logits.cuh"
@@ -34,6 +34,15 @@ LogitTree<Value> filter_rows(
   }
   launch_search(tree, wanted, launcher);
   return tree;
+}
+
+// By any plan for `problem_of_roots`. The sampler that it returns has the `roots`.
+template <class Value>
+LogitSampler<Value> with_roots(const LogitsJob& logits, Launcher& launcher);
+
+// `results` is how many a thread would write, if it served a row alone.
+inline Problem problem_of_roots(const LogitsJob& logits, int64_t results = 1) {
+  return problem_of(Operation::kRoots, Operation::kFilteredRoots, logits, results);
 }
 
 } // namespace mylib::cuda

@@ -3,7 +3,6 @@
 #include "core/jobs/token_logprobs.h"
 #include "cuda/logits/contenders.cuh"
 #include "cuda/logits/first_pass.cuh"
-#include "cuda/logits/roots.cuh"
 #include "cuda/logits/short_logits.cuh"
 #include "cuda/logits/thresholds.cuh"
 #include "cuda/tree/draws.cuh"

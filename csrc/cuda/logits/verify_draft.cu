@@ -1,6 +1,6 @@
 // verify_draft. See Note [Verifying].
 #include "core/jobs/verify_draft.h"
-#include "cuda/logits/roots.cuh"
+#include "cuda/logits/thresholds.cuh"
 #include "cuda/tree/draws.cuh"
 #include "cuda/tree/weight_source.cuh"
 

@@ -42,7 +42,7 @@ struct ScanTask {
 };
 
 __global__ void __launch_bounds__(1024) scan_counts(const ScanTask task) {
-  for (int64_t row = blockIdx.x; row < task.rows; row += gridDim.x) {
+  by_blocks(task.rows, 1, [&](int64_t row, int64_t) {
     uint64_t* counts = task.counts + row * (task.length + 1);
     uint64_t carried = 0;
     for (int64_t start = 0; start <= task.length; start += blockDim.x) {
@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(1024) scan_counts(const ScanTask task) {
       }
       carried += prefix.total;
     }
-  }
+  });
 }
 
 } // namespace

@@ -19,13 +19,8 @@ inline Grid warp_each(int64_t items, int threads) {
   return {divide_up(items, threads / kWarp), threads};
 }
 
-template <class Kernel>
-struct TaskOf;
-
 template <class Task>
-struct TaskOf<void (*)(Task)> {
-  using Type = Task;
-};
+Task task_of(void (*kernel)(Task));
 
 // Note [One workspace]
 // A call's code runs twice. The first time it launches nothing, and only adds up the arrays that it
@@ -88,7 +83,7 @@ class Launcher {
   }
 
   template <auto kKernel>
-  void launch(Grid grid, const typename TaskOf<decltype(kKernel)>::Type& task) const {
+  void launch(Grid grid, const decltype(task_of(kKernel))& task) const {
     if (is_measuring_) {
       return;
     }
