@@ -44,7 +44,20 @@ def test_random_call_against_the_distribution_and_cpu(target, case):
         assert_same(tm.token_logprobs(logits, tokens, **options), expected, route)
 
 
-@pytest.mark.parametrize("count", [0, 8, 9, 40])
+@pytest.mark.parametrize("top_n", [1, 5, 20, 21])
+@pytest.mark.parametrize("settings", [{}, {"top_k": 7, "ties": "first"}], ids=str)
+def test_best_tokens_of_rows_with_many_tiles(gpu, top_n, settings):
+    logits = torch.cat([inputs.logits(kind, 1, 40_001) for kind in inputs.LOGIT_KINDS])
+    logits[0, :-3], logits[1, 39_000] = -torch.inf, torch.nan
+    tokens = torch.full((len(logits),), 40_000)
+    settings = settings | {"top_n": top_n, "on_invalid": "mask"}
+    assert_same(
+        tm.token_logprobs(logits.to(gpu.device), tokens.to(gpu.device), **settings),
+        gpu.on_cpu(tm.token_logprobs, logits, tokens, **settings),
+    )
+
+
+@pytest.mark.parametrize("count", [0, 8, 9, 40, 600])
 def test_many_tokens_in_rows_of_which_only_some_are_filtered(gpu, count):
     logits = inputs.logits("peaked", 4, 6000)
     tokens = torch.randint(-1, 6000, (4, count))

@@ -147,3 +147,11 @@ RuntimeError: for logits of shape [6, 3, 4], draft_tokens must have shape [6, 2]
 RuntimeError: for logits of shape [6, 3, 4], draft_probs must have shape [6, 2, 4] or a shorter last axis, but has shape [6, 2, 8]
 RuntimeError: seed must be a scalar, or have one entry per row (shape [6]), but has shape [6, 2]""",
     )
+
+
+def test_rows_of_three_levels_beside_a_shorter_draft(gpu):
+    logits = inputs.logits("flat", 2, 2**20 + 5)[None]
+    probs = torch.rand(1, 1, 2**20 + 1, dtype=torch.float64)
+    arguments = logits, torch.tensor([[7]]), probs.index_fill(2, torch.tensor(7), 1e4)
+    result = tm.verify_draft(*(one.to(gpu.device) for one in arguments), seed=0)
+    assert_same(result, gpu.on_cpu(tm.verify_draft, *arguments, seed=0))

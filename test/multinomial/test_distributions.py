@@ -177,3 +177,18 @@ def test_last_bucket_is_set_to_1(target, values, dtype, first, last):
     for route in target.routes():
         assert draw_with_uniforms(weights, 0) == first, route
         assert draw_with_uniforms(weights, 2**64 - 1) == last, route
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_draws_that_sums_in_float_cannot_decide(gpu, dtype):
+    """In float, a strand's small weights vanish behind its first ones."""
+    weights = torch.full((1024,), 2.0**-24, dtype=dtype)
+    weights[:32] = weights[-32:] = 1
+    many = gpu.on_cpu(torch.ops.mylib._draw_slice, weights, 8_000_000, 0, 1, 0, 0)
+    numbers = (weights[many] < 1).nonzero()[:, 0].tolist()
+    assert len(numbers) >= 3
+    for number in numbers:
+        assert (
+            torch.ops.mylib._draw_slice(weights.to(gpu.device), 1, number, 1, 0, 0).item()
+            == many[number]
+        )

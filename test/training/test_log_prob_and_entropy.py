@@ -33,6 +33,28 @@ def ours(*arguments, **options):
     return with_gradient(tm.log_prob_and_entropy, *arguments, **options)
 
 
+@pytest.mark.parametrize("length", [3, 100, 3000])
+@pytest.mark.parametrize("settings", [{}, {"top_p": 0.9, "temperature": 2.0}], ids=str)
+def test_many_tokens_with_runs_of_every_length(target, length, settings):
+    logits = inputs.logits("peaked", 4, length)
+    repeats = torch.tensor([1, 31, 32, 33, 34, 64, 700, 305])
+    tokens = torch.randint(length, (4, 8)).repeat_interleave(repeats, 1)[:, torch.randperm(1200)]
+    tokens[1] = torch.randint(length, (1200,))
+    tokens[2, :600] = tokens[3] = -100
+    arriving = [torch.randn(tokens.shape), torch.tensor([0.5, -1, 2, 0])]
+    settings = settings | {"ignore_index": -100}
+    on_cpu = target.on_cpu(ours, logits, tokens, arriving, **settings)
+    exact = target.on_cpu(with_gradient, reference, logits.double(), tokens, arriving, **settings)
+    assert_near(on_cpu[2], exact[2], 30)
+    logits, tokens = logits.to(target.device), tokens.to(target.device)
+    for route in target.routes():
+        assert_same(ours(logits, tokens, arriving, **settings), on_cpu, route)
+    tokens[0, 1100] = length
+    masked = ours(logits, tokens, arriving, on_invalid="mask", **settings)
+    assert masked[0][0].isnan().all() and masked[1][0].isnan() and not masked[2][0].any()
+    assert_same([one[1:] for one in masked], [one[1:] for one in on_cpu])
+
+
 @pytest.mark.parametrize("case", range(60))
 def test_against_float64_autograd(target, case):
     lengths = (1, 2, 5, 18, 33, 128, 700, 1025, 2500) + (9000, 40_000) * (target.name == "cpu")
