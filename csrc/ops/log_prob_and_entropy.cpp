@@ -1,5 +1,4 @@
 // mylib::log_prob_and_entropy and its backward pass. _logits/gradients.py ties them to autograd.
-#include <ATen/ops/gather.h>
 #include <ATen/ops/sort.h>
 
 #include "ops/support/derivatives.h"
