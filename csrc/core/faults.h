@@ -38,6 +38,10 @@ enum class Cause : int {
   kBadTotalCount,
   // The fault's `index` is the Penalty.
   kBadPenalty,
+  kTooManyKeptTokens,
+  kBadKeptId,
+  kRepeatedKeptId,
+  kBadOffsets,
   // The second look found nothing wrong.
   kChanged,
 };
@@ -99,6 +103,14 @@ MYLIB_INLINE const char* headline(const Fault& fault) {
       return "invalid value (it is not one of the categories)";
     case Cause::kBadTotalCount:
       return "total_count must lie in [0, 2**40]";
+    case Cause::kTooManyKeptTokens:
+      return "invalid logits (more than max_kept tokens are kept)";
+    case Cause::kBadKeptId:
+      return "invalid kept set (an id is neither -1 nor in the vocabulary)";
+    case Cause::kRepeatedKeptId:
+      return "invalid kept set (an id is repeated)";
+    case Cause::kBadOffsets:
+      return "invalid kept set (the offsets do not fit the ids)";
     case Cause::kBadPenalty:
       switch (Penalty(fault.index)) {
         case kRepetition:
@@ -153,7 +165,16 @@ MYLIB_INLINE Text& describe(const Fault& fault, Text& text) {
     case Cause::kBadAlias:
       return entry() << integer << ", in a table of " << limit << " categories" << kRebuild;
     case Cause::kBadToken:
+    case Cause::kBadKeptId:
       return entry() << integer << ", in a vocabulary of " << limit << ". Pad with -1";
+    case Cause::kRepeatedKeptId:
+      return entry() << integer << " again. Name each token once, and pad with -1";
+    case Cause::kBadOffsets:
+      return text << "offsets[" << index << "] is " << integer << ", and there are " << limit
+                  << " id(s). The offsets must start at 0, never decrease, and end at that number";
+    case Cause::kTooManyKeptTokens:
+      return text << "row " << row << " keeps more than " << limit
+                  << ". Raise max_kept, or bound the set with top_k and ties=\"first\"";
     case Cause::kImpossibleDraft:
       return entry() << integer << ", in a vocabulary of " << limit
                      << ". Pass the probabilities that the draft was drawn from";

@@ -6,6 +6,7 @@
 #include "core/jobs/alias_draw.h"
 #include "core/jobs/alias_setup.h"
 #include "core/jobs/counts.h"
+#include "core/jobs/kept_sets.h"
 #include "core/jobs/log_softmax.h"
 #include "core/jobs/logit_gradient.h"
 #include "core/jobs/logit_race.h"
@@ -29,6 +30,7 @@ using Jobs = TypeList<
     LogSoftmaxJob,
     TokenLogprobsJob,
     LogitGradientJob,
+    KeptSetsJob,
     VerifyJob,
     PenaltiesJob,
     SegmentJob,

@@ -32,12 +32,14 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> log_prob_and_entropy(
     const at::Tensor& tokens,
     std::optional<int64_t> ignore_index,
     bool allow_padding,
+    const OptionalTensor& row_numbers,
     std::string_view on_invalid) {
   TokenLogprobsJob job;
   job.on_invalid = parse_on_invalid(on_invalid, true);
   check_logits(logits);
   Batch batch(logits, logits.dim() - 1);
   const bool has_several = check_tokens(tokens, batch);
+  check_like_result("row_numbers", row_numbers, batch.shape(std::nullopt), at::kLong, batch);
   filters.check(logits, batch, job);
 
   const at::Tensor logprobs = batch.empty_of(tokens.sym_sizes(), at::kFloat);
@@ -48,6 +50,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> log_prob_and_entropy(
     job.take_tokens(batch.indices(tokens), has_several ? tokens.size(-1) : 1, 0);
     job.ignored = {ignore_index.has_value(), ignore_index.value_or(0)};
     job.allows_padding = allow_padding;
+    job.row_numbers = row_numbers ? batch.indices(*row_numbers) : nullptr;
     job.logprobs = logprobs.mutable_data_ptr<float>();
     job.entropies = entropy.mutable_data_ptr<float>();
     job.summaries = static_cast<RowSummary*>(summary.mutable_data_ptr());
@@ -100,8 +103,8 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_differentiable_operator<log_prob_and_entropy>(
       library,
       "log_prob_and_entropy(Tensor logits, Tensor tokens, *, int? ignore_index=None, bool "
-      "allow_padding=True, str on_invalid='assert') -> (Tensor logprobs, Tensor entropy, Tensor "
-      "summary)");
+      "allow_padding=True, Tensor? row_numbers=None, str on_invalid='assert') -> (Tensor logprobs, "
+      "Tensor entropy, Tensor summary)");
   define_operator<log_prob_and_entropy_backward>(
       library,
       "log_prob_and_entropy_backward(Tensor logits, Tensor tokens, Tensor summary, Tensor? "

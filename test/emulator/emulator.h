@@ -118,6 +118,14 @@ T atomicMin(T* address, std::type_identity_t<T> value) {
   return emulator::atomically(address, [&](T old) { return old > value ? value : old; });
 }
 
+inline uint32_t atomicOr(uint32_t* address, uint32_t bits) {
+  return emulator::atomically(address, [&](uint32_t old) { return old | bits; });
+}
+
+inline uint32_t atomicAnd(uint32_t* address, uint32_t bits) {
+  return emulator::atomically(address, [&](uint32_t old) { return old & bits; });
+}
+
 template <class T>
 T atomicExch(T* address, std::type_identity_t<T> value) {
   return emulator::atomically(address, [&](T) { return value; });

@@ -58,6 +58,15 @@ struct TokenLogprobsJob : GivenTokensJob {
   int64_t top_n;
   int64_t* top_tokens = nullptr;
   float* top_logprobs = nullptr;
+  // Whether a row that keeps more than `top_n` tokens is invalid.
+  bool wants_all_kept = false;
+  // What messages call each row, where the rows are a part of the caller's.
+  const int64_t* row_numbers = nullptr;
+
+  // One more shows that a row keeps too many.
+  MYLIB_INLINE int64_t best_to_find() const {
+    return top_n + wants_all_kept;
+  }
 
   void take_tokens(const int64_t* given, int64_t per_row, int64_t best) {
     tokens = given;
@@ -132,7 +141,9 @@ struct TokenLogprobsJob : GivenTokensJob {
 
   MYLIB_INLINE void write_top(int64_t row, int64_t column, int64_t token, float logprob) const {
     top_tokens[row * top_n + column] = token;
-    top_logprobs[row * top_n + column] = logprob;
+    if (top_logprobs) {
+      top_logprobs[row * top_n + column] = logprob;
+    }
   }
 
   MYLIB_INLINE void mask(int64_t row, int64_t column) const {
@@ -154,13 +165,17 @@ struct TokenLogprobsJob : GivenTokensJob {
   }
 
   MYLIB_INLINE Fault explain(int64_t row, Inspection inspection) const {
-    const Fault fault = LogitsJob::explain(row, inspection);
+    Fault fault = LogitsJob::explain(row, inspection);
     for (int64_t column = 0; fault.cause == Cause::kChanged && column < tokens_per_row; ++column) {
       if (token(row, column) < -1) {
         const Cause cause = allows_padding ? Cause::kBadToken : Cause::kBadCategory;
-        return {cause, row, column, 0, stored_token(row, column), length()};
+        fault = {cause, row, column, 0, stored_token(row, column), length()};
       }
     }
+    if (fault.cause == Cause::kChanged && wants_all_kept) {
+      fault = {Cause::kTooManyKeptTokens, row, 0, 0, 0, top_n};
+    }
+    fault.row = row_numbers ? row_numbers[row] : row;
     return fault;
   }
 };

@@ -13,7 +13,7 @@ template <class Value>
 class ScoreWorker {
  public:
   explicit ScoreWorker(const TokenLogprobsJob& job)
-      : job_(job), row_(job, 0), best_(std::min(job.top_n, job.length())) {}
+      : job_(job), row_(job, 0), best_(std::min(job.best_to_find(), job.length())) {}
 
   bool serve(int64_t row, const Row& values) {
     if (job_.is_ignored(row)) {
@@ -36,10 +36,7 @@ class ScoreWorker {
       job_.write_score(source.row, source.tempering, root, row, column, token, above);
     }
     job_.write_entropy(row, root, shared_log(root.sum), depths, source.row.threshold);
-    if (job_.top_n > 0) {
-      write_best(row, root);
-    }
-    return true;
+    return job_.top_n == 0 || write_best(row, root);
   }
 
  private:
@@ -68,8 +65,9 @@ class ScoreWorker {
     return parallel_reduce(row_.tops().tiles(), kTile / 2, count_part, std::plus{});
   }
 
-  void write_best(int64_t row, Node root) {
-    Value least = row_.bound_of_best(job_.top_n);
+  // Returns false if the row keeps too many.
+  bool write_best(int64_t row, Node root) {
+    Value least = job_.wants_all_kept ? -kLargest<Value> : row_.bound_of_best(job_.top_n);
     best_.clear();
     for_each_part(least, 0, row_.tops().tiles(), [&](int64_t first, const Value* logits, int size) {
       for (int start = 0; start < size; start += 64) {
@@ -89,9 +87,11 @@ class ScoreWorker {
     for (int64_t column = 0; column < job_.top_n; ++column) {
       const Contender own =
           column < best_.count() ? best[column] : Contender::by_logit(-kInfinity<double>, -1);
-      job_.write_top(
-          row, column, own.index, row_.source().tempering.log_probability(own.logit, root));
+      const float logprob =
+          job_.top_logprobs ? row_.source().tempering.log_probability(own.logit, root) : 0;
+      job_.write_top(row, column, own.index, logprob);
     }
+    return best_.count() <= job_.top_n;
   }
 
   const TokenLogprobsJob& job_;

@@ -174,6 +174,9 @@ __global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 3 : 1)
   task.contenders.for_each_row([&](int64_t row, const Shortlist<Contender>& best) {
     const LogitSource<Value> source = task.tree.sampler.source(row);
     const Node root = write_row<Value>(task, source, row);
+    if (is_valid_total(root.sum) && best.count() > job.top_n) {
+      return reject_by_block(task.job, row);
+    }
     for (int64_t column = threadIdx.x; column < job.top_n && is_valid_total(root.sum);
          column += blockDim.x) {
       const Contender own =
@@ -212,12 +215,15 @@ __global__ void __launch_bounds__(kTileThreads)
         row, root, shared_log(root.sum),
         depths_in_row(root, fold_by_halves(depths), tempering, root.top, Masses(length)),
         stored.threshold);
-    for (int64_t column = 0; column < job.top_n; ++column) {
+    for (int64_t column = 0; column < job.best_to_find(); ++column) {
       int best = -1;
       Value top = -kInfinity<Value>;
       for (int index = 0; index < length; ++index) {
         best = logits[index] > top ? index : best;
         top = greater(top, logits[index]);
+      }
+      if (column == job.top_n) {
+        return best < 0;
       }
       job.write_top(row, column, best, tempering.log_probability(top, root));
       logits[greater(best, 0)] = -kInfinity<Value>;
@@ -266,7 +272,7 @@ void score(const Checked<TokenLogprobsJob>& job, Launcher& launcher) {
     return launcher.launch<write_scores<Value>>({tree.rows() * task.blocks_per_row, threads}, task);
   }
   Contenders<Value, false>::template launch<write_scores_and_best<Value>>(
-      TopTask<Value>{task, {tree, job.top_n, launcher}}, launcher);
+      TopTask<Value>{task, {tree, job.best_to_find(), launcher}}, launcher);
 }
 
 } // namespace
