@@ -7,6 +7,9 @@ filtered_log_softmax   gives every token's log-probability
 apply_penalties_       applies repetition, presence and frequency penalties to logits
 verify_draft           accepts drafted tokens in speculative decoding
 log_prob_and_entropy   gives log-probabilities and entropy with gradients, for training
+linear_log_prob_and_entropy
+                       gives the same from hidden states, without holding all the logits
+kept_tokens            gives the tokens that the filters keep, to score against later
 Categorical            replaces torch's distribution, and takes a mask of legal actions
 multinomial_counts     gives how often each category is drawn
 Multinomial            replaces torch's distribution of those counts
@@ -23,6 +26,7 @@ override               puts our kernels under `torch.multinomial`
 from ._alias import AliasTable, alias_draw, alias_setup
 from ._categorical import Categorical
 from ._counts import Multinomial, multinomial_counts
+from ._head.linear import linear_log_prob_and_entropy
 from ._loading.library import build_config
 from ._logits import gradients as _gradients  # noqa: F401 (it registers the derivatives)
 from ._logits.decoding import (
@@ -33,6 +37,7 @@ from ._logits.decoding import (
     token_logprobs,
     verify_draft,
 )
+from ._logits.kept import kept_tokens
 from ._logits.penalties import SavedLogits, apply_penalties_
 from ._logits.scoring import LogProbAndEntropy, log_prob_and_entropy
 from ._sampler import WeightedRandomSampler
@@ -61,6 +66,8 @@ __all__ = [
     "apply_penalties_",
     "build_config",
     "filtered_log_softmax",
+    "kept_tokens",
+    "linear_log_prob_and_entropy",
     "log_prob_and_entropy",
     "multinomial",
     "multinomial_counts",

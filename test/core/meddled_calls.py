@@ -37,6 +37,7 @@ CALLS = {
     "padded draft": lambda row: tm.verify_draft(
         row.expand(1, 2, -1), torch.tensor([[3]]), row[None, None], top_p=0.9, **OPTIONS
     )[0],
+    "padded kept": lambda row: tm.kept_tokens(row, 40, top_k=20, ties="first", on_invalid="raise"),
     "padded segments": lambda row: tm.segment_multinomial(row, segments_of(row), 9, **OPTIONS),
     "padded segments with": lambda row: tm.segment_multinomial(
         row, segments_of(row), 9, True, **OPTIONS

@@ -27,6 +27,13 @@ def test_calls_while_the_default_device_is_meta(device):
             pickle.loads(pickle.dumps(own)).weights,
             tm.AliasTable.from_state_dict(table.state_dict()).sample((2, 2), seed=1),
             *(policy.log_prob(policy.sample((9,), seed=1)), policy.entropy()),
+            *tm.linear_log_prob_and_entropy(
+                weights,
+                weights.diag(),
+                weights.argmax(),
+                kept=tm.kept_tokens(weights, 3, top_k=2),
+                ignore_index=0,
+            ),
             *(counts.log_prob(counts.sample((2,), seed=weights.long())), counts.entropy()),
             weights.new_tensor(list(tm.WeightedRandomSampler([1, 2, 3], 3, False, seed=1))),
         )

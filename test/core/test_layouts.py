@@ -62,6 +62,8 @@ def test_random_layout_and_settings(case):
             torch.ops.mylib.log_prob_and_entropy_backward(logits, *saved, mask=filters["mask"]),
             tm.sample_logits(logits, method="race", seed=seed, ties="first", **filters),
             tm.filtered_log_softmax(logits, **filters),
+            tm.kept_tokens(logits, 60, **filters | {"on_invalid": "mask"}),
+            torch.ops.mylib.kept_mask(logits, lay_out(tokens), on_invalid="mask"),
             *tm.token_logprobs(logits, lay_out(tokens), top_n=3, **filters),
             *torch.ops.mylib.penalties(logits, lay_out(tokens), frequency_tensor=filters["top_p"]),
             *tm.verify_draft(twice, *drafts, top_p=0.9, seed=seed.flatten()),

@@ -41,6 +41,17 @@ CASES = [
         "row 0 has 2",
     ),
     ("tm.filtered_log_softmax(tensor([0, inf]))", "a logit is NaN or +inf", "index 1 holds inf"),
+    ("tm.kept_tokens(tensor([0, 1]), 1)", "more than max_kept", "row 0 keeps more than 1"),
+    (
+        "tm.log_prob_and_entropy(tensor([0]), tensor(0).long(), kept=tensor([0, 0]).long())",
+        "an id is repeated",
+        "index 1 holds 0 again",
+    ),
+    (
+        "tm.linear_log_prob_and_entropy(tensor([[0], [0]]), tensor([[1]]), tensor([0, 7]).long(), chunk_size=1)",
+        BAD_TOKEN,
+        "row 1, index 0 holds 7",
+    ),
     ("tm.token_logprobs(tensor([0, 1]), tensor(7).long())", BAD_TOKEN, "holds 7"),
     ("tm.Categorical(logits=tensor([0])).log_prob(tensor(-1).long())", "categories", "holds -1"),
     ("tm.verify_draft(tensor([[[0], [0]]]), tensor([[7]]).long())", BAD_TOKEN, "holds 7"),

@@ -74,6 +74,37 @@ def test_penalties_gradients_and_distributions_do_not_wait(gpu):
     assert logits.grad.any()
 
 
+def test_kept_sets_and_a_dense_head_do_not_wait(gpu):
+    hidden, weight = (
+        torch.rand(rows, 4, device=gpu.device, requires_grad=True) for rows in (3, 5000)
+    )
+    with forbidding_waits(gpu):
+        logits = hidden @ weight.T
+        kept = tm.kept_tokens(logits, 9, top_k=4, ties="first")
+        loss = sum(tm.log_prob_and_entropy(logits, kept[:, 0], kept=kept))
+        loss += sum(
+            tm.linear_log_prob_and_entropy(hidden, weight, kept[:, 0], top_p=0.9, chunk_size=2)
+        )
+        loss.sum().backward()
+    assert weight.grad.any()
+
+
+def test_a_sparse_head_waits_once_in_each_pass(cuda):
+    hidden, weight = (torch.rand(rows, 4, device=cuda, requires_grad=True) for rows in (3, 5000))
+    kept = torch.tensor([[1, -1, -1], [1, 2, 3], [4, 5, -1]], device=cuda)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            scores = tm.linear_log_prob_and_entropy(
+                hidden, weight, kept[:, 0], kept=kept, ignore_index=4
+            )
+            sum(scores).sum().backward()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert 1 <= sum("called a synchronizing" in str(one.message) for one in caught) <= 2
+
+
 def test_raise_waits_once(call):
     with Target("emulated") as target:
         before = target.probe.library.emulator_synchronizations()

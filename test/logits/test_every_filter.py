@@ -19,6 +19,8 @@ FUNCTIONS = [
     tm.token_logprobs,
     tm.verify_draft,
     tm.log_prob_and_entropy,
+    tm.linear_log_prob_and_entropy,
+    tm.kept_tokens,
 ]
 ROWS = 16
 
@@ -27,6 +29,12 @@ ROWS = 16
 def test_each_function_takes_each_filter_and_has_it_off(function):
     parameters = inspect.signature(function).parameters
     assert {name: parameters[name].default for name in FILTERS} == FILTERS
+
+
+def from_states(logits, tokens, **filters):
+    """A head whose logits are exactly these."""
+    hidden = torch.eye(len(logits), device=logits.device)
+    return tm.linear_log_prob_and_entropy(hidden, logits.T, tokens, **filters)
 
 
 def results(logits, **filters):
@@ -69,6 +77,10 @@ def test_every_route(target, name, length):
     for entropy in others[3:]:
         torch.testing.assert_close(entropy.cpu(), torch.special.entr(exact.exp()).sum(-1))
 
+    kept = tm.kept_tokens(logits, length, **{name: value})
+    assert_same((kept >= 0).sum(1), whole.isfinite().sum(1))
+    assert_same(from_states(logits, drawn[:, :8], **{name: value}).logprobs, others[0])
+
     per_row = torch.tensor([value] * ROWS, dtype=torch.float64 if type(value) is float else None)
     assert_same(results(logits, **{name: per_row.to(target.device)}), expected, "a tensor")
     # Under a mode, the direct entry hands each call to torch.ops.
@@ -85,6 +97,7 @@ def test_every_route(target, name, length):
         lambda own: tm.filtered_log_softmax(own, **{name: value}).gather(1, own.argmax(1, True)),
         lambda own: tm.token_logprobs(own, own.argmax(1), **{name: value}).logprobs,
         lambda own: tm.log_prob_and_entropy(own, own.argmax(1), **{name: value}).logprobs,
+        lambda own: from_states(own, own.argmax(1), **{name: value}).logprobs,
     ):
         leaf = logits.clone().requires_grad_()
         torch.testing.assert_close(torch.autograd.grad(score(leaf).sum(), leaf)[0].cpu(), wanted)
@@ -94,11 +107,12 @@ def test_every_route(target, name, length):
 
 
 @pytest.mark.parametrize("name", [name for name, off in FILTERS.items() if type(off) is float])
-def test_a_learnt_setting_gets_a_gradient_or_is_refused(name):
+@pytest.mark.parametrize("score", [tm.log_prob_and_entropy, from_states])
+def test_a_learnt_setting_gets_a_gradient_or_is_refused(name, score):
     logits = inputs.logits("peaked", 3, 50)
     setting = torch.tensor(inputs.STRONG_FILTERS[name], requires_grad=True)
     try:
-        scores = tm.log_prob_and_entropy(logits, logits.argmax(1), **{name: setting})
+        scores = score(logits, logits.argmax(1), **{name: setting})
     except RuntimeError as error:
         assert f"Pass {name}.detach()" in str(error)
     else:

@@ -35,6 +35,8 @@ CALLS = {
         **SEEDS,
     ),
     "filtered_log_softmax": lambda: tm.filtered_log_softmax(ROWS, **FILTERS),
+    "kept_tokens": lambda: tm.kept_tokens(ROWS, ROWS.size(1), **FILTERS),
+    "kept": lambda: tm.log_prob_and_entropy(ROWS, EACH, kept=EACH[:, None]),
     "token_logprobs": lambda: tm.token_logprobs(ROWS, EACH, top_n=2, **FILTERS),
     "log_prob_and_entropy": lambda: tm.log_prob_and_entropy(ROWS, EACH, ignore_index=1, **FILTERS),
     "verify_draft": lambda: tm.verify_draft(

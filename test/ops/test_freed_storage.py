@@ -32,14 +32,21 @@ def calls(device):
     arriving |= {"summary": ops.log_prob_and_entropy(**scored)[2], "mask": rows >= 0}
     names = ("repetition", "presence", "frequency", "prompt_length")
     penalties = {f"{name}_tensor": pair + 1 for name in names}
+    sets = {"ids": pair, "offsets": torch.arange(3, device=device)}
+    head = {"hidden": rows, "weight": torch.rand(8, 8, device=device), "tokens": pair}
+    head |= {"bias": rows[0], **filters, **{f"kept_{name}": one for name, one in sets.items()}}
     return {
+        "kept_tokens": {"logits": rows, "max_kept": 8, **filters},
+        "kept_mask": {"logits": rows, "mask": rows >= 0, **sets},
+        "linear_log_prob_and_entropy": head,
+        "linear_log_prob_and_entropy_backward": head | arriving | {"wanted": [True] * 4},
         "multinomial": {"input": rows, "num_samples": 1, **seeds},
         "alias_setup": {"weights": rows},
         "alias_draw": {"q": q, "J": J, "num_samples": 1, **seeds},
         "sample_logits": {"logits": rows, **filters, **seeds},
         "filtered_log_softmax": {"logits": rows, **filters},
         "token_logprobs": scored | filters,
-        "log_prob_and_entropy": scored | filters,
+        "log_prob_and_entropy": scored | filters | {"row_numbers": pair},
         "log_prob_and_entropy_backward": scored | arriving,
         "verify_draft": {"logits": rows.expand(2, 2, 8), **drafts, **filters, **seeds},
         "penalties": {"logits": rows, "tokens": pair[:, None], **penalties},

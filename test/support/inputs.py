@@ -66,6 +66,23 @@ LOGIT_KINDS = [
 ]
 
 
+KEPT_FORMS = ["padded", "scattered", "csr", "csr of int32"]
+
+
+def kept_sets(is_kept, form, device="cpu"):
+    """The `kept` of the scoring functions, with each set in a random order."""
+    sizes = is_kept.sum(-1)
+    shuffled = (torch.rand(is_kept.shape) + is_kept).argsort(descending=True)
+    padded = shuffled.where(is_kept.gather(-1, shuffled), -1)[..., : sizes.max() + 3]
+    if form == "scattered":
+        return padded[..., torch.randperm(padded.size(-1))].int().to(device)
+    if form == "padded":
+        return padded.to(device)
+    offsets = torch.nn.functional.pad(sizes.flatten().cumsum(0), (1, 0))
+    dtype = torch.int64 if form == "csr" else torch.int32
+    return padded[padded >= 0].to(device, dtype), offsets.to(device, dtype)
+
+
 def layouts(tensor):
     """The same 2-d values, laid out as users may have them."""
     rows, length = tensor.shape

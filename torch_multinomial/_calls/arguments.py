@@ -23,10 +23,14 @@ def check_memory(name: str, tensor: torch.Tensor) -> None:
     """For a tensor that torch converts or copies before an operator of ours can check it."""
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or torch.compiler.is_compiling():
         return
-    if has_storage(tensor) and tensor.untyped_storage().nbytes() == 0 and tensor.numel() > 0:
+    if not has_storage(tensor) or tensor.numel() == 0:
+        return
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in steps)
+    if (held := tensor.untyped_storage().nbytes()) < (last + 1) * tensor.itemsize:
         raise RuntimeError(
-            f"{name} has shape {list(tensor.shape)}, but its storage holds only 0 bytes. It was "
-            "freed, as FSDP does with a parameter between uses; pass it while it has its values"
+            f"{name} has shape {list(tensor.shape)}, but its storage holds only {held} bytes. It "
+            "was freed, as FSDP does with a parameter between uses; pass it while it has its values"
         )
 
 

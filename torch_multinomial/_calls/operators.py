@@ -53,21 +53,24 @@ class Operator:
             for own, one in schema.items()
             if not one.kwarg_only
         ]
-        self.direct = entry_to(f"mylib::{name}", self._names, self._convert_and_call)
+        self.direct = entry_to(f"mylib::{name}", self._names, self.convert_and_call)
 
     def entry(self) -> Callable[..., Any]:
         """Dynamo cannot trace the direct one."""
-        return self._convert_and_call if is_dynamo_compiling() else self.direct
+        return self.convert_and_call if is_dynamo_compiling() else self.direct
 
-    def _convert_and_call(self, *values: Any) -> Any:
+    def convert_and_call(self, *values: Any) -> Any:
         options: Options = {}
         for name, value in zip(self._names, values, strict=True):
             kind = self._types.get(name, "Optional")
             if value is None and (kind.startswith(("Optional", "float")) or name in FILTERS):
                 continue
-            if isinstance(value, torch.Tensor) and f"{name}_tensor" in self._types:
+            takes_tensor = f"{name}_tensor" in self._types
+            if takes_tensor and isinstance(value, torch.Tensor):
                 options[f"{name}_tensor"] = value
-            elif kind == "float" and is_changing_number(_checked_real(name, value)):
+            elif (
+                kind == "float" and takes_tensor and is_changing_number(_checked_real(name, value))
+            ):
                 # A float in the schema would tie the compiled graph to this value.
                 one = torch.ones((), dtype=torch.float64, device=values[0].device)
                 options[f"{name}_tensor"] = one * value
@@ -89,8 +92,10 @@ def _converted(name: str, kind: str, value: Any) -> Any:
         check_tensor(name, value)
     elif kind in ("int", "Optional[int]"):
         return as_int64(name, value) if name in ("seed", "offset") else as_size(name, value)
-    elif kind == "float":
-        return float(value)
+    elif kind in ("float", "Optional[float]"):
+        if isinstance(value, torch.Tensor):
+            raise TypeError(f"{name} must be a number, but got a tensor")
+        return float(_checked_real(name, value))
     elif name == "order":
         if not isinstance(value, (tuple, list)) or not all(isinstance(one, str) for one in value):
             raise TypeError(f"order must be a tuple or list of names, but got {value!r}")

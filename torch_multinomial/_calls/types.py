@@ -18,6 +18,8 @@ OnInvalidWithoutMask = Literal["assert", "raise", "error"]
 OnInvalid = Literal[OnInvalidWithoutMask, "mask"]
 OnShortfall = Literal["error", "pad", "fill"]
 Ties = Literal["keep", "first"]
+# Each row's tokens: padded with -1, or as a pair of ids and offsets.
+Kept = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
 Method = Literal["cdf", "race"]
 ResampleMethod = Literal["systematic", "stratified"]
 TreeMethod = Literal["independent", "stratified"]

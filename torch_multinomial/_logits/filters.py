@@ -15,7 +15,9 @@ def filters_in(options: Options) -> Options:
 
 
 def per_row_setting(setting: torch.Tensor, batch: Sequence[int]) -> torch.Tensor:
-    """A valid setting that has axes, in the batch's shape."""
+    """A valid setting in the batch's shape."""
+    if setting.ndim == 0:
+        return setting.expand(batch)
     if setting.numel() == math.prod(batch):
         return setting.reshape(batch)
     return setting.reshape(setting.shape[: len(batch)]).expand(batch)

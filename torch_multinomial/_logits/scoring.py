@@ -6,13 +6,14 @@ from typing import NamedTuple
 import torch
 
 from .._calls.operators import Operator, parameters_of
-from .._calls.types import CountSetting, Integer, OnInvalid, RealSetting, Ties
+from .._calls.types import CountSetting, Integer, Kept, OnInvalid, RealSetting, Ties
 from .._torch.private import exportable
+from .kept import ids_and_offsets, kept_mask
 
 
 @exportable
 class LogProbAndEntropy(NamedTuple):
-    """What `log_prob_and_entropy` returns. Both have a gradient.
+    """What the scoring functions return. Both have a gradient.
 
     Attributes:
         logprobs: The given tokens' log-probabilities, as float32 in their shape.
@@ -27,10 +28,20 @@ class LogProbAndEntropy(NamedTuple):
     entropy: torch.Tensor
 
 
+def refuse_learnt_filters(**settings: RealSetting) -> None:
+    for name, setting in settings.items():
+        if isinstance(setting, torch.Tensor) and setting.requires_grad and torch.is_grad_enabled():
+            raise RuntimeError(
+                f"{name} requires grad, but it only chooses the kept tokens, and so has no "
+                f"gradient. Pass {name}.detach()"
+            )
+
+
 def log_prob_and_entropy(
     logits: torch.Tensor,
     tokens: torch.Tensor,
     *,
+    kept: Kept | None = None,
     temperature: RealSetting = 1.0,
     top_k: CountSetting = 0,
     top_p: RealSetting = 1.0,
@@ -53,6 +64,9 @@ def log_prob_and_entropy(
         logits: Floats of shape `[..., vocabulary]`. A slice such as `logits[:, :-1]` is not copied.
         tokens: The integer tokens to score, of shape `[...]` or `[..., count]`. A token that the
             filters remove gets -inf, and a token of -1 gets NaN. Neither adds to the gradient.
+        kept: Restricts each row to a set of tokens, as `kept_tokens` gives them: int32 or int64 of
+            shape `[..., room]` and padded with -1, or a pair `(ids, offsets)` in which row r has
+            `ids[offsets[r] : offsets[r + 1]]`. Any other token gets -inf. The filters come after.
         temperature: Divides the logits. At 0 only the largest is kept, and the gradient is 0.
         top_k: Keeps the k largest logits. 0 and -1 keep all.
         top_p: Keeps a token if the tokens that are more likely hold less than this probability.
@@ -75,7 +89,7 @@ def log_prob_and_entropy(
     Raises:
         RuntimeError: For an argument that is out of range, a `top_p` or `min_p` that requires
             grad, or an invalid row: one with NaN, with +inf, with no finite logit that is allowed,
-            or with a token outside the vocabulary.
+            with a token outside the vocabulary, or with a bad or repeated id in `kept`.
 
     Example:
         >>> logits = torch.tensor([[1.0, 1.0, -5.0]], requires_grad=True)
@@ -84,12 +98,9 @@ def log_prob_and_entropy(
         >>> logits.grad
         tensor([[ 0.5000, -0.5000,  0.0000]])
     """
-    for name, setting in (("top_p", top_p), ("min_p", min_p)):
-        if isinstance(setting, torch.Tensor) and setting.requires_grad and torch.is_grad_enabled():
-            raise RuntimeError(
-                f"{name} requires grad, but it only chooses the kept tokens, and so has no "
-                f"gradient. Pass {name}.detach()"
-            )
+    refuse_learnt_filters(top_p=top_p, min_p=min_p)
+    if kept is not None:
+        mask = kept_mask.entry()(logits, *ids_and_offsets(kept), mask, on_invalid)
     logprobs, entropy, _ = _score.entry()(
         logits,
         tokens,
@@ -106,4 +117,6 @@ def log_prob_and_entropy(
     return LogProbAndEntropy(logprobs, entropy)
 
 
-_score = Operator("log_prob_and_entropy", parameters_of(log_prob_and_entropy))
+_score = Operator(
+    "log_prob_and_entropy", [name for name in parameters_of(log_prob_and_entropy) if name != "kept"]
+)

@@ -21,6 +21,13 @@ def is_dtensor(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, DTensor)
 
 
+def whole_parameter(parameter: Any) -> torch.Tensor:
+    """Its gradient is the ranks' mean, as under FSDP. By default each rank would keep its own."""
+    from torch.distributed.tensor import Partial
+
+    return parameter.full_tensor(grad_placements=[Partial("avg")] * parameter.device_mesh.ndim)
+
+
 def _is_sharded(placement: Any) -> bool:
     return placement.is_shard() or is_strided_shard(placement)
 

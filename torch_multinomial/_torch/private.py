@@ -25,6 +25,11 @@ def schema_arguments(operator: Any) -> dict[str, Any]:
     return {argument.name: argument for argument in operator._schema.arguments}
 
 
+def schema_keywords(operator: Any) -> str:
+    """The text of its keyword-only arguments."""
+    return str(operator._schema).partition("*, ")[2].rpartition(") -> ")[0]
+
+
 def exportable(kind: Kind) -> Kind:
     """Lets torch.export save a program that returns this named tuple, and load it as such."""
     from torch.utils import _pytree

@@ -171,7 +171,7 @@ def _in_a_loop(name: str) -> None:
 
     @_vmap_rule(name)
     def rule(level: VmapLevel, options: Options, *arguments: Any) -> Any:
-        if not is_seeded(options) and level.randomness == "same":
+        if _draws(name) and not is_seeded(options) and level.randomness == "same":
             generator = options.get("generator")
             seed = torch.randint(2**62, (), generator=generator, device=arguments[0].device)
             options = options | {"generator": None, "seed_tensor": seed}
@@ -199,12 +199,14 @@ def _in_a_loop(name: str) -> None:
 
 
 _by_rows("filtered_log_softmax")
+_by_rows("kept_tokens")
 _by_rows("penalties")
 _by_rows("token_logprobs")
 _by_rows("log_prob_and_entropy")
 _by_rows("log_prob_and_entropy_backward")
 _by_rows("multinomial_counts")
 _by_rows("resample")
+_in_a_loop("kept_mask")
 _in_a_loop("verify_draft")
 _in_a_loop("sum_tree_sample")
 _in_a_loop("segment_multinomial")
