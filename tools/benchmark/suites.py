@@ -20,6 +20,7 @@ from .cliffs import cliffs
 from .counts import counts
 from .decoding import decoding
 from .graphs import graphs
+from .hidden_states import hidden_states
 from .lengths import arithmetic, lengths
 from .replay import replay
 from .training import training
@@ -295,6 +296,7 @@ SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
         arithmetic,
         decoding,
         training,
+        hidden_states,
         counts,
         alias,
         graphs,
