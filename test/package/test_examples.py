@@ -62,7 +62,7 @@ def test_ppo_example_reaches_the_return_of_torchs_class():
 
 @pytest.mark.slow
 def test_grpo_example_agrees_with_torch_in_less_memory(language_model):
-    output = output_of(ROOT / "examples/grpo.py", "--steps", 2, "--tokens", 4)
+    output = output_of(ROOT / "examples/grpo.py", "--steps", 2)
     gaps = [float(gap) for gap in re.findall(r"gradients differ by (\S+)", output)]
     ours, theirs = map(float, re.findall(r"[\d.]+ ms +([\d.]+) MiB", output))
     assert len(gaps) == 2 and max(gaps) < 1e-3
