@@ -44,10 +44,12 @@ __device__ Strand<Value> load_strand(
       logit = allowed & 1u << depth ? logit : -kInfinity<Value>;
     });
   }
-  if (row.threshold.is_set()) {
-    const auto threshold = row.threshold.from(tile * kTile + lane());
+  const auto threshold = row.threshold.from(tile * kTile + lane());
+  if (row.threshold.is_set() && row.threshold.last_tie == kNowhere) {
     logits.for_each(
-        [&](int depth, Value& logit) { logit = threshold.applied(logit, depth * kStrands); });
+        [&](int, Value& own) { own = own < threshold.value ? -kInfinity<Value> : own; });
+  } else if (row.threshold.is_set()) {
+    logits.for_each([&](int depth, Value& own) { own = threshold.applied(own, depth * kStrands); });
   }
   return logits;
 }

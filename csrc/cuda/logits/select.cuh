@@ -89,8 +89,9 @@ struct Few {
         members.low == members.high && count * measure(tie) >= needed) {
       return Crossing<Value>::at(tie, needed);
     }
-    const int size = int(threadIdx.x) < count ? count : 0;
-    const Bits own = size > 0 ? bits[threadIdx.x] : 0;
+    // No logit has the bits 0, so they mark a gap.
+    const Bits own = int(threadIdx.x) < count ? bits[threadIdx.x] : 0;
+    const int size = own != 0 ? count : 0;
     if constexpr (sizeof(Amount) == 8) {
       if (size > 0) {
         masses[threadIdx.x] = measure(Ordered<Value>::value(own));
@@ -103,7 +104,6 @@ struct Few {
       const Amount amount = sizeof(Amount) == 4 ? 1 : masses[other];
       through += bits[other] >= own ? amount : 0;
     }
-    // No logit has the bits 0.
     const Bits best = block_reduce<Bits>(through >= needed ? own : 0, 0, Greatest{});
     const Amount above = block_reduce<Amount>(through < needed ? through : 0, 0, Greatest{});
     return {best != 0, Ordered<Value>::value(best), needed - above};
@@ -138,12 +138,17 @@ __device__ __noinline__ Crossing<Value> select(
   for (bool is_first = true;; is_first = false) {
     __syncthreads();
     Candidates<Value>::clear_bins();
+    const bool are_all_few = count <= few.room();
     if (threadIdx.x == 0) {
-      few.count = 0;
+      few.count = are_all_few ? count : 0;
       few.members = Interval<Value>::empty();
     }
+    if (are_all_few && int(threadIdx.x) < count) {
+      const auto bits = Ordered<Value>::of(Candidates<Value>::logits()[threadIdx.x]);
+      few.bits[threadIdx.x] = interval.holds(bits) ? bits : 0;
+    }
     __syncthreads();
-    if (!(is_first && is_filled)) {
+    if (!are_all_few && !(is_first && is_filled)) {
       Interval<Value> own = Interval<Value>::empty();
       bool has_room = true;
       for_each_listed(count, interval, [&](Value logit, auto bits) {
@@ -154,11 +159,11 @@ __device__ __noinline__ Crossing<Value> select(
       });
       few.members.join_from_warp(own);
       __syncthreads();
-      if (few.count <= few.room()) {
-        return measure.is_count ? few.template select<unsigned>(needed, measure)
-                                : few.template select<Atomic64>(needed, measure);
-      }
       interval = few.members;
+    }
+    if (!(is_first && is_filled) && few.count <= few.room()) {
+      return measure.is_count ? few.template select<unsigned>(needed, measure)
+                              : few.template select<Atomic64>(needed, measure);
     }
     // Plain bits are sure to come apart in a few rounds.
     offset = is_first ? evening_offset(interval) : 0;
