@@ -120,7 +120,7 @@ def _zero_gradients(
     wide = torch.promote_types(hidden.dtype, torch.float32)
     shapes = hidden.shape, weight.shape, weight.shape[:1], hidden.shape[:-1]
     return [
-        hidden.new_zeros(shape if is_wanted else 0, dtype=dtype)
+        passes.large_empty(hidden, shape if is_wanted else [0], dtype).zero_()
         for shape, is_wanted, dtype in zip(
             shapes, wanted, (hidden.dtype, wide, wide, wide), strict=True
         )

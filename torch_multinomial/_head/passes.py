@@ -12,6 +12,14 @@ from .chunks import Chunk, chunks_of, rows_per_step
 _ALIGNED_ELEMENTS = 64
 
 
+def large_empty(like: torch.Tensor, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """Small pages would take longer to fill than the kept tokens take to score."""
+    fresh = like.new_empty(shape, dtype=dtype)
+    if fresh.is_cpu:
+        ops._prefer_huge_pages.default(fresh)
+    return fresh
+
+
 def _scaled_and_capped(logits: torch.Tensor, options: Options) -> torch.Tensor:
     """In place."""
     if (scale := options.get("logit_scale", 1.0)) != 1:
@@ -47,7 +55,7 @@ class Head:
         if self._room is None or len(self._room) < len(hidden):
             # Rows that are not aligned slow the product, and keep a GPU from its fastest kernels.
             pitch = -(-len(weight) // _ALIGNED_ELEMENTS) * _ALIGNED_ELEMENTS
-            self._room = hidden.new_empty(len(hidden), pitch)[:, : len(weight)]
+            self._room = large_empty(hidden, (len(hidden), pitch), hidden.dtype)[:, : len(weight)]
         logits = self._room[: len(hidden)]
         if bias is None:
             torch.mm(hidden, weight.T, out=logits)

@@ -98,6 +98,9 @@ MYLIB_EXPORT const Kernels** mylib_kernels_slot(bool is_cuda) {
 }
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
+  library.def("_prefer_huge_pages(Tensor fresh) -> ()", [](const at::Tensor& fresh) {
+    prefer_huge_pages(fresh.mutable_data_ptr(), fresh.nbytes());
+  });
   library.def("_instruction_set() -> str", [] { return std::string(cpu::instruction_set()); });
 }
 
