@@ -259,7 +259,7 @@ def test_an_invalid_row_is_named_by_its_own_number_or_masked(target, is_sparse):
     assert f"row 2, index {7 * is_sparse} holds nan" in message
     masked = with_gradients(linear, head, tokens, on_invalid="mask", **options)
     assert masked[0][:, 2].isnan().all() and masked[1].isnan().sum() == 2
-    assert_all_near(masked[2:], good[2:])
+    assert_all_near(masked[2:], moved(good[2:], "cpu"))
     tokens[0, 2] = -100
     message = error_of(linear, *head[:2], tokens, on_invalid="raise", **options)
     assert "row 6, index 0 holds 300, in a vocabulary of 300" in message

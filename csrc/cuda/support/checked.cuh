@@ -27,6 +27,7 @@ struct Checked : Job {
 // Lets one bad row speak for the launch. Its assert ends the context, so this is never reset.
 static __device__ int has_spoken;
 
+// Called by a whole warp, of which lane 0 gets the fault.
 template <class Job>
 __device__ Fault find_fault(const Job& job, int64_t row) {
   constexpr int64_t kStretch = 4096;
@@ -40,7 +41,7 @@ __device__ Fault find_fault(const Job& job, int64_t row) {
   }
   inspection.first_bad = warp_reduce(inspection.first_bad, Least{});
   inspection.drawable = warp_reduce(inspection.drawable, Sum{});
-  return job.explain(row, inspection);
+  return lane() == 0 ? job.explain(row, inspection) : Fault{};
 }
 
 struct Printer {
