@@ -265,6 +265,24 @@ def test_an_invalid_row_is_named_by_its_own_number_or_masked(target, is_sparse):
     assert "row 6, index 0 holds 300, in a vocabulary of 300" in message
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_tensors_that_are_transposed(is_sparse):
+    def transposed(tensor):
+        axes = list(reversed(range(tensor.ndim)))
+        return tensor.permute(axes).contiguous().permute(axes)
+
+    head, tokens = head_for((3, 4), 300), torch.randint(6, (3, 4, 2))
+    arriving = [torch.randn(3, 4, 2), torch.randn(3, 4)]
+    options = {"temperature": torch.rand(3, 4) + 1, "mask": torch.rand(3, 4, 300) < 2}
+    options |= {"kept": torch.rand(3, 4, 6).argsort()[..., :4]} if is_sparse else {}
+    expected = with_gradients(linear, head, tokens, arriving, ignore_index=2, **options)
+    head, (tokens, *arriving) = map(transposed, head), map(transposed, (tokens, *arriving))
+    options = {name: transposed(one) for name, one in options.items()}
+    actual = with_gradients(linear, head, tokens, arriving, ignore_index=2, **options)
+    torch.testing.assert_close(actual, expected)
+
+
 def test_bad_arguments():
     hidden, weight, bias = head_for((2,), 5)
     given = {"hidden": hidden, "weight": weight, "tokens": torch.tensor([0, 1])}

@@ -71,7 +71,7 @@ class KeptChunk(Chunk):
         self.gathers_weight = ids.size(1) <= vocabulary * _MOST_SHARE_TO_GATHER
         super().__init__(*arguments)
         self._given = tokens, ignore_index = self.tokens, self.ignore_index
-        flat = tokens.reshape(len(ids), tokens[0].numel())
+        flat = tokens.reshape(len(ids), tokens[0].numel()).contiguous()
         columns = torch.searchsorted(ids, flat).clamp_(max=ids.size(1) - 1)
         columns = columns.where(ids.gather(1, columns) == flat, ids.size(1) - 1).view(tokens.shape)
         columns = columns.where((tokens >= 0) & (tokens < vocabulary), _OUT_OF_RANGE)
@@ -144,7 +144,7 @@ def chunks_of(
     rows = torch.arange(count, device=hidden.device)
     is_scored = None
     if ignore_index is not None and tokens.numel() > 0 and can_read(tokens):
-        is_scored = (tokens.long() != ignore_index).view(count, -1).any(1)
+        is_scored = (tokens.long() != ignore_index).reshape(count, -1).any(1)
     most = _rows_per_chunk(hidden, vocabulary, options)
     if (ids := options.get("kept_ids")) is None:
         rows = rows if is_scored is None else rows[is_scored]
@@ -162,7 +162,9 @@ def chunks_of(
     powers, rows = (powers if is_scored is None else powers * is_scored).sort(stable=True)
     ends = torch.searchsorted(powers, torch.arange(1, 66, device=rows.device)).tolist()
     for power, (begin, end) in enumerate(itertools.pairwise(ends)):
-        width, step = 2**power, most
+        width = 2**power
+        # The ids of wide sets would take more room than their logits.
+        step = min(most, 4 * rows_per_step(hidden, width))
         if width <= vocabulary * _MOST_SHARE_TO_GATHER:
             step = rows_per_step(hidden, width * hidden.size(-1))
             step = min(step, options.get("chunk_size") or step)
