@@ -73,6 +73,7 @@ def test_opcheck(device):
     row, cells = weights[0], tm.SumTree(weights[0]).cells
     extremes = ops.sum_tree_extremes(cells, 40)
     drafts = weights[None], seeds[None, :2], weights[None, :2]
+    head = torch.rand_like(weights, requires_grad=True)
     *scores, summary = ops.log_prob_and_entropy(weights.detach(), seeds)
     for operator, arguments, options in [
         (ops.multinomial, (weights, 4), {}),
@@ -90,10 +91,10 @@ def test_opcheck(device):
         (ops.log_prob_and_entropy_backward, (weights, seeds, summary, *scores), {}),
         (ops.kept_tokens, (weights, 9), {"top_k": 4}),
         (ops.kept_mask, (weights, seeds[:, None]), {"mask": weights >= 0}),
-        (ops.linear_log_prob_and_entropy, (weights, weights * 2, seeds, None), {"softcap": 3.0}),
+        (ops.linear_log_prob_and_entropy, (weights, head, seeds, None), {"softcap": 3.0}),
         (
             ops.linear_log_prob_and_entropy,
-            (weights, weights * 2, seeds, None),
+            (weights, head, seeds, None),
             {"kept_ids": seeds.expand(3, 3)},
         ),
         (ops.penalties, (weights.detach(), seeds[:, None]), {"presence_tensor": seeds}),

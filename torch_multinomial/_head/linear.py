@@ -121,7 +121,7 @@ def _as_multiplied(hidden: torch.Tensor, *head: Any) -> tuple[Any, ...]:
         raise TypeError("hidden must be this rank's own rows, but is a DTensor; pass .to_local()")
     dtypes = {tensor.dtype for tensor in given.values()}
     device = hidden.device.type
-    casts = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    casts = not hidden.is_meta and torch.is_autocast_enabled(device)
     if casts and dtypes <= {torch.float32, torch.float16, torch.bfloat16}:
         hidden = hidden.to(torch.get_autocast_dtype(device))
     elif len(dtypes) > 1:
