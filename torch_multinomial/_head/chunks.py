@@ -16,10 +16,13 @@ from .._torch.private import can_read
 _CPU_BYTES, _GPU_BYTES, _LEAST_ROWS = 64 << 20, 256 << 20, 64
 # What the temporaries of one step may take. On the CPU they stay in the cache.
 _CPU_STEP_BYTES, _GPU_STEP_BYTES = 2 << 20, 64 << 20
-# For a set with more than this share of the vocabulary, the whole product is the quicker.
-_MOST_SHARE_TO_GATHER = 1 / 32
 # Stand-ins for tokens, among the columns of a kept set.
 _IGNORED, _OUT_OF_RANGE = -2, -3
+
+
+def _is_worth_gathering(width: int, vocabulary: int) -> bool:
+    """For a wider set, the whole product is the quicker."""
+    return 32 * width <= vocabulary
 
 
 class Chunk:
@@ -68,7 +71,7 @@ class KeptChunk(Chunk):
         self._vocabulary, self._is_kept = vocabulary, ids < vocabulary
         # A spare column repeats a token, so that it multiplies no other row of the weight.
         self.ids = ids.where(self._is_kept, ids[:, :1] % vocabulary)
-        self.gathers_weight = ids.size(1) <= vocabulary * _MOST_SHARE_TO_GATHER
+        self.gathers_weight = _is_worth_gathering(ids.size(1), vocabulary)
         super().__init__(*arguments)
         self._given = tokens, ignore_index = self.tokens, self.ignore_index
         flat = tokens.reshape(len(ids), tokens[0].numel()).contiguous()
@@ -165,7 +168,7 @@ def chunks_of(
         width = 2**power
         # The ids of wide sets would take more room than their logits.
         step = min(most, 4 * rows_per_step(hidden, width))
-        if width <= vocabulary * _MOST_SHARE_TO_GATHER:
+        if _is_worth_gathering(width, vocabulary):
             step = rows_per_step(hidden, width * hidden.size(-1))
             step = min(step, options.get("chunk_size") or step)
         for start in range(begin, end, step):
