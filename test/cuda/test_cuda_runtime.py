@@ -7,7 +7,7 @@ import warnings
 import inputs
 import pytest
 import torch
-from targets import Target, assert_same, error_of
+from targets import TEST_DIR, Target, assert_same, error_of, output_of
 
 import torch_multinomial as tm
 
@@ -180,6 +180,28 @@ def test_graph_replays_draw_afresh(cuda, call):
     for step, replay in enumerate(replays):
         assert_same(replay, (call(weights), call(weights), call(weights, seed=3, offset=step)))
     assert len({str(samples.tolist()) for replay in replays for samples in replay}) == 9
+
+
+FIRST_CALL_IN_A_CAPTURE = """
+import sys, torch
+sys.path.insert(0, {folder!r})
+from test_cuda_runtime import CALLS, assert_same
+
+source = torch.rand(8, 50_000)
+weights = source.cuda()
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    drawn = [call(weights, seed=1) for call in CALLS.values()]
+graph.replay()
+assert_same(drawn, [call(source, seed=1) for call in CALLS.values()])
+"""
+
+
+@pytest.mark.parametrize("loading", ["LAZY", "EAGER"])
+def test_the_first_call_of_a_process_can_be_captured(cuda, loading):
+    """Our own runtime then starts, and loads each kernel, inside the capture."""
+    script = FIRST_CALL_IN_A_CAPTURE.format(folder=str(TEST_DIR / "cuda"))
+    output_of("-c", script, CUDA_MODULE_LOADING=loading)
 
 
 def test_a_replay_on_another_stream_leaves_a_call_one_key(cuda):

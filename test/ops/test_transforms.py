@@ -203,6 +203,25 @@ def test_inductor_draws_afresh_for_equal_calls_in_training(device):
     torch.testing.assert_close(weights.grad.sum(), compiled.detach().sum())
 
 
+def test_inductor_replays_cuda_graphs_with_fresh_draws(cuda):
+    def step(weights, offset):
+        seeded = [draw(weights, seed=1, offset=offset) for draw in ALL_DRAWS.values()]
+        return torch.stack(seeded), torch.stack([draw(weights) for draw in ROW_DRAWS.values()])
+
+    weights = torch.rand(4, 5000, device=cuda)
+    compiled = torch.compile(step, mode="reduce-overhead", fullgraph=True)
+    unseeded = []
+    # The first call warms up, and the second records.
+    for offset in torch.arange(5, device=cuda):
+        with torch.profiler.profile() as profile:
+            seeded, fresh = compiled(weights, offset)
+        assert_same(seeded, step(weights, offset)[0])
+        unseeded += map(str, fresh.tolist())
+    calls = {event.name for event in profile.events()}
+    assert "cudaGraphLaunch" in calls and not any(name.startswith("mylib::") for name in calls if "(" not in name)
+    assert len(set(unseeded)) == len(unseeded)
+
+
 def test_inductor_equals_eager(device):
     def step(logits, seeds, top_p):
         out = torch.empty(len(logits), 3, dtype=torch.int64, device=logits.device)
