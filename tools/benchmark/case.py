@@ -12,6 +12,8 @@ Contender = Callable[[Any], object]
 OURS = "ours"
 # Reads the input once. It is no peer, since it samples nothing.
 FLOOR = "floor"
+# Joins a peer's name to one of its several ways to do the job.
+WAY = ": "
 VOCABULARY = 128_256
 # The usual settings of a language model.
 FILTERS: list[dict[str, Any]] = [{}, {"top_p": 0.9}, {"top_k": 50}, {"top_k": 50, "top_p": 0.9}]

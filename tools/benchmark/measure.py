@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from .case import OURS, Case, Contender, Setup
+from .case import OURS, WAY, Case, Contender, Setup
 
 ROTATED_BYTES = 256 << 20
 MAX_COPIES = 1024
@@ -38,6 +38,13 @@ def _seconds(setup: Setup, work: Callable[[], object]) -> float:
     work()
     device.synchronize()
     return time.perf_counter() - start
+
+
+def replayed_seconds(setup: Setup, work: Callable[[], object]) -> float:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        work()
+    return statistics.median(_seconds(setup, graph.replay) for _ in range(ROUNDS))
 
 
 class _Timer:
@@ -67,11 +74,7 @@ class _Timer:
     def replayed_microseconds(self) -> float:
         # One graph must go through the whole rotation, or its replays would hit the cache.
         self._calls = max(self._copies, min(self._calls, 100))
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            self._batch()
-        seconds = statistics.median(_seconds(self._setup, graph.replay) for _ in range(ROUNDS))
-        return seconds / self._calls * 1e6
+        return replayed_seconds(self._setup, self._batch) / self._calls * 1e6
 
 
 def _peak_resident_bytes() -> int:
@@ -91,6 +94,14 @@ def _peak_bytes(setup: Setup, work: Callable[[], object]) -> int:
     before = _peak_resident_bytes()
     work()
     return max(0, _peak_resident_bytes() - before)
+
+
+def _fastest_ways(times: Mapping[str, float]) -> dict[str, float]:
+    fastest: dict[str, float] = {}
+    for name, microseconds in times.items():
+        peer = name.partition(WAY)[0]
+        fastest[peer] = min(microseconds, fastest.get(peer, microseconds))
+    return fastest
 
 
 def measure(setup: Setup, case: Case, seconds: float) -> dict[str, Any]:
@@ -128,7 +139,8 @@ def measure(setup: Setup, case: Case, seconds: float) -> dict[str, Any]:
         "label": case.label,
         "input_bytes": getattr(inputs[0], "nbytes", None),
         "outgrows_cache": outgrows_cache,
-        "microseconds": times,
+        "microseconds": {mode: _fastest_ways(own) for mode, own in times.items()},
+        "ways": {mode: {n: t for n, t in own.items() if WAY in n} for mode, own in times.items()},
         "targets": case.targets,
         "limits": case.limits,
         "failures": failures,

@@ -2,12 +2,13 @@
 
 import functools
 import importlib.util
+import itertools
 from typing import Any
 
 import numpy as np
 import torch
 
-from .case import Contender, Setup
+from .case import WAY, Contender, Setup
 
 
 def cumsum_search(weights: torch.Tensor, count: int) -> torch.Tensor:
@@ -36,7 +37,7 @@ def compiled_multinomial(count: int, replacement: bool) -> Contender:
 def keep_top_k(logits: torch.Tensor, top_k: int) -> torch.Tensor:
     if not top_k:
         return logits
-    return logits.masked_fill(logits < logits.topk(top_k).values[..., -1:], -torch.inf)
+    return logits.masked_fill(logits < logits.topk(min(top_k, logits.size(-1))).values[..., -1:], -torch.inf)
 
 
 def torch_recipe(logits: torch.Tensor, top_k: int = 0, top_p: float = 1.0) -> torch.Tensor:
@@ -61,22 +62,40 @@ def _flashinfer(setup: Setup) -> tuple[Any, dict[str, torch.Tensor]]:
 def flashinfer(
     setup: Setup, from_logits: bool, top_k: int = 0, top_p: float = 1.0
 ) -> dict[str, Contender]:
+    """Each of its ways to make this draw. The report counts the fastest."""
     sampling, state = _flashinfer(setup)
+    if not sampling:
+        return {}
+    if not from_logits:
+        return {"flashinfer": functools.partial(sampling.sampling_from_probs, **state)}
+    from_probs: dict[str, Contender] = {}
+    ways: dict[str, Contender] = {}
+    if top_k:
+        cake = importlib.import_module("flashinfer.cake_sampling")
+        from_probs["cake"] = lambda probs: cake.top_k_top_p_sampling_from_probs(
+            probs, top_k, top_p, philox_seed=1, philox_offset=0
+        )
+        ways["top-k first"] = lambda logits: sampling.top_k_top_p_sampling_from_logits(
+            logits, top_k, top_p, **state
+        )
+    if top_k and top_p == 1:
+        from_probs["top-k"] = lambda p: sampling.top_k_sampling_from_probs(p, top_k, **state)
+    elif top_p < 1 and not top_k:
+        from_probs["top-p"] = lambda p: sampling.top_p_sampling_from_probs(p, top_p, **state)
+    elif not top_k:
+        from_probs["plain"] = functools.partial(sampling.sampling_from_probs, **state)
+        ways["from logits"] = functools.partial(sampling.sampling_from_logits, **state)
+    softmaxes = {
+        "its": sampling.softmax,
+        "torch's": functools.partial(torch.softmax, dim=-1, dtype=torch.float32),
+    }
+    for (name, draw), (whose, softmax) in itertools.product(from_probs.items(), softmaxes.items()):
+        ways[f"{name} after {whose} softmax"] = functools.partial(_chained, softmax, draw)
+    return {f"flashinfer{WAY}{name}": way for name, way in ways.items()}
 
-    def call(input: torch.Tensor) -> Any:
-        if not from_logits:
-            return sampling.sampling_from_probs(input, **state)
-        if top_k and top_p < 1:
-            return sampling.top_k_top_p_sampling_from_logits(
-                input, top_k, top_p, filter_apply_order="joint", **state
-            )
-        if top_k:
-            return sampling.top_k_sampling_from_probs(sampling.softmax(input), top_k, **state)
-        if top_p < 1:
-            return sampling.top_p_sampling_from_probs(sampling.softmax(input), top_p, **state)
-        return sampling.sampling_from_logits(input, **state)
 
-    return {"flashinfer": call} if sampling else {}
+def _chained(first: Contender, second: Contender, input: Any) -> object:
+    return second(first(input))
 
 
 def flashinfer_filtering(setup: Setup, top_k: int = 0, top_p: float = 1.0) -> dict[str, Contender]:

@@ -159,12 +159,13 @@ def growth(setup: Setup) -> Iterator[Case]:
 
 
 def logits(setup: Setup) -> Iterator[Case]:
-    batches = (1, 16, 256) if setup.is_cuda else (1, 16)
+    batches = (1, 16, 64, 256) if setup.is_cuda else (1, 16)
     shapes = [(kind, rows, FLOAT32) for kind in ("peaked", "flat") for rows in batches]
     shapes += [("distilgpt2", 64, FLOAT32)]
     more = [(rows, BFLOAT16) for rows in batches] if setup.is_cuda else [(256, FLOAT32)]
     shapes += [("peaked", rows, dtype) for rows, dtype in more]
-    for settings, (kind, rows, dtype) in itertools.product(FILTERS, shapes):
+    wide: list[dict[str, Any]] = [{"top_k": 1000}, {"top_k": 1000, "top_p": 0.9}]
+    for settings, (kind, rows, dtype) in itertools.product(FILTERS + wide * setup.is_cuda, shapes):
         length = 50_257 if kind == "distilgpt2" else VOCABULARY
         goals = {"torch": 40 if "top_p" in settings else 25} if "top_k" not in settings else {}
         if setup.is_cuda:
