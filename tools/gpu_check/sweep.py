@@ -16,8 +16,8 @@ import torch
 
 import torch_multinomial as tm
 from tools.benchmark import data
-from tools.benchmark.case import OURS, Case, Setup
-from tools.benchmark.measure import measure
+from tools.benchmark.case import Setup
+from tools.benchmark.measure import ROTATED_BYTES, replayed_seconds
 from tools.benchmark.rehearsal import stand_in_for_cuda
 from tools.launch_probe import Probe, probe
 
@@ -25,6 +25,7 @@ from tools.launch_probe import Probe, probe
 MARGIN = 1.05
 MOST_ELEMENTS = 2**27
 PAIRS_PER_THRESHOLD = 4
+CALLS_PER_GRAPH = 32
 # Each call's operation, as tools/launch_probe names it, and its keywords.
 CALLS: dict[str, tuple[str, dict[str, Any]]] = {
     "with": ("draw", {"replacement": True}),
@@ -57,11 +58,12 @@ class Shape:
 
 def grid() -> Iterator[Shape]:
     """Shapes of every kind, with a language model's first."""
-    lengths = (128_256, 32_768, 8192, 4096, 2048, 1024, 32, 2**20)
+    lengths = (128_256, 32_768, 16_384, 8192, 4096, 2048, 1024, 256, 64, 32, 8, 2**20)
     few = [(call, 8 if call == "without" else 1) for call in CALLS]
-    many = [("with", 32), ("with", 256), ("with", 4096), ("without", 256), ("top_p", 256)]
+    many = [("with", count) for count in (8, 32, 256, 4096)]
+    many += [("without", 64), ("without", 256), ("top_p", 256)]
     for calls, dtypes in ((few, (torch.float32, torch.bfloat16)), (many, (torch.float32,))):
-        sizes = itertools.product(lengths, (64, 1, 16, 256, 4096), calls, dtypes)
+        sizes = itertools.product(lengths, (64, 1, 16, 256, 1024, 4096, 65_536), calls, dtypes)
         shapes = (Shape(call, rows, length, k, dtype) for length, rows, (call, k), dtype in sizes)
         yield from filter(Shape.is_possible, shapes)
 
@@ -102,13 +104,17 @@ def time_routes(setup: Setup, launches: Probe, shape: Shape) -> tuple[str, dict[
     with launches.forcing():
         expected = call(values)
         (chosen,), routes = launches.taken(), launches.offered()
+    copies = min(CALLS_PER_GRAPH, -(-ROTATED_BYTES // values.nbytes))
+    inputs = values.expand(copies, -1, -1).contiguous().unbind()
+    if values.nbytes + 64 * expected.nbytes < ROTATED_BYTES:
+        inputs *= CALLS_PER_GRAPH // copies
     times = {}
     for route in routes:
         with launches.forcing(route):
             if not torch.equal(call(values), expected):
                 raise RuntimeError(f"{route} and {chosen} give different samples for {shape}")
-            result = measure(setup, Case(route, lambda: values, {OURS: call}), 0.001)
-        times[route] = result["microseconds"]["graph"][OURS]
+            seconds = replayed_seconds(setup, lambda: [call(input) for input in inputs])
+        times[route] = seconds / len(inputs) * 1e6
     return chosen, times
 
 
