@@ -55,6 +55,8 @@ struct Problem {
 
 struct Card {
   int multiprocessors;
+  // See Note [Early launches].
+  bool launches_early = false;
 };
 
 enum class Shape : int {

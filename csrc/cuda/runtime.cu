@@ -86,6 +86,18 @@ std::string find_obstacle(int device) {
   }
 }
 
+Card find_card(int device) {
+  // The code that runs must be Hopper's too, and not older PTX that the driver has compiled.
+  cudaFuncAttributes code;
+  check(cudaFuncGetAttributes(&code, do_nothing));
+  // Before CUDA 12.3, a graph cannot capture an early launch.
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver));
+  return {
+      attribute(cudaDevAttrMultiProcessorCount, device),
+      code.ptxVersion >= 90 && lesser(driver, CUDART_VERSION) >= 12030};
+}
+
 } // namespace
 
 const char* mylib_cuda_obstacle(int device) {
@@ -95,8 +107,7 @@ const char* mylib_cuda_obstacle(int device) {
 
 Card enter_device(int device) {
   check(make_current(device));
-  return remembered(
-      device, [](int own) { return Card{attribute(cudaDevAttrMultiProcessorCount, own)}; });
+  return remembered(device, find_card);
 }
 
 bool is_capturing(CUstream_st* stream) {
@@ -114,9 +125,15 @@ void zero_memory(void* memory, size_t bytes, CUstream_st* stream) {
   check(cudaMemsetAsync(memory, 0, bytes, stream));
 }
 
-void launch_kernel(const void* kernel, Grid grid, const void* task, CUstream_st* stream) {
+void launch_kernel(
+    const void* kernel, Grid grid, const void* task, Card card, CUstream_st* stream) {
+  cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t launch = {
+      unsigned(grid.blocks), unsigned(grid.threads), grid.shared_bytes, stream, &early,
+      card.launches_early};
   void* arguments[] = {const_cast<void*>(task)};
-  check(cudaLaunchKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes, stream));
+  check(cudaLaunchKernelExC(&launch, kernel, arguments));
 }
 
 } // namespace mylib::cuda

@@ -46,6 +46,8 @@ const uint32_t* meet_block(uint32_t word);
 const uint32_t* meet_warp(uint32_t word);
 // Lets other threads run, as the device may at any time.
 void yield();
+// Each thread must call it.
+void await_earlier_kernels();
 
 template <class T, class Update>
 T atomically(T* address, Update update) {
@@ -134,11 +136,6 @@ T atomicExch(T* address, std::type_identity_t<T> value) {
 template <class T>
 T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T> value) {
   return emulator::atomically(address, [&](T old) { return old == expected ? value : old; });
-}
-
-template <class T>
-T __ldg(const T* address) {
-  return *address;
 }
 
 inline int __ffs(unsigned bits) {

@@ -26,6 +26,7 @@ struct Meeting {
 struct Fiber {
   jmp_buf place;
   std::unique_ptr<char[]> stack;
+  bool has_awaited;
 };
 
 Fiber fibers[kMaxThreads];
@@ -45,7 +46,11 @@ __attribute__((noinline)) void suspend() {
 
 void fiber_main() {
   while (true) {
+    fibers[threadIdx.x].has_awaited = false;
     (*current_kernel)();
+    if (!fibers[threadIdx.x].has_awaited) {
+      fail("a kernel did not call await_earlier_kernels()");
+    }
     ++finished;
     suspend();
   }
@@ -95,6 +100,10 @@ const uint32_t* meet_warp(uint32_t word) {
 void fail(const char* problem) {
   std::fprintf(stderr, "emulator: %s\n", problem);
   std::abort();
+}
+
+void await_earlier_kernels() {
+  fibers[threadIdx.x].has_awaited = true;
 }
 
 void yield() {

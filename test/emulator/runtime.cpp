@@ -38,7 +38,7 @@ void zero_memory(void* memory, size_t bytes, CUstream_st*) {
   std::memset(memory, 0, bytes);
 }
 
-void launch_kernel(const void* opaque, Grid grid, const void*, CUstream_st*) {
+void launch_kernel(const void* opaque, Grid grid, const void*, Card, CUstream_st*) {
   const auto& kernel = *static_cast<const emulator::Kernel*>(opaque);
   launches.append(kernel.name).append("\n");
   emulator::run(kernel, grid.blocks, grid.threads, grid.shared_bytes);

@@ -8,6 +8,7 @@ namespace {
 
 __global__ void __launch_bounds__(kThreads, 3)
     draw_columns(const __grid_constant__ Checked<AliasDrawJob> job) {
+  await_earlier_kernels();
   if (job.is_checked_whole()) {
     by_warps(job.rows.count, 1, [&](int64_t row, int64_t) {
       Inspection inspection;
@@ -20,8 +21,8 @@ __global__ void __launch_bounds__(kThreads, 3)
   const auto draw = [&](int64_t row, int64_t column, Stream stream) {
     const ColumnDraw drawn(stream.block(Purpose::kAlias, column), job.length());
     const AliasColumns table = job.table(row);
-    const double share = __ldg(&table.share(drawn.column));
-    const int64_t alias = __ldg(&table.alias(drawn.column));
+    const double share = table.share(drawn.column);
+    const int64_t alias = table.alias(drawn.column);
     job.draws.of_row(row)[column] = drawn.coin < share ? drawn.column : alias;
     return job.is_valid_column(share, alias);
   };

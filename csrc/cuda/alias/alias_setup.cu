@@ -41,7 +41,7 @@ struct RunningTotal {
   }
 
   static __device__ int count_up_to(const uint64_t* sorted, int size, uint64_t point) {
-    return bisect(0, size, [&](int place) { return __ldg(sorted + place) <= point; });
+    return bisect(0, size, [&](int place) { return sorted[place] <= point; });
   }
 };
 
@@ -81,6 +81,7 @@ struct SetupTask {
 };
 
 __global__ void __launch_bounds__(kThreads) sum_weights(const __grid_constant__ SetupTask task) {
+  await_earlier_kernels();
   task.chunks.for_each([&](int64_t row, int64_t chunk, int64_t first) {
     if (!task.is_valid(row)) {
       return chunk == 0 ? reject_by_block(task.job, row) : void();
@@ -108,6 +109,7 @@ __global__ void __launch_bounds__(kThreads) sum_weights(const __grid_constant__ 
 
 // Leaves each category's Quota in its alias's place.
 __global__ void __launch_bounds__(kThreads) apportion(const __grid_constant__ SetupTask task) {
+  await_earlier_kernels();
   __shared__ Apportioner apportioner;
   task.chunks.for_each([&](int64_t row, int64_t chunk, int64_t first) {
     if (!task.is_valid(row)) {
@@ -143,6 +145,7 @@ __global__ void __launch_bounds__(kThreads) apportion(const __grid_constant__ Se
 
 // Turns the quotas into masses, in the same place, and sums deficits and surpluses within a chunk.
 __global__ void __launch_bounds__(kThreads) settle_masses(const __grid_constant__ SetupTask task) {
+  await_earlier_kernels();
   task.chunks.for_each([&](int64_t row, int64_t chunk, int64_t first) {
     if (!task.is_valid(row)) {
       return;
@@ -197,6 +200,7 @@ __global__ void __launch_bounds__(kThreads) settle_masses(const __grid_constant_
 
 // Each category finds its own place in the merge.
 __global__ void __launch_bounds__(kThreads) sweep(const __grid_constant__ SetupTask task) {
+  await_earlier_kernels();
   task.chunks.for_each([&](int64_t row, int64_t chunk, int64_t) {
     if (!task.is_valid(row)) {
       return;

@@ -108,6 +108,7 @@ __device__ void split_node(const SplitTask& task, const SharedTile& own, int hal
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     split_tiles(const __grid_constant__ SplitTask task) {
+  await_earlier_kernels();
   by_blocks(divide_up(task.tiles(), task.tiles_at_once), 1, [&](int64_t group, int64_t) {
     const int64_t first = group * task.tiles_at_once;
     const int slots = lesser<int64_t>(task.tiles_at_once, task.tiles() - first);

@@ -83,6 +83,7 @@ __device__ bool cut_tile(const CutTask& task, int64_t row, int64_t tile, Span sp
 template <class Source>
 __global__ void __launch_bounds__(kThreads, 3)
     cut_upper_tiles(const __grid_constant__ CutTask task) {
+  await_earlier_kernels();
   const Levels& levels = task.levels;
   by_blocks(task.job.rows.count, levels.tiles(task.level), [&](int64_t row, int64_t tile) {
     const Span span = task.job.span_of(levels, task.cuts_of(row), task.level, tile);
@@ -149,6 +150,7 @@ __device__ Assignment assign(const CutTask& task, int64_t row, int64_t item) {
 
 template <class Source>
 __global__ void __launch_bounds__(kThreads, 3) write_indices(const __grid_constant__ CutTask task) {
+  await_earlier_kernels();
   const Checked<ResampleJob>& job = task.job;
   const int64_t items = task.levels.tiles(0) + task.later_stretches();
   by_blocks(job.rows.count, items, [&](int64_t row, int64_t item) {

@@ -6,6 +6,7 @@ namespace {
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads, sizeof(Value) == 4 ? 8 : 4)
     scan_logits(const __grid_constant__ LogitTree<Value> tree) {
+  await_earlier_kernels();
   weigh_by_warps(tree, [&](int64_t row, int64_t tile, const Weighing& weighing) {
     scan_tile(tree, row, tile, weighing);
   });

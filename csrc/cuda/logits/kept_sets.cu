@@ -14,6 +14,7 @@ struct KeptSetsTask {
 
 __global__ void __launch_bounds__(kTileThreads)
     mark_kept(const __grid_constant__ KeptSetsTask task) {
+  await_earlier_kernels();
   const Checked<KeptSetsJob>& job = task.job;
   const auto set_bits = [](uint32_t* word, uint32_t bits) { return atomicOr(word, bits); };
   by_warps(job.rows.count, 1, [&](int64_t row, int64_t) {

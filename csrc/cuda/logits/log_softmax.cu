@@ -15,6 +15,7 @@ struct WriteTask {
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     write_logprobs(const __grid_constant__ WriteTask<Value> task) {
+  await_earlier_kernels();
   const Checked<LogSoftmaxJob>& job = task.job;
   by_warps(job.rows.count, divide_up(job.length(), kTile), [&](int64_t row, int64_t tile) {
     const Node root = task.rooted.roots[row];
@@ -44,6 +45,7 @@ __global__ void __launch_bounds__(kTileThreads)
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     write_short_logprobs(const __grid_constant__ Checked<LogSoftmaxJob> job) {
+  await_earlier_kernels();
   const int length = job.length();
   const StagedRows<Value> staged(length);
   by_lanes(job.rows.count, [&](int64_t row, int rows) {

@@ -38,6 +38,7 @@ __device__ RowGradient<Value> gradient_of(const GradientTask& task, int64_t row)
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     sum_chunks(const __grid_constant__ GradientTask task) {
+  await_earlier_kernels();
   const LogitGradientJob& job = task.job;
   by_warps(job.rows.count, task.chunks, [&](int64_t row, int64_t chunk) {
     const LogitRow<Value> logits = job.logits_of<Value>(row);
@@ -57,6 +58,7 @@ __global__ void __launch_bounds__(kTileThreads)
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     write_token_gradients(const __grid_constant__ GradientTask task) {
+  await_earlier_kernels();
   const LogitGradientJob& job = task.job;
   by_warps(job.rows.count, divide_up(job.tokens_per_row, kWarp), [&](int64_t row, int64_t part) {
     const RowGradient<Value> gradient = gradient_of<Value>(task, row);
@@ -90,6 +92,7 @@ __global__ void __launch_bounds__(kTileThreads)
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     write_gradients(const __grid_constant__ GradientTask task) {
+  await_earlier_kernels();
   const LogitGradientJob& job = task.job;
   by_warps(job.rows.count, divide_up(job.length(), kTile), [&](int64_t row, int64_t tile) {
     // A row without a gradient is not read, and so comes as all removed.
@@ -122,6 +125,7 @@ __global__ void __launch_bounds__(kTileThreads)
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     write_short_gradients(const __grid_constant__ GradientTask task) {
+  await_earlier_kernels();
   const LogitGradientJob& job = task.job;
   const int length = job.length();
   const StagedRows<Value> staged(length);

@@ -16,6 +16,7 @@ struct RaceTask {
 template <class Value>
 __global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 2 : 1)
     race_tokens(const __grid_constant__ RaceTask<Value> task) {
+  await_earlier_kernels();
   const Checked<LogitRaceJob>& job = task.job;
   task.contenders.for_each_row([&](int64_t row, const Shortlist<Contender>& winners) {
     const Node root = task.contenders.sampler().roots[row];

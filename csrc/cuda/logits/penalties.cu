@@ -22,6 +22,7 @@ struct PenaltiesTask {
 
 __global__ void __launch_bounds__(kThreads)
     tally_tokens(const __grid_constant__ PenaltiesTask task) {
+  await_earlier_kernels();
   const auto& job = task.job;
   by_warps(job.rows.count, task.warps_per_row(), [&](int64_t row, int64_t part) {
     const Penalties penalties = job.penalties(row);
@@ -47,6 +48,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 __global__ void __launch_bounds__(kThreads) penalise(const __grid_constant__ PenaltiesTask task) {
+  await_earlier_kernels();
   const auto& job = task.job;
   by_warps(job.rows.count, task.warps_per_row(), [&](int64_t row, int64_t part) {
     if (const int64_t column = part * kWarp + lane(); column < job.history) {

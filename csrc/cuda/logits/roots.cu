@@ -8,6 +8,7 @@ namespace {
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     find_short_roots(const __grid_constant__ LogitSampler<Value> sampler) {
+  await_earlier_kernels();
   const StagedRows<Value> staged(sampler.job.length());
   by_lanes(sampler.job.rows.count, [&](int64_t row, int rows) {
     const ShortLogits<Value> logits(sampler.job, row, staged);
@@ -23,6 +24,7 @@ __global__ void __launch_bounds__(kTileThreads)
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     write_roots(const __grid_constant__ LogitTree<Value> tree) {
+  await_earlier_kernels();
   by_warps(tree.rows(), 1, [&](int64_t row, int64_t) {
     write_node(
         tree.sampler.roots[row],

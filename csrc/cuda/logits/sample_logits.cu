@@ -9,6 +9,7 @@ namespace {
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     draw_from_short_logits(const __grid_constant__ Checked<LogitsJob> job) {
+  await_earlier_kernels();
   serve_short_logits<Value>(job, [&](int64_t row, const ShortLogits<Value>& logits) {
     const auto tile = logits.weigh();
     const Node root = {tile.total(), logits.top()};

@@ -88,6 +88,7 @@ __device__ __noinline__ void close_row(const SearchTask<Value>& task, int64_t ro
 template <class Value>
 __global__ void __launch_bounds__(kSearchThreads, 2)
     search_rows(const __grid_constant__ SearchTask<Value> task) {
+  await_earlier_kernels();
   // The first block of every row comes first, so that the leaders get multiprocessors of their own.
   by_blocks(task.blocks_per_row, task.rows(), [&](int64_t, int64_t row) {
     Sweepers<Value> sweepers(

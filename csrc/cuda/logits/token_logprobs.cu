@@ -74,6 +74,7 @@ __device__ void score_tile(
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads, sizeof(Value) == 4 ? 6 : 3)
     score_tiles(const __grid_constant__ ScoreTask<Value> task) {
+  await_earlier_kernels();
   const LogitSampler<Value>& sampler = task.tree.sampler;
   weigh_by_warps(task.tree, [&](int64_t row, int64_t tile, const Weighing& weighing) {
     if (weighing.has_threshold == task.is_after_search) {
@@ -157,6 +158,7 @@ __device__ Node write_row(
 template <class Value>
 __global__ void __launch_bounds__(kThreads)
     write_scores(const __grid_constant__ ScoreTask<Value> task) {
+  await_earlier_kernels();
   by_blocks(task.job.rows.count, task.blocks_per_row, [&](int64_t row, int64_t part) {
     write_row(task, task.tree.sampler.source(row), row, part);
   });
@@ -170,6 +172,7 @@ struct TopTask : ScoreTask<Value> {
 template <class Value>
 __global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 3 : 1)
     write_scores_and_best(const __grid_constant__ TopTask<Value> task) {
+  await_earlier_kernels();
   const TokenLogprobsJob& job = task.job;
   task.contenders.for_each_row([&](int64_t row, const Shortlist<Contender>& best) {
     const LogitSource<Value> source = task.tree.sampler.source(row);
@@ -189,6 +192,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 3 : 1)
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     score_short_logits(const __grid_constant__ Checked<TokenLogprobsJob> job) {
+  await_earlier_kernels();
   const int length = job.length();
   serve_short_logits<Value>(job, [&](int64_t row, const ShortLogits<Value>& logits) {
     const Node root = logits.root();

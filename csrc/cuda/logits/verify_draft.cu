@@ -109,6 +109,7 @@ struct DecideTask : ResidualSampler<Value> {
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads, 4)
     sum_inputs(const __grid_constant__ DecideTask<Value> task) {
+  await_earlier_kernels();
   const int64_t of_targets = task.targets.tiles();
   by_warps(of_targets + task.drafts.tiles(), 1, [&](int64_t item, int64_t) {
     const bool is_target = item < of_targets;
@@ -141,6 +142,7 @@ __device__ void write_roots(const DecideTask<Value>& task, int64_t sequence) {
 template <class Value>
 __global__ void __launch_bounds__(kRowThreads)
     decide(const __grid_constant__ DecideTask<Value> task) {
+  await_earlier_kernels();
   const Checked<VerifyJob>& job = task.job;
   by_blocks(job.rows.count, 1, [&](int64_t row, int64_t) {
     write_roots(task, row);

@@ -35,6 +35,7 @@ __device__ bool check_and_scale(Value* weights, int length) {
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     thread_per_row(const __grid_constant__ Checked<MultinomialJob> job) {
+  await_earlier_kernels();
   const int length = job.length();
   const StagedRows<Value> staged(length);
   by_lanes(job.rows.count, [&](int64_t row, int rows) {

@@ -50,6 +50,7 @@ struct BinsTask {
 
 // No key is 0, so that stands for a zero weight.
 __global__ void __launch_bounds__(kThreads) count_keys(const __grid_constant__ BinsTask task) {
+  await_earlier_kernels();
   task.chunks.for_each([&](int64_t row, int64_t, int64_t first) {
     if (!task.has_arrivals(row)) {
       return;
@@ -83,6 +84,7 @@ __global__ void __launch_bounds__(kThreads) count_keys(const __grid_constant__ B
 }
 
 __global__ void __launch_bounds__(kThreads) scan_bins(const __grid_constant__ BinsTask task) {
+  await_earlier_kernels();
   task.chunks.for_each([&](int64_t row, int64_t chunk, int64_t first) {
     uint4& own = *reinterpret_cast<uint4*>(task.bins + row * task.room() + first);
     const uint4 sizes = own;
@@ -96,6 +98,7 @@ __global__ void __launch_bounds__(kThreads) scan_bins(const __grid_constant__ Bi
 }
 
 __global__ void __launch_bounds__(kThreads) lay_out(const __grid_constant__ BinsTask task) {
+  await_earlier_kernels();
   task.chunks.for_each([&](int64_t row, int64_t chunk, int64_t) {
     if (!task.has_arrivals(row)) {
       return;
@@ -105,11 +108,11 @@ __global__ void __launch_bounds__(kThreads) lay_out(const __grid_constant__ Bins
 #pragma unroll
     for (int next = 0; next < kPerThread; ++next) {
       const int64_t index = chunk * task.chunks.size() + next * blockDim.x + threadIdx.x;
-      const uint64_t key = __ldg(task.keys + row * task.room() + index);
+      const uint64_t key = task.keys[row * task.room() + index];
       const int64_t bin = key_bins.of(key);
       const int64_t start = key == 0 ? wanted : task.start_of(row, bin);
       if (start < wanted) {
-        const int64_t place = start + __ldg(task.slots + row * task.room() + index);
+        const int64_t place = start + task.slots[row * task.room() + index];
         task.arrivals[row * task.room() + place] = {key, index};
         if (place == wanted - 1) {
           task.kept[row] = task.start_of(row, bin + 1);
@@ -120,6 +123,7 @@ __global__ void __launch_bounds__(kThreads) lay_out(const __grid_constant__ Bins
 }
 
 __global__ void __launch_bounds__(kThreads) rank_arrivals(const __grid_constant__ BinsTask task) {
+  await_earlier_kernels();
   const int64_t wanted = task.job.draws.count;
   const int64_t shares = divide_up(wanted, kThreads);
   by_blocks(task.chunks.rows, shares, [&](int64_t row, int64_t share) {

@@ -89,6 +89,7 @@ __device__ int rank_arrivals(const Arrivals& own, int wanted, int (&ranks)[kArri
 template <class Value>
 __global__ void __launch_bounds__(kMaxRaceThreads, 1)
     race_rows(const __grid_constant__ Checked<MultinomialJob> job) {
+  await_earlier_kernels();
   by_blocks(job.rows.count, 1, [&](int64_t row, int64_t) {
     const int wanted = lesser<int64_t>(job.draws.count, job.length());
     Arrivals own;

@@ -41,6 +41,7 @@ __device__ int64_t first_of_octet(uint64_t group, int octet) {
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads, 4)
     bound_groups(const __grid_constant__ RaceTask task) {
+  await_earlier_kernels();
   by_warps(task.job.rows.count, task.groups / kWarp, [&](int64_t row, int64_t tile) {
     const int64_t group = tile * kWarp + lane();
     WeightEntrants<Value> entrants = task.entrants<Value>(row);
@@ -101,6 +102,7 @@ __device__ Bound first_bound(const RaceTask& task, const Bounds* bounds, bool& i
 template <class Value>
 __global__ void __launch_bounds__(kMaxRaceThreads, 1)
     race_groups(const __grid_constant__ RaceTask task) {
+  await_earlier_kernels();
   __shared__ uint16_t listed[kGroupsAtOnce];
   __shared__ int listed_count;
   by_blocks(task.job.rows.count, 1, [&](int64_t row, int64_t) {
@@ -113,7 +115,7 @@ __global__ void __launch_bounds__(kMaxRaceThreads, 1)
       const int size = lesser<int64_t>(kGroupsAtOnce, task.groups - start);
 #pragma unroll 8
       for (int group = threadIdx.x; group < size; group += blockDim.x) {
-        if (__ldg(&bounds[start + group].earliest) <= bound) {
+        if (bounds[start + group].earliest <= bound) {
           listed[atomicAdd(&listed_count, 1)] = group;
         }
       }

@@ -35,6 +35,7 @@ struct SegmentSampler : WeightSampler<Value, SegmentJob> {
 template <class Value>
 __global__ void __launch_bounds__(kTileThreads)
     draw_from_short_segments(const __grid_constant__ SegmentSampler<Value> sampler) {
+  await_earlier_kernels();
   by_warps(sampler.job.rows.count, 1, [&](int64_t row, int64_t) {
     const Segment segment = sampler.queue.sort(sampler.job, row);
     if (segment.length > 0) {
@@ -70,6 +71,7 @@ __device__ void draw_as_crew(
 template <class Value>
 __global__ void __launch_bounds__(kThreads)
     draw_from_queue(const __grid_constant__ SegmentSampler<Value> sampler) {
+  await_earlier_kernels();
   __shared__ Node own_nodes[kTile];
   const int64_t count = sampler.queue.totals->rows;
   Crew alone(nullptr);

@@ -76,6 +76,7 @@ __device__ void for_each_part(const SegmentQueue& queue, int64_t share, Use use)
 template <class Value>
 __global__ void __launch_bounds__(kWarp)
     race_short_segments(const __grid_constant__ RaceTask task) {
+  await_earlier_kernels();
   by_blocks(task.job.rows.count, 1, [&](int64_t row, int64_t) {
     const Segment segment = task.queue.sort(task.job, row);
     if (segment.length > 0) {
@@ -93,6 +94,7 @@ __global__ void __launch_bounds__(kWarp)
 template <class Value>
 __global__ void __launch_bounds__(kThreads, sizeof(Value) == 4 ? 2 : 1)
     race_long_segments(const __grid_constant__ LongTask task) {
+  await_earlier_kernels();
   const int64_t share = task.share();
   for_each_part(task.queue, share, [&](const SegmentPart& part) {
     const auto& [row, segment] = part.queued;

@@ -50,6 +50,7 @@ __device__ void reject_unless(bool is_valid, const Checked<Job>& job) {
 template <class Value>
 __global__ void __launch_bounds__(kThreads)
     build_tree(const __grid_constant__ Task<TreeBuildJob, Value> task) {
+  await_earlier_kernels();
   const Row weights = task.job.rows.first;
   bool is_valid = true;
   Crew crew(task.progress);
@@ -84,6 +85,7 @@ __device__ void write_leaves(const UpdateTask<Value>& task, EachThenWait each) {
 template <class Value>
 __global__ void __launch_bounds__(kThreads)
     update_tree(const __grid_constant__ UpdateTask<Value> task) {
+  await_earlier_kernels();
   Crew crew(task.progress);
   const EachThenWait each = {crew};
   bool is_valid = true;
@@ -115,6 +117,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class Value>
 __global__ void __launch_bounds__(kThreads)
     find_extremes(const __grid_constant__ Task<TreeExtremesJob, Value> task) {
+  await_earlier_kernels();
   Crew crew(task.progress);
   task.tree.refresh_all(EachThenWait{crew}, TreeExtremes(task.tree, task.job.extremes));
 }
@@ -122,6 +125,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class Value>
 __global__ void __launch_bounds__(kThreads)
     read_tree(const __grid_constant__ Task<TreeReadJob, Value> task) {
+  await_earlier_kernels();
   bool is_valid = true;
   for (int64_t place = warp_in_grid() * kWarp + lane(); place < task.job.length();
        place += warps_in_grid() * kWarp) {
@@ -133,6 +137,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class Value>
 __global__ void __launch_bounds__(kThreads)
     sample_tree(const __grid_constant__ Task<TreeSampleJob, Value> task) {
+  await_earlier_kernels();
   const SumTree<Value>& tree = task.tree;
   const auto draw = [&](int64_t, int64_t column, Stream stream) {
     if (!tree.has_weight()) {

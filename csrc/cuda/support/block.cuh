@@ -8,6 +8,25 @@ namespace mylib::cuda {
 // The type that CUDA's 64-bit atomics take.
 using Atomic64 = unsigned long long;
 
+// Note [Early launches]
+// From Hopper on, a kernel is launched before the one ahead of it on the stream has quite ended,
+// which hides a part of the launch. So every kernel calls this, which waits for the earlier ones,
+// before it touches memory. No kernel uses __ldg, which may be moved above the wait.
+__device__ inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+#elif !defined(__CUDACC__)
+  emulator::await_earlier_kernels();
+#endif
+}
+
+// Lets the next kernel start at once, and run up to its wait. That only pays if it has work there.
+__device__ inline void start_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 __device__ inline char* dynamic_shared() {
 #ifdef __CUDACC__
   extern __shared__ __align__(16) char memory[];

@@ -115,6 +115,7 @@ __device__ void reject_draw(
 
 template <class Job>
 __global__ void explain_first_bad_row(const __grid_constant__ Checked<Job> job) {
+  await_earlier_kernels();
   const Atomic64 inverted = job.report->inverted_first_bad_row;
   if (inverted != 0) {
     const Fault fault = find_fault(job, ~inverted);
@@ -130,6 +131,7 @@ struct KeyCopy {
 };
 
 static __global__ void copy_key(KeyCopy copy) {
+  await_earlier_kernels();
   copy.to[0] = *copy.from.seed.data;
   copy.to[1] = *copy.from.offset.data;
 }

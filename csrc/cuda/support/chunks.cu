@@ -13,6 +13,7 @@ struct RangeTask {
 };
 
 __global__ void range_of_chunks(const __grid_constant__ RangeTask task) {
+  await_earlier_kernels();
   task.chunks.for_each([&](int64_t row, int64_t, int64_t first) {
     Atomic64 heaviest = 0, inverted_lightest = 0;
     const ThreadWeights own(task.rows[task.first_row + row], first);
@@ -42,6 +43,7 @@ struct ScanTask {
 };
 
 __global__ void __launch_bounds__(1024) scan_counts(const ScanTask task) {
+  await_earlier_kernels();
   by_blocks(task.rows, 1, [&](int64_t row, int64_t) {
     uint64_t* counts = task.counts + row * (task.length + 1);
     uint64_t carried = 0;

@@ -20,6 +20,6 @@ struct Grid {
 Card enter_device(int device);
 bool is_capturing(CUstream_st* stream);
 void zero_memory(void* memory, size_t bytes, CUstream_st* stream);
-void launch_kernel(const void* kernel, Grid grid, const void* task, CUstream_st* stream);
+void launch_kernel(const void* kernel, Grid grid, const void* task, Card card, CUstream_st* stream);
 
 } // namespace mylib::cuda

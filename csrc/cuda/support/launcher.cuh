@@ -27,10 +27,13 @@ Task task_of(void (*kernel)(Task));
 // asks for. The second time they are cut from one allocation, with one memset for all the zeros.
 class Launcher {
  public:
+  const Card card;
   const Plan plan;
 
   Launcher(const Context& context, const Problem& problem)
-      : plan(context.policy(problem, enter_device(context.device))), context_(context) {}
+      : card(enter_device(context.device)),
+        plan(context.policy(problem, card)),
+        context_(context) {}
 
   Launcher(Launcher&) = delete;
 
@@ -89,10 +92,10 @@ class Launcher {
     }
     grid.blocks = lesser(grid.blocks, plan.max_blocks);
 #ifdef __CUDACC__
-    launch_kernel(reinterpret_cast<const void*>(kKernel), grid, &task, context_.stream);
+    launch_kernel(reinterpret_cast<const void*>(kKernel), grid, &task, card, context_.stream);
 #else
     const emulator::Kernel kernel = {__PRETTY_FUNCTION__, [&] { kKernel(task); }};
-    launch_kernel(&kernel, grid, &task, context_.stream);
+    launch_kernel(&kernel, grid, &task, card, context_.stream);
 #endif
   }
 

@@ -71,6 +71,7 @@ __device__ inline void write_guide(
 template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
     store_tiles(const __grid_constant__ StoredTree<Sampler> tree) {
+  await_earlier_kernels();
   __shared__ SharedBuckets all_buckets[kTileThreads / kWarp];
   SharedBuckets& buckets = all_buckets[warp_in_block()];
   by_warps(tree.rows(), tree.levels.tiles(tree.level), [&](int64_t row, int64_t tile) {
@@ -107,13 +108,14 @@ __device__ int search_stored(const StoredTree<Sampler>& tree, int64_t node, doub
   const double point = point_in_buckets(uniform, scale.total);
   const uint16_t* guide = tree.guides + node * kTile + scale.cell(point);
   const double* ends = tree.ends + node * kTile;
-  const auto is_passed = [&](int bucket) { return __ldg(ends + bucket) <= point; };
-  return index_of_bucket(bisect<int>(__ldg(guide), __ldg(guide + 1), is_passed));
+  const auto is_passed = [&](int bucket) { return ends[bucket] <= point; };
+  return index_of_bucket(bisect<int>(guide[0], guide[1], is_passed));
 }
 
 template <class Sampler>
 __global__ void __launch_bounds__(kThreads, 3)
     search_tiles(const __grid_constant__ StoredTree<Sampler> tree) {
+  await_earlier_kernels();
   const auto& job = tree.sampler.job;
   const Levels& levels = tree.levels;
   const auto root_of = [&](int64_t row) {
@@ -176,6 +178,7 @@ constexpr int64_t kDrawsPerWarpInOneTile = 1024;
 template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
     search_one_tile(const __grid_constant__ Tree<Sampler> tree) {
+  await_earlier_kernels();
   const int64_t draws = tree.sampler.job.draws.count;
   by_warps(tree.rows(), divide_up(draws, kDrawsPerWarpInOneTile), [&](int64_t row, int64_t share) {
     const int64_t first = share * kDrawsPerWarpInOneTile;

@@ -162,6 +162,7 @@ __device__ void descend(
 template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
     sum_leaves(const __grid_constant__ Tree<Sampler> tree) {
+  await_earlier_kernels();
   by_warps(tree.rows(), tree.levels.tiles(0), [&](int64_t row, int64_t tile) {
     write_node(tree.nodes_of(row)[tile], sum_leaf(tree.sampler.source(row), tile));
   });
@@ -170,6 +171,7 @@ __global__ void __launch_bounds__(kTileThreads)
 template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
     sum_upper_level(const __grid_constant__ Tree<Sampler> tree) {
+  await_earlier_kernels();
   by_warps(tree.rows(), tree.levels.tiles(tree.level), [&](int64_t row, int64_t tile) {
     sum_upper_tile(tree.sampler.source(row), tree.levels, tree.nodes_of(row), tree.level, tile);
   });
@@ -178,6 +180,7 @@ __global__ void __launch_bounds__(kTileThreads)
 template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
     warp_per_draw(const __grid_constant__ Tree<Sampler> tree) {
+  await_earlier_kernels();
   by_warps(tree.rows(), tree.sampler.job.draws.count, [&](int64_t row, int64_t column) {
     descend(tree.sampler, tree.levels, tree.sampler.source(row), tree.nodes_of(row), row, column);
   });
@@ -187,6 +190,7 @@ __global__ void __launch_bounds__(kTileThreads)
 template <class Sampler>
 __global__ void __launch_bounds__(kRowThreads)
     block_per_row(const __grid_constant__ Tree<Sampler> tree) {
+  await_earlier_kernels();
   Node* nodes = reinterpret_cast<Node*>(dynamic_shared());
   by_blocks(tree.rows(), 1, [&](int64_t row, int64_t) {
     const auto source = tree.sampler.source(row);
