@@ -34,10 +34,11 @@ __global__ void __launch_bounds__(kThreads, 3)
 template <>
 Fault run(const AliasDrawJob& job, const Context& context) {
   const Problem problem = problem_of(Operation::kOther, job.rows, job.draws.count);
-  return run_checked(job, context, problem, [](const auto& checked, Launcher& launcher) {
+  const auto serve = [](const auto& checked, Launcher& launcher) {
     launcher.launch<draw_columns>(
         launcher.thread_each_draw(checked.rows.count * checked.draws.count), checked);
-  });
+  };
+  return run_checked(job, context, problem, serve, Key::kReadByEachDraw);
 }
 
 } // namespace mylib::cuda

@@ -48,7 +48,7 @@ Fault run(const LogitsJob& job, const Context& context) {
   const Problem problem =
       problem_of(Operation::kLogits, Operation::kFilteredLogits, job, job.draws.count);
   const auto serve = job.rows.are_double() ? draw_tokens<double> : draw_tokens<float>;
-  return run_checked(job, context, problem, serve);
+  return run_checked(job, context, problem, serve, Key::kReadByEachDraw);
 }
 
 } // namespace mylib::cuda

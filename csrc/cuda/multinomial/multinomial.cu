@@ -7,7 +7,7 @@ template <>
 Fault run(const MultinomialJob& job, const Context& context) {
   const Operation operation = job.is_race() ? Operation::kRace : Operation::kDraw;
   const Problem problem = problem_of(operation, job.rows, job.draws.count);
-  return run_checked(job, context, problem, [](const auto& checked, Launcher& launcher) {
+  const auto serve = [](const auto& checked, Launcher& launcher) {
     if (!checked.is_race()) {
       draw_by_inverse_cdf(checked, launcher);
     } else if (launcher.plan.shape == Shape::kRaceBinned) {
@@ -17,7 +17,9 @@ Fault run(const MultinomialJob& job, const Context& context) {
     } else {
       race_in_block(checked, launcher);
     }
-  });
+  };
+  return run_checked(
+      job, context, problem, serve, job.is_race() ? Key::kCopied : Key::kReadByEachDraw);
 }
 
 } // namespace mylib::cuda

@@ -137,7 +137,10 @@ static __global__ void copy_key(KeyCopy copy) {
 }
 
 // Graphs that were captured with one generator may share its seed and offset on the device, and a
-// replay on any stream rewrites those. So a call works from a copy.
+// replay on any stream rewrites those. So a call works from a copy, unless each draw reads them
+// once and depends on no other.
+enum class Key : int { kCopied, kReadByEachDraw };
+
 inline Seeding with_own_key(Seeding seeding, Launcher& launcher) {
   if (seeding.domain == Domain::kGenerator && seeding.seed.data) {
     int64_t* key = launcher.array<int64_t>(2);
@@ -150,7 +153,12 @@ inline Seeding with_own_key(Seeding seeding, Launcher& launcher) {
 
 // Calls serve(checked job, launcher). Only on_invalid="raise" then waits for the device.
 template <class Job, class Serve>
-Fault run_checked(const Job& job, const Context& context, const Problem& problem, Serve serve) {
+Fault run_checked(
+    const Job& job,
+    const Context& context,
+    const Problem& problem,
+    Serve serve,
+    Key key = Key::kCopied) {
   const bool raises = job.on_invalid == OnInvalid::kRaise;
   Launcher launcher(context, problem);
   if (raises && is_capturing(context.stream)) {
@@ -161,7 +169,7 @@ Fault run_checked(const Job& job, const Context& context, const Problem& problem
   launcher.measure_and_run([&] {
     checked.report = launcher.zeros<Report>(raises);
     if constexpr (std::is_base_of_v<SamplingJob, Job>) {
-      checked.seeding = with_own_key(job.seeding, launcher);
+      checked.seeding = key == Key::kCopied ? with_own_key(job.seeding, launcher) : job.seeding;
     }
     serve(checked, launcher);
     if (raises) {

@@ -121,7 +121,8 @@ __device__ void descend(
     int64_t column) {
   const auto& job = sampler.job;
   const int top_level = levels.count - 1;
-  const Stream stream = job.locate(row).stream;
+  // The lanes must agree on it. See `Key`.
+  const Stream stream = from_lane(job.locate(row).stream, 0);
   PhiloxBlock block = stream.block(purpose_of_level(top_level), job.draws.number(column));
   // Log-probabilities need the exact root. Other draws only need to know that it is valid.
   bool needs_root = false;
