@@ -170,6 +170,24 @@ struct Strand {
     return depths;
   }
 
+  // Called by a whole warp. Lane d gets the value at depth d of another lane's strand.
+  __device__ Value across(int owner) const {
+    struct alignas(16) Copy {
+      Value values[kStrandLength];
+    };
+    __shared__ Copy copies[kRowThreads / kWarp];
+    Copy& copy = copies[warp_in_block()];
+    __syncwarp();
+    if (lane() == owner) {
+#pragma unroll
+      for (int depth = 0; depth < kStrandLength; ++depth) {
+        copy.values[depth] = values[depth];
+      }
+    }
+    __syncwarp();
+    return copy.values[lane()];
+  }
+
   // +inf if one is NaN.
   __device__ Value largest() const {
     // Two chains, so that each comparison need not wait for the one before.
@@ -192,10 +210,7 @@ class NodeStrand {
       : size(size), source_(source), nodes_(nodes) {
     if constexpr (Source::kIsScaled) {
       top_ = -kInfinity<double>;
-#pragma unroll 4
-      for (int index = lane(); index < size; index += kStrands) {
-        top_ = greater(top_, nodes[index].top);
-      }
+      for_each_index([&](int, int index) { top_ = greater(top_, node_near(index).top); });
       top_ = warp_greatest(top_);
     }
     top = top_;
@@ -203,18 +218,36 @@ class NodeStrand {
 
   template <class Use>
   __device__ void for_each(Use use) const {
-#pragma unroll 4
-    for (int depth = 0; depth * kStrands < size; ++depth) {
-      const int index = depth * kStrands + lane();
-      double weight = 0;
-      if (index < size) {
-        weight = Source::kIsScaled ? source_.rescaled(nodes_[index], top_) : nodes_[index].sum;
-      }
-      use(depth, weight);
-    }
+    for_each_index([&](int depth, int index) { use(depth, at(index)); });
+  }
+
+  __device__ double across(int owner) const {
+    return at(lane() * kStrands + owner);
   }
 
  private:
+  // Four at a time, and so a little past the end.
+  template <class Use>
+  __device__ void for_each_index(Use use) const {
+#pragma unroll 1
+    for (int first = 0; first * kStrands < size; first += 4) {
+#pragma unroll
+      for (int depth = first; depth < first + 4; ++depth) {
+        use(depth, depth * kStrands + lane());
+      }
+    }
+  }
+
+  __device__ Node node_near(int index) const {
+    return nodes_[lesser(index, size - 1)];
+  }
+
+  __device__ double at(int index) const {
+    const Node node = node_near(index);
+    const double weight = Source::kIsScaled ? source_.rescaled(node, top_) : node.sum;
+    return index < size ? weight : 0;
+  }
+
   const Source& source_;
   const Node* nodes_;
   double top_ = 0;
@@ -259,43 +292,46 @@ __device__ int pick(const Tile& strand, const StrandSpan& span, double uniform) 
   const int winner = __ffs(__ballot_sync(kAllLanes, point < span.base + span.sum)) - 1;
   // Lane d sums the winning strand through depth d, so all its ends are compared at once.
   RunningSum<typename Tile::Weight> prefix;
-  strand.for_each([&](int depth, auto weight) {
-    const auto theirs = from_lane(weight, winner);
+  const auto own = strand.across(winner);
+#pragma unroll 4
+  for (int depth = 0; depth * kStrands < strand.size; ++depth) {
+    const auto theirs = from_lane(own, depth);
     prefix.add(depth <= lane() ? theirs : 0);
-  });
+  }
   const bool is_passed = prefix.after(from_lane(span.base, winner)) <= point;
   return __popc(__ballot_sync(kAllLanes, is_passed)) * kStrands + winner;
 }
 
-// What `pick` gives, from sums in float that need no order. It is -1 for an invalid or extreme
-// total, and for the few points that lie too near the end of a bucket to tell.
+// What `pick` gives, from sums that need no order. It is -1 for an invalid or extreme total, and
+// for the very few points that lie too near the end of a bucket to tell.
 template <class Tile>
-__device__ int pick_roughly(const Tile& strand, double uniform) {
-  // An end and the point are each rounded at most 25 times, by up to 2^-24 of the total.
-  constexpr float kMargin = 0x1p-18f;
-  float sums[2] = {strand.is_poisoned ? float(kNan) : 0, 0};
-  strand.for_each([&](int, float weight) { sums[0] = std::exchange(sums[1], sums[0] + weight); });
-  const float through = warp_scan(sums[0] + sums[1], Sum{});
-  const float total = from_lane(through, kWarp - 1);
-  const float point = float(uniform) * total;
-  const int winner = __ffs(__ballot_sync(kAllLanes, point < through)) - 1;
-  const float base = from_lane(lane() < winner ? through : 0, winner - 1);
-  float own = 0;
-  strand.for_each([&](int depth, float weight) {
-    const float theirs = from_lane(weight, winner);
-    own = depth == lane() ? theirs : own;
+__device__ int pick_in_any_order(const Tile& strand, double uniform) {
+  // Here and in `pick`, an end and the point are rounded under 256 times in all, each by up to
+  // 2^-53 of the total.
+  constexpr double kMargin = 0x1p-44;
+  using Running = RunningSum<typename Tile::Weight>;
+  Running sums[2];
+  strand.for_each([&](int, auto weight) {
+    sums[0].add(weight);
+    sums[0] = std::exchange(sums[1], sums[0]);
   });
-  const float end = base + warp_scan(own, Sum{});
-  const float margin = kMargin * total;
+  sums[0].add(sums[1]);
+  const double through = warp_scan(strand.is_poisoned ? kNan : sums[0].value(), Sum{});
+  const double total = from_lane(through, kWarp - 1);
+  const double point = uniform * total;
+  const int winner = __ffs(__ballot_sync(kAllLanes, point < through || lane() == kWarp - 1)) - 1;
+  const double base = from_lane(lane() < winner ? through : 0, winner - 1);
+  const double end = base + warp_scan(Running(strand.across(winner)).value(), Sum{});
+  const double margin = kMargin * total;
   const unsigned passed = __ballot_sync(kAllLanes, end < point - margin);
   const unsigned ahead = __ballot_sync(kAllLanes, end > point + margin);
-  const bool is_sure = total > 0x1p-100f && total < 0x1p100f && base < point - margin &&
+  const bool is_sure = total > 0x1p-900 && total < 0x1p1020 && base < point - margin &&
       ahead != 0 && (passed | ahead) == kAllLanes;
   return is_sure ? __popc(passed) * kStrands + winner : -1;
 }
 
 // Stored buckets are numbered strand after strand.
-__device__ inline int index_of_bucket(int bucket) {
+__device__ inline int index_of_bucket(unsigned bucket) {
   return bucket % kStrandLength * kStrands + bucket / kStrandLength;
 }
 

@@ -110,6 +110,15 @@ __device__ Node find_root(const Source& source, const Levels& levels, const Node
   return root;
 }
 
+// Log-probabilities need the exact root. Other draws only need to know that it is valid.
+template <class Job>
+__device__ bool needs_root(const Job& job) {
+  if constexpr (requires { job.logprobs; }) {
+    return job.logprobs;
+  }
+  return false;
+}
+
 // One draw, by a whole warp.
 template <class Sampler, class Source>
 __device__ void descend(
@@ -124,11 +133,6 @@ __device__ void descend(
   // The lanes must agree on it. See `Key`.
   const Stream stream = from_lane(job.locate(row).stream, 0);
   PhiloxBlock block = stream.block(purpose_of_level(top_level), job.draws.number(column));
-  // Log-probabilities need the exact root. Other draws only need to know that it is valid.
-  bool needs_root = false;
-  if constexpr (requires { job.logprobs; }) {
-    needs_root = job.logprobs;
-  }
   Node root = {1, 0};
   int64_t index = 0;
   double top;
@@ -137,7 +141,7 @@ __device__ void descend(
       block = stream.block(purpose_of_level(level), job.draws.number(column));
     }
     const double uniform = uniform_of_level(block, level);
-    int place = needs_root && level == top_level ? -1 : pick_roughly(strand, uniform);
+    int place = needs_root(job) && level == top_level ? -1 : pick_in_any_order(strand, uniform);
     if (place < 0) {
       const StrandSpan span(strand);
       root = level == top_level ? Node{span.total, top} : root;
