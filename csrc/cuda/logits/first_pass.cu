@@ -4,7 +4,7 @@ namespace mylib::cuda {
 namespace {
 
 template <class Value>
-__global__ void __launch_bounds__(kTileThreads, sizeof(Value) == 4 ? 8 : 4)
+__global__ void __launch_bounds__(kTileThreads, sizeof(Value) == 4 ? 6 : 4)
     scan_logits(const __grid_constant__ LogitTree<Value> tree) {
   await_earlier_kernels();
   weigh_by_warps(tree, [&](int64_t row, int64_t tile, const Weighing& weighing) {

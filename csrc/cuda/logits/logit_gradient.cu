@@ -100,8 +100,9 @@ __global__ void __launch_bounds__(kTileThreads)
     const Strand<Value> logits =
         load_strand(stored, tile, job.summaries[row].has_gradient() ? kAllLines : 0);
     const RowGradient<Value> gradient = gradient_of<Value>(task, row);
-    Strand<float> sums = exponents_of(logits, gradient.tempering, gradient.top);
-    sums.for_each([&](int, float& own) { own = gradient.of_exponent(own); });
+    Strand<float> sums = from_exponents(logits, gradient.tempering, gradient.top, [&](float own) {
+      return gradient.of_exponent(own);
+    });
     if (!job.order) {
       job.add_token_terms(row, [&](int64_t token, float term) {
         if (const uint64_t index = token - tile * kTile; index < kTile) {

@@ -54,27 +54,40 @@ __device__ Strand<Value> load_strand(
   return logits;
 }
 
-// Each logit's exponent, relative to its tile's top.
+// In memory and out of line, so that it costs the usual temperatures no registers.
 template <class Value>
-__device__ Strand<float> exponents_of(const Strand<Value>& logits, Tempering tempering, Value top) {
-  const Value origin = Tempering::origin(top);
+__device__ __noinline__ void to_extreme_exponents(
+    Value* logits, Tempering tempering, Value origin) {
+#pragma unroll 1
+  for (int depth = 0; depth < kStrandLength; ++depth) {
+    logits[depth] = tempering.extreme_exponent(logits[depth], origin);
+  }
+}
+
+// finish(each logit's exponent, relative to its tile's top), and 0 where loops do not visit.
+template <class Value, class Finish>
+__device__ Strand<float> from_exponents(
+    Strand<Value> logits, Tempering tempering, Value top, Finish finish) {
+  Value origin = Tempering::origin(top);
   // The top is +inf if a logit is NaN.
   const bool is_poisoned = top == kInfinity<Value> || tempering.scale != tempering.scale;
-  Strand<float> exponents = {{}, logits.size, is_poisoned};
-  const auto fill = [&](auto exponent_of) {
-    logits.for_each([&](int depth, Value logit) { exponents.values[depth] = exponent_of(logit); });
-  };
-  tempering.is_ordinary()
-      ? fill([&](Value logit) { return tempering.ordinary_exponent(logit, origin); })
-      : fill([&](Value logit) { return Tempering::rare_exponent(tempering, logit, origin); });
-  return exponents;
+  if (!tempering.is_ordinary()) {
+    Strand<Value> in_memory = logits;
+    to_extreme_exponents(in_memory.values, tempering, origin);
+    logits = in_memory;
+    origin = 0;
+    tempering.scale = 1;
+  }
+  Strand<float> results = {{}, logits.size, is_poisoned};
+  logits.for_each([&](int depth, Value logit) {
+    results.values[depth] = finish(tempering.ordinary_exponent(logit, origin));
+  });
+  return results;
 }
 
 template <class Value>
 __device__ Strand<float> weights_of(const Strand<Value>& logits, Tempering tempering, Value top) {
-  Strand<float> weights = exponents_of(logits, tempering, top);
-  weights.for_each([](int, float& weight) { weight = shared_exp2(weight); });
-  return weights;
+  return from_exponents(logits, tempering, top, [](float own) { return shared_exp2(own); });
 }
 
 template <class Value>

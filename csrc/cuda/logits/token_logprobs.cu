@@ -55,11 +55,11 @@ __device__ void score_tile(
     }
   }
   const Value top = warp_greatest(logits.largest());
-  Strand<float> weights = exponents_of(logits, source.tempering, top);
   float depths = 0;
-  weights.for_each([&](int, float& value) {
-    const float exponent = std::exchange(value, shared_exp2(value));
-    depths = add_weighted_depth(depths, value, exponent);
+  const Strand<float> weights = from_exponents(logits, source.tempering, top, [&](float exponent) {
+    const float weight = shared_exp2(exponent);
+    depths = add_weighted_depth(depths, weight, exponent);
+    return weight;
   });
   write_node(task.tree.nodes_of(row)[tile], {fold_tile(weights), top});
   depths = warp_reduce(depths, Sum{});
