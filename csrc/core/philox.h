@@ -18,6 +18,17 @@ constexpr uint32_t kPhiloxMultiplier1 = 0xCD9E8D57;
 constexpr uint32_t kPhiloxKeyStep0 = 0x9E3779B9;
 constexpr uint32_t kPhiloxKeyStep1 = 0xBB67AE85;
 
+MYLIB_INLINE uint64_t wide_product(uint32_t first, uint32_t second) {
+#ifdef __CUDA_ARCH__
+  // Otherwise nvcc follows each product with an addition of 0.
+  uint64_t product;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(first), "r"(second));
+  return product;
+#else
+  return uint64_t{first} * second;
+#endif
+}
+
 // Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
 MYLIB_INLINE PhiloxBlock philox(uint64_t key, PhiloxBlock counter) {
   uint32_t key0 = key;
@@ -27,8 +38,8 @@ MYLIB_INLINE PhiloxBlock philox(uint64_t key, PhiloxBlock counter) {
   uint32_t word2 = counter.high;
   uint32_t word3 = counter.high >> 32;
   for (int round = 0; round < kPhiloxRounds; ++round) {
-    const uint64_t product0 = uint64_t{kPhiloxMultiplier0} * word0;
-    const uint64_t product1 = uint64_t{kPhiloxMultiplier1} * word2;
+    const uint64_t product0 = wide_product(kPhiloxMultiplier0, word0);
+    const uint64_t product1 = wide_product(kPhiloxMultiplier1, word2);
     word0 = uint32_t(product1 >> 32) ^ word1 ^ key0;
     word1 = product1;
     word2 = uint32_t(product0 >> 32) ^ word3 ^ key1;
