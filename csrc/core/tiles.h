@@ -132,8 +132,12 @@ MYLIB_INLINE Purpose purpose_of_level(int level) {
   return level < 2 ? Purpose::kLowLevels : Purpose::kHighLevels;
 }
 
+MYLIB_INLINE uint64_t bits_of_level(PhiloxBlock block, int level) {
+  return level % 2 == 0 ? block.low : block.high;
+}
+
 MYLIB_INLINE double uniform_of_level(PhiloxBlock block, int level) {
-  return unit_interval(level % 2 == 0 ? block.low : block.high);
+  return unit_interval(bits_of_level(block, level));
 }
 
 // What a total is first multiplied by, so that it is not too small to divide by. That is exact.

@@ -1,145 +1,231 @@
 // Many draws per row: the buckets are written out once, and a thread serves a draw.
 #pragma once
 
-#include "cuda/support/each_draw.cuh"
 #include "cuda/tree/tree.cuh"
 
 namespace mylib::cuda {
 
-// A guide cuts a tile's total into equal cells, and names the first bucket that reaches each. Most
-// draws then need no bucket at all. `cell` never decreases, so the guide cannot mislead.
-struct alignas(16) GuideScale {
-  double total;
-  double cells_per_unit;
-
-  __device__ int cell(double point) const {
-    return point * cells_per_unit;
-  }
-};
+// A stored end is a share of its tile's total in 32 bits, off by at most 1. So the first 32 bits of
+// a uniform decide a draw, unless they lie that near an end. Then a warp draws it from the weights.
+//
+// A guide cuts the shares into kTile equal cells. Its entry has the first bucket that reaches the
+// cell, and above that how many further the next cell's lies. Most draws then need no end at all.
+constexpr int kCellBits = 22;
+constexpr unsigned kLongestSpan = 0xffff / kTile;
 
 template <class Sampler>
 struct StoredTree : Tree<Sampler> {
   using Tree<Sampler>::Tree;
 
-  // One scale, and kTile ends and guide entries, for each node.
-  GuideScale* scales = nullptr;
-  double* ends = nullptr;
+  // For each row.
+  Node* roots = nullptr;
+  // kTile of each for each node.
+  uint32_t* ends = nullptr;
   uint16_t* guides = nullptr;
+  // A warp makes so many of a row's draws, in at most 32 turns.
+  int64_t draws_per_warp = 0;
 };
 
-// Marks where each bucket's cells begin, then spreads the marks forward.
-__device__ inline void write_guide(
-    SharedBuckets& buckets, GuideScale scale, double base, uint16_t* to) {
-  // Padded like the buckets, by one bank.
-  __shared__ uint16_t all_marks[kTileThreads / kWarp][kTile + 2 * kStrands];
-  uint16_t* marks = all_marks[warp_in_block()];
-  const auto mark = [&](int cell) -> uint16_t& { return marks[cell + cell / kStrandLength * 2]; };
-  const int first = lane() * kStrandLength;
-  for (int cell = first; cell < first + kStrandLength; ++cell) {
-    mark(cell) = 0;
+// A warp's tile in shared memory, padded so that the lanes write to different banks.
+struct StoredTile {
+  uint32_t ends[kStrands][kStrandLength + 1];
+  uint16_t marks[kStrands][kStrandLength + 2];
+
+  __device__ uint16_t& mark(unsigned cell) {
+    return marks[cell / kStrandLength][cell % kStrandLength];
   }
-  __syncwarp();
-  int reached = scale.cell(base);
-#pragma unroll 8
-  for (int bucket = first; bucket < first + kStrandLength; ++bucket) {
-    const int cell = scale.cell(buckets[bucket]);
-    if (cell > reached) {
-      mark(reached + 1) = bucket;
-    }
-    reached = cell;
-  }
-  if (lane() == kWarp - 1) {
-    mark(reached + 1) = kTile - 1;
-  }
-  __syncwarp();
-  int latest = 0;
+
+  // For a valid total. It also marks each bucket at the first cell that only it reaches.
+  template <class Tile>
+  __device__ void fill(const Tile& strand, const StrandSpan& span) {
+    __syncwarp();
 #pragma unroll
-  for (int cell = 0; cell < kStrandLength; ++cell) {
-    latest = greater<int>(latest, mark(first + cell));
-    mark(first + cell) = latest;
+    for (int cell = 0; cell < kStrandLength; ++cell) {
+      marks[lane()][cell] = 0;
+    }
+    __syncwarp();
+    const double boost = boost_of(span.total);
+    const double scale = 0x1p32 / (span.total * boost);
+    const auto share_of = [&](double end) {
+      return uint32_t(lesser(end * boost * scale, 0x1p32 - 1));
+    };
+    RunningSum<typename Tile::Weight> prefix;
+    uint32_t end = share_of(span.base);
+    int written = 0;
+    strand.for_each([&](int depth, auto weight) {
+      prefix.add(weight);
+      const uint32_t reached = end >> kCellBits;
+      ends[lane()][depth] = end = share_of(prefix.after(span.base));
+      if (end >> kCellBits > reached) {
+        mark(reached + 1) = lane() * kStrandLength + depth;
+      }
+      written = depth + 1;
+    });
+    for (; written < kStrandLength; ++written) {
+      ends[lane()][written] = end;
+    }
+    __syncwarp();
   }
-  const int through = warp_scan(latest, Greatest{});
-  __syncwarp();
-#pragma unroll 8
-  for (int owner = 0; owner < kWarp; ++owner) {
-    const int earlier = from_lane(through, greater(owner - 1, 0));
-    const int cell = owner * kStrandLength + lane();
-    to[cell] = greater<int>(owner == 0 ? 0 : earlier, mark(cell));
+
+  // Spreads the marks forward.
+  __device__ void write_guide(uint16_t* to) const {
+    int marked[kStrandLength + 1];
+    int latest = 0;
+#pragma unroll
+    for (int cell = 0; cell < kStrandLength; ++cell) {
+      marked[cell] = latest = greater<int>(latest, marks[lane()][cell]);
+    }
+    const int earlier = from_lane(warp_scan(latest, Greatest{}), lane() - 1);
+    const int next = from_lane(marked[0], lane() + 1);
+    marked[kStrandLength] = lane() + 1 < kWarp ? greater(latest, next) : kTile - 1;
+#pragma unroll
+    for (int& bucket : marked) {
+      bucket = lane() > 0 ? greater(bucket, earlier) : bucket;
+    }
+    struct alignas(16) Entries {
+      uint16_t of[kStrandLength];
+    } entries;
+#pragma unroll
+    for (int cell = 0; cell < kStrandLength; ++cell) {
+      const unsigned span = marked[cell + 1] - marked[cell];
+      entries.of[cell] = marked[cell] + lesser(span, kLongestSpan) * kTile;
+    }
+    reinterpret_cast<Entries*>(to)[lane()] = entries;
   }
-}
+};
 
 template <class Sampler>
 __global__ void __launch_bounds__(kTileThreads)
     store_tiles(const __grid_constant__ StoredTree<Sampler> tree) {
   await_earlier_kernels();
-  __shared__ SharedBuckets all_buckets[kTileThreads / kWarp];
-  SharedBuckets& buckets = all_buckets[warp_in_block()];
+  __shared__ StoredTile all_stored[kTileThreads / kWarp];
+  StoredTile& stored = all_stored[warp_in_block()];
   by_warps(tree.rows(), tree.levels.tiles(tree.level), [&](int64_t row, int64_t tile) {
     const auto source = tree.sampler.source(row);
     double top;
     const auto fill = [&](const auto& strand) {
       const StrandSpan span(strand);
-      buckets.fill(strand, span);
+      if (is_valid_total(span.total)) {
+        stored.fill(strand, span);
+      }
       return span;
     };
     const StrandSpan span = tree.level == 0
         ? fill(source.leaf(tile, top))
         : fill(upper_tile(source, tree.levels, tree.nodes_of(row), tree.level, tile, top));
-    const double sum = warp_reduce(span.sum, Sum{});
-    const GuideScale scale = {span.total, span.total > 0x1p-1010 ? (kTile - 2) / span.total : 0};
     const int64_t node = row * tree.levels.all_tiles() + tree.levels.first_tiles[tree.level] + tile;
-    if (lane() == 0) {
-      tree.nodes[node] = {sum, top};
-      tree.scales[node] = scale;
+    write_node(tree.nodes[node], {warp_reduce(span.sum, Sum{}), top});
+    if (tree.level + 1 == tree.levels.count) {
+      write_node(tree.roots[row], {span.total, top});
     }
     if (is_valid_total(span.total)) {
 #pragma unroll 8
-      for (int bucket = lane(); bucket < kTile; bucket += kWarp) {
-        tree.ends[node * kTile + bucket] = buckets[bucket];
+      for (int strand = 0; strand < kStrands; ++strand) {
+        tree.ends[node * kTile + strand * kStrandLength + lane()] = stored.ends[strand][lane()];
       }
-      write_guide(buckets, scale, span.base, tree.guides + node * kTile);
+      stored.write_guide(tree.guides + node * kTile);
     }
   });
 }
 
+// Returns an index in the tile that has some weight, unless it sets `is_unsure`.
+__device__ inline int search_stored(
+    const uint32_t* ends, const uint16_t* guide, uint32_t point, bool& is_unsure) {
+  const unsigned cell = point >> kCellBits;
+  const unsigned entry = guide[cell];
+  is_unsure |= (point + 2) % (1 << kCellBits) < 4;
+  const auto is_passed = [&](unsigned bucket) {
+    const uint32_t end = ends[bucket];
+    is_unsure |= end - point + 2 <= 4;
+    return end < point;
+  };
+  unsigned low = entry % kTile;
+  if (const unsigned span = entry / kTile; span > 0) {
+    const unsigned high = span < kLongestSpan ? low + span
+        : cell + 1 < kTile                    ? guide[cell + 1] % kTile
+                                              : kTile - 1;
+    // The buckets between the first and the last are empty or small, so those two come first.
+    const bool is_past_first = is_passed(low);
+    const bool is_in_last = is_passed(high - 1);
+    low =
+        bisect(is_in_last ? high : low + is_past_first, is_past_first ? high - 1 : low, is_passed);
+  }
+  return index_of_bucket(low);
+}
+
+// Called by a whole warp. Lane l has bit t set for column first + t * kWarp + l.
 template <class Sampler>
-__device__ int search_stored(const StoredTree<Sampler>& tree, int64_t node, double uniform) {
-  const GuideScale scale = tree.scales[node];
-  const double point = point_in_buckets(uniform, scale.total);
-  const uint16_t* guide = tree.guides + node * kTile + scale.cell(point);
-  const double* ends = tree.ends + node * kTile;
-  const auto is_passed = [&](int bucket) { return ends[bucket] <= point; };
-  return index_of_bucket(bisect<int>(guide[0], guide[1], is_passed));
+__device__ __noinline__ void draw_exactly(
+    const Tree<Sampler>& tree, int64_t row, int64_t first, uint32_t turns) {
+  for_each_bit(__ballot_sync(kAllLanes, turns != 0), [&](int owner) {
+    for_each_bit(from_lane(turns, owner), [&](int turn) {
+      const int64_t column = first + turn * kWarp + owner;
+      descend(tree.sampler, tree.levels, tree.sampler.source(row), tree.nodes_of(row), row, column);
+    });
+  });
+}
+
+// Called by a whole warp, for the draws [first, end) of a row without a valid total.
+template <class Sampler>
+__device__ void reject_draws(
+    const Sampler& sampler, int64_t row, int64_t first, int64_t end, double total) {
+#pragma unroll 1
+  for (int64_t column = first + lane(); column < end; column += kWarp) {
+    sampler.job.mask(row, column);
+  }
+  if (sampler.treatment(total) != OnInvalid::kMask) {
+    reject(sampler.job, row);
+  }
 }
 
 template <class Sampler>
-__global__ void __launch_bounds__(kThreads, 3)
+__global__ void __launch_bounds__(kThreads, 4)
     search_tiles(const __grid_constant__ StoredTree<Sampler> tree) {
   await_earlier_kernels();
   const auto& job = tree.sampler.job;
   const Levels& levels = tree.levels;
-  const auto root_of = [&](int64_t row) {
-    const int64_t node = (row + 1) * levels.all_tiles() - 1;
-    return Node{tree.scales[node].total, tree.nodes[node].top};
-  };
-  const auto draw = [&](int64_t row, int64_t column, Stream stream) {
-    const Node root = root_of(row);
+  const int64_t shares = divide_up(job.draws.count, tree.draws_per_warp);
+  by_warps(tree.rows(), shares, [&](int64_t row, int64_t share) {
+    const int64_t first = share * tree.draws_per_warp;
+    const int64_t end = lesser(first + tree.draws_per_warp, job.draws.count);
+    const Node root = tree.roots[row];
     if (!is_valid_total(root.sum)) {
-      return false;
+      return reject_draws(tree.sampler, row, first, end, root.sum);
     }
-    int64_t index = 0;
-    PhiloxBlock block = {};
-    for (int level = levels.count - 1; level >= 0; --level) {
-      if (level == levels.count - 1 || level == 1) {
-        block = stream.block(purpose_of_level(level), job.draws.number(column));
+    const Stream stream = job.locate(row).stream;
+    const uint32_t* ends = tree.ends + row * levels.all_tiles() * kTile;
+    const uint16_t* guides = tree.guides + row * levels.all_tiles() * kTile;
+    uint32_t unsure_turns = 0;
+#pragma unroll 1
+    for (int place = lane(); place < int(end - first); place += kWarp) {
+      const int64_t column = first + place;
+      uint64_t index = 0;
+      bool is_unsure = false;
+#pragma unroll
+      for (int upper = kMaxLevels - 1; upper > 0; upper -= 2) {
+        if (upper == 1 || upper <= levels.count) {
+          const PhiloxBlock block = stream.block(purpose_of_level(upper), job.draws.number(column));
+#pragma unroll
+          for (int level = upper; level >= upper - 1; --level) {
+            // An unsure draw may have landed on a tile that has no buckets.
+            if ((level < 3 || level < levels.count) && !is_unsure) {
+              const uint64_t start = ((level > 0 ? levels.first_tiles[level] : 0) + index) * kTile;
+              const uint32_t point = bits_of_level(block, level) >> 32;
+              index = index * kTile + search_stored(ends + start, guides + start, point, is_unsure);
+            }
+          }
+        }
       }
-      const int64_t node = row * levels.all_tiles() + levels.first_tiles[level] + index;
-      index = index * kTile + search_stored(tree, node, uniform_of_level(block, level));
+      if (is_unsure) {
+        unsure_turns |= 1u << unsigned(place) / kWarp;
+      } else {
+        tree.sampler.record(tree.sampler.source(row), row, column, index, root);
+      }
     }
-    tree.sampler.record(tree.sampler.source(row), row, column, index, root);
-    return true;
-  };
-  for_each_draw(job, draw, [&](int64_t row) { return tree.sampler.treatment(root_of(row).sum); });
+    if (__any_sync(kAllLanes, unsure_turns != 0)) {
+      draw_exactly<Sampler>(tree, row, first, unsure_turns);
+    }
+  });
 }
 
 // For a row of one tile: a warp keeps the buckets in shared memory, for the draws [first, end).
@@ -154,13 +240,7 @@ __device__ void draw_from_one_tile(
   const StrandSpan span(strand);
   root.sum = span.total;
   if (!is_valid_total(root.sum)) {
-    for (int64_t column = first + lane(); column < end; column += kWarp) {
-      job.mask(row, column);
-    }
-    if (sampler.treatment(root.sum) != OnInvalid::kMask) {
-      reject(job, row);
-    }
-    return;
+    return reject_draws(sampler, row, first, end, root.sum);
   }
   buckets.fill(strand, span);
   const Stream stream = job.locate(row).stream;
@@ -197,14 +277,19 @@ void draw_from_stored_buckets(const Sampler& sampler, Launcher& launcher) {
   }
   const int64_t nodes = tree.rows() * tree.levels.all_tiles();
   tree.nodes = launcher.array<Node>(nodes);
-  tree.scales = launcher.array<GuideScale>(nodes);
-  tree.ends = launcher.array<double>(nodes * kTile);
+  tree.roots = launcher.array<Node>(tree.rows());
+  tree.ends = launcher.array<uint32_t>(nodes * kTile);
   tree.guides = launcher.array<uint16_t>(nodes * kTile);
   for (; tree.level < tree.levels.count; ++tree.level) {
     const int64_t tiles = tree.rows() * tree.levels.tiles(tree.level);
     launcher.launch<store_tiles<Sampler>>(warp_each(tiles, kTileThreads), tree);
   }
-  launcher.launch<search_tiles<Sampler>>(launcher.thread_each_draw(tree.rows() * draws), tree);
+  // Enough warps to fill the card a few times.
+  const int64_t warps = launcher.plan.crew_blocks * kWarp;
+  tree.draws_per_warp =
+      lesser<int64_t>(32 * kWarp, round_up(divide_up(tree.rows() * draws, warps), kWarp));
+  launcher.launch<search_tiles<Sampler>>(
+      warp_each(tree.rows() * divide_up(draws, tree.draws_per_warp), kThreads), tree);
 }
 
 } // namespace mylib::cuda
