@@ -6,7 +6,7 @@
 namespace mylib::cuda {
 namespace {
 
-__global__ void __launch_bounds__(kThreads, 3)
+__global__ void __launch_bounds__(kThreads, 4)
     draw_columns(const __grid_constant__ Checked<AliasDrawJob> job) {
   await_earlier_kernels();
   if (job.is_checked_whole()) {

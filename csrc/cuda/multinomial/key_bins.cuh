@@ -26,7 +26,7 @@ struct alignas(16) Arrival {
   int64_t index;
 
   MYLIB_INLINE bool operator<(const Arrival& other) const {
-    return key < other.key || (key == other.key && index < other.index);
+    return (key < other.key) | ((key == other.key) & (index < other.index));
   }
 };
 
@@ -34,6 +34,7 @@ struct alignas(16) Arrival {
 template <class Place>
 __device__ Place rank_in_bin(const Arrival* arrivals, Place begin, Place end, Arrival own) {
   Place rank = begin;
+#pragma unroll 2
   for (Place place = begin; place < end; ++place) {
     const Arrival other = arrivals[place];
     rank += other < own;

@@ -105,17 +105,29 @@ __global__ void __launch_bounds__(kThreads) lay_out(const __grid_constant__ Bins
     }
     const KeyBins key_bins = task.key_bins(row);
     const int64_t wanted = task.job.draws.count;
+    const auto index_of = [&](int next) {
+      return chunk * task.chunks.size() + next * blockDim.x + threadIdx.x;
+    };
+    // No load can pass a store, so they all come first.
+    uint64_t keys[kPerThread];
+    int64_t starts[kPerThread];
+    uint32_t slots[kPerThread];
 #pragma unroll
     for (int next = 0; next < kPerThread; ++next) {
-      const int64_t index = chunk * task.chunks.size() + next * blockDim.x + threadIdx.x;
-      const uint64_t key = task.keys[row * task.room() + index];
-      const int64_t bin = key_bins.of(key);
-      const int64_t start = key == 0 ? wanted : task.start_of(row, bin);
-      if (start < wanted) {
-        const int64_t place = start + task.slots[row * task.room() + index];
-        task.arrivals[row * task.room() + place] = {key, index};
+      keys[next] = task.keys[row * task.room() + index_of(next)];
+      slots[next] = task.slots[row * task.room() + index_of(next)];
+    }
+#pragma unroll
+    for (int next = 0; next < kPerThread; ++next) {
+      starts[next] = task.start_of(row, key_bins.of(keys[next]));
+    }
+#pragma unroll
+    for (int next = 0; next < kPerThread; ++next) {
+      if (keys[next] != 0 && starts[next] < wanted) {
+        const int64_t place = starts[next] + slots[next];
+        task.arrivals[row * task.room() + place] = {keys[next], index_of(next)};
         if (place == wanted - 1) {
-          task.kept[row] = task.start_of(row, bin + 1);
+          task.kept[row] = task.start_of(row, key_bins.of(keys[next]) + 1);
         }
       }
     }

@@ -16,16 +16,29 @@ using Arrivals = Arrival[kArrivalsPerThread];
 // Each thread's neighbours share their coarse bits. Returns whether their weights are valid.
 template <class Value>
 __device__ bool make_arrivals(LocatedRow row, Arrivals& own) {
-  const int first = threadIdx.x * kArrivalsPerThread;
+  // A row that is short for a warp still keeps all its lanes busy.
+  const int length = row.values.length;
+  const int count = length <= kWarp ? 1 : length <= 2 * kWarp ? 2 : kArrivalsPerThread;
+  const int first = threadIdx.x * count;
   const PhiloxBlock block = row.stream.block(Purpose::kRaceCoarse, first / kCoarsePerBlock);
+  Value weights[kArrivalsPerThread];
+  row.values.visit<Value>([&](auto* stored) {
+#pragma unroll
+    for (int next = 0; next < kArrivalsPerThread; ++next) {
+      const bool is_there = next < count && first + next < length;
+      weights[next] = is_there ? Value(stored[(first + next) * row.values.stride]) : 0;
+    }
+  });
   bool is_valid = true;
 #pragma unroll
   for (int next = 0; next < kArrivalsPerThread; ++next) {
     const int index = first + next;
-    const Value weight = index < row.values.length ? row.values.at<Value>(index) : 0;
-    is_valid &= is_valid_weight(weight);
-    const uint32_t coarse = coarse_bits(block, index % kCoarsePerBlock);
-    own[next] = {key_of(row.stream, index, coarse, weight), weight > 0 ? index : kNobody};
+    is_valid &= is_valid_weight(weights[next]);
+    own[next] = {0, kNobody};
+    if (weights[next] > 0) {
+      const uint32_t coarse = coarse_bits(block, index % kCoarsePerBlock);
+      own[next] = {key_of(row.stream, index, coarse, weights[next]), index};
+    }
   }
   return is_valid;
 }
@@ -44,8 +57,9 @@ __device__ KeyBins bins_for(const Arrivals& own, int bin_count) {
       bin_count};
 }
 
-// A rank from `wanted` on only says "too late". Returns how many arrivals the block has.
-__device__ int rank_arrivals(const Arrivals& own, int wanted, int (&ranks)[kArrivalsPerThread]) {
+// Writes the first `wanted` arrivals' indices, in order. Returns how many arrivals the block has.
+__device__ int write_first(const Arrivals& own, int wanted, int64_t* indices) {
+  __shared__ int laid_out;
   Arrival* binned = reinterpret_cast<Arrival*>(dynamic_shared());
   int* starts = reinterpret_cast<int*>(binned + blockDim.x * kArrivalsPerThread);
   int* own_bins = starts + threadIdx.x * kBinsPerThread;
@@ -64,48 +78,51 @@ __device__ int rank_arrivals(const Arrivals& own, int wanted, int (&ranks)[kArri
   }
   __syncthreads();
   const int first_size = own_bins[0];
-  const Prefix<int> prefix = block_prefix(first_size + own_bins[1]);
+  const int size = first_size + own_bins[1];
+  const Prefix<int> prefix = block_prefix(size);
   own_bins[0] = prefix.before;
   own_bins[1] = prefix.before + first_size;
-  __syncthreads();
-#pragma unroll
-  for (int next = 0; next < kArrivalsPerThread; ++next) {
-    ranks[next] = own[next].index == kNobody ? wanted : starts[bin[next]];
-    if (ranks[next] < wanted) {
-      binned[ranks[next] + slot[next]] = own[next];
-    }
+  // Only the bins that start before the last place that is wanted are laid out.
+  const int last = lesser(wanted, prefix.total) - 1;
+  if (prefix.before <= last && last < prefix.before + size) {
+    laid_out = prefix.before + (last < prefix.before + first_size ? first_size : size);
   }
   __syncthreads();
 #pragma unroll
   for (int next = 0; next < kArrivalsPerThread; ++next) {
-    if (ranks[next] < wanted) {
-      const int end = bin[next] + 1 < bin_count ? starts[bin[next] + 1] : prefix.total;
-      ranks[next] = rank_in_bin(binned, ranks[next], end, own[next]);
+    if (own[next].index != kNobody && starts[bin[next]] <= last) {
+      binned[starts[bin[next]] + slot[next]] = own[next];
+    }
+  }
+  __syncthreads();
+#pragma unroll 1
+  for (int place = threadIdx.x; last >= 0 && place < laid_out; place += blockDim.x) {
+    const Arrival arrival = binned[place];
+    const int own_bin = bins.of(arrival.key);
+    const int end = own_bin + 1 < bin_count ? starts[own_bin + 1] : prefix.total;
+    if (const int rank = rank_in_bin(binned, starts[own_bin], end, arrival); rank < wanted) {
+      indices[rank] = arrival.index;
     }
   }
   return prefix.total;
 }
 
 template <class Value>
-__global__ void __launch_bounds__(kMaxRaceThreads, 1)
+__global__ void __launch_bounds__(kMaxRaceThreads, 2)
     race_rows(const __grid_constant__ Checked<MultinomialJob> job) {
   await_earlier_kernels();
   by_blocks(job.rows.count, 1, [&](int64_t row, int64_t) {
     const int wanted = lesser<int64_t>(job.draws.count, job.length());
     Arrivals own;
-    int ranks[kArrivalsPerThread];
     const bool is_invalid = __syncthreads_or(!make_arrivals<Value>(job.locate(row), own));
-    const int arrivals = is_invalid ? 0 : rank_arrivals(own, wanted, ranks);
+    const int arrivals = is_invalid ? 0 : write_first(own, wanted, job.draws.of_row(row));
+    if (!is_invalid && arrivals >= job.draws.count) {
+      return;
+    }
+    __syncthreads();
     if (is_invalid || !job.accepts(arrivals)) {
-      return reject_by_block(job, row);
-    }
-#pragma unroll
-    for (int next = 0; next < kArrivalsPerThread; ++next) {
-      if (ranks[next] < wanted) {
-        job.draws.of_row(row)[ranks[next]] = own[next].index;
-      }
-    }
-    if (arrivals < job.draws.count && warp_in_block() == 0) {
+      reject_by_block(job, row);
+    } else if (warp_in_block() == 0) {
       write_shortfall(job, row, arrivals, job.locate(row).values);
     }
   });

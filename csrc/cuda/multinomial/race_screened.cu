@@ -39,7 +39,7 @@ __device__ int64_t first_of_octet(uint64_t group, int octet) {
 }
 
 template <class Value>
-__global__ void __launch_bounds__(kTileThreads, 4)
+__global__ void __launch_bounds__(kTileThreads, sizeof(Value) == 4 ? 6 : 4)
     bound_groups(const __grid_constant__ RaceTask task) {
   await_earlier_kernels();
   by_warps(task.job.rows.count, task.groups / kWarp, [&](int64_t row, int64_t tile) {
