@@ -24,16 +24,27 @@ struct ResidualSource {
   __device__ Strand<double> leaf(int64_t tile, double& top) const {
     top = 0;
     const Strand<Value> logits = load_strand(target.row, tile);
-    Strand<double> weights;
-    weights.size = logits.size;
-#pragma unroll
-    for (int depth = 0; depth < kStrandLength; ++depth) {
-      const int index = depth * kStrands + lane();
-      const double drafted = index < logits.size ? verdict.draft.at(tile * kTile + index) : 0;
-      // An invalid sequence poisons its sums, and so fails like any other row.
-      weights.values[depth] =
-          verdict.is_valid ? residual(target.of_logit(logits.values[depth]), drafted) : kNan;
+    Strand<double> weights = {{}, logits.size};
+    // All the draft's loads come first, so that they are in flight together.
+    const Row& draft = verdict.draft.row;
+    if (draft.data && tile * kTile < draft.length && draft.dtype == kDtypeOf<double>) {
+      weights.load(draft, tile, 0);
+    } else if (draft.data && tile * kTile < draft.length) {
+      Strand<float> narrow;
+      narrow.load(draft, tile, 0);
+      narrow.for_each([&](int depth, float weight) { weights.values[depth] = weight; });
     }
+    weights.size = logits.size;
+    // An invalid sequence poisons its sums, and so fails like any other row.
+    weights.is_poisoned = !verdict.is_valid;
+    const Strand<float> wanted = weights_of(logits, target.tempering, target.top);
+    const int64_t token = verdict.draft.token - tile * kTile - lane();
+    weights.for_each([&](int depth, double& weight) {
+      const double drafted =
+          draft.data ? verdict.draft.of_weight(weight) : token == depth * kStrands;
+      const bool is_there = depth * kStrands + lane() < logits.size;
+      weight = residual(wanted.values[depth] * target.inverse_total, is_there ? drafted : 0);
+    });
     return weights;
   }
 
