@@ -29,8 +29,13 @@ struct FilterRules {
 struct Settings {
   double values[kFilterCount];
 
+  // By masks, since an index that is not a constant would move a GPU's copy to memory.
   MYLIB_INLINE double operator[](Filter filter) const {
-    return values[filter];
+    uint64_t bits = 0;
+    for (int each = 0; each < kFilterCount; ++each) {
+      bits |= bit_cast<uint64_t>(values[each]) & -uint64_t{filter == each};
+    }
+    return bit_cast<double>(bits);
   }
 
   static MYLIB_INLINE Settings all_off() {
@@ -208,6 +213,11 @@ struct Measure {
   MYLIB_INLINE uint64_t operator()(Value logit) const {
     return is_count ? 1 : masses.of(tempering.exponent(logit, top));
   }
+
+  // For a mass at an ordinary temperature.
+  MYLIB_INLINE uint64_t of_ordinary(Value logit) const {
+    return masses.of(tempering.ordinary_exponent(logit, top));
+  }
 };
 
 // Where a search's running measure gets to what it needs.
@@ -256,7 +266,9 @@ class FilterChain {
         case Keeps::kMass:
           return {mass, setting, steps.is_first_tempered() ? filters_.tempering : Tempering(1)};
         case Keeps::kRatio:
-          keep_from(least_for(ratio_of(steps.first(), setting), steps.is_first_tempered()));
+          keep_from(least_for(
+              ratio_of(steps.first(), setting), top_,
+              steps.is_first_tempered() ? filters_.settings[kTemperature] : 1));
           break;
         case Keeps::kAll:
           break;
@@ -317,16 +329,15 @@ class FilterChain {
   }
 
   // The least logit whose weight is at least `ratio`.
-  MYLIB_INLINE Value least_for(double ratio, bool is_tempered) const {
-    const double temperature = is_tempered ? filters_.settings[kTemperature] : 1;
-    const Tempering tempering = is_tempered ? filters_.tempering : Tempering(1);
+  static MYLIB_RARE Value least_for(double ratio, Value top, double temperature) {
+    const Tempering tempering(temperature);
     const double log_share = shared_log(ratio);
     const double gap = temperature * log_share;
     const Value least = rounded_up(
-        gap > -kInfinity<double> ? top_ + gap : 2 * (top_ / 2 + temperature / 2 * log_share));
+        gap > -kInfinity<double> ? top + gap : 2 * (top / 2 + temperature / 2 * log_share));
     // Where the gap is a few units in the last place, it or the sum may have been rounded down.
     const double widest_gap = temperature * tempering.stretch * log_share * (1 + 0x1p-40);
-    return tempering.stretched_gap(least, top_) < widest_gap ? next_above(least) : least;
+    return tempering.stretched_gap(least, top) < widest_gap ? next_above(least) : least;
   }
 
   // The least finite Value at or above `exact`.

@@ -1,6 +1,6 @@
 // How a call is launched: a pure function of its shape and the card. No plan changes a sample.
 //
-// The thresholds are estimates until `tools/check_gpu --stages sweep` has been run on a card.
+// The thresholds come from `tools/check_gpu --stages sweep` on Hopper.
 #pragma once
 
 #include <utility>
@@ -22,6 +22,8 @@ constexpr int64_t kMaxScreenedDraws = kMaxRaceThreads / 2;
 constexpr int kSearchThreads = 256;
 // It lists up to this many candidates for each of its threads.
 constexpr int kCandidatesPerThread = 16;
+// Note [Short way] keeps a sum for each tile, two a thread.
+constexpr int kMostTilesForShortWay = 2 * kSearchThreads;
 // What a thread may keep in shared memory, of a row that it serves alone.
 constexpr int kMaxStagedBytes = 1024;
 
@@ -43,6 +45,8 @@ struct Problem {
   int64_t length;
   int64_t draws;
   int element_bytes;
+  // Whether every row's first filter keeps so few tokens that a search nearly never needs a crew.
+  bool keeps_few = false;
 
   bool has_search() const {
     return operation == Operation::kFilteredLogits || operation == Operation::kFilteredRoots;
@@ -71,17 +75,8 @@ enum class Shape : int {
   kOnly,
 };
 
-// Who looks for a row's threshold, if the row's own thread does not. One block also makes the first
-// pass over its row. For a crew of blocks, a launch before it does.
-enum class Searchers : int { kNobody, kOneBlock, kCrew };
-
-// The choices in a plan. The rest follows from them.
-struct Route {
+struct Plan {
   Shape shape;
-  Searchers searchers = Searchers::kNobody;
-};
-
-struct Plan : Route {
   // For the kernel that gives a block to a row.
   int row_threads;
   // Every kernel loops over its items, so any grid may be cut to this.
@@ -134,38 +129,66 @@ inline ShapeFacts facts_of(Shape shape, const Problem& problem) {
   return {"only", is(Operation::kOther)};
 }
 
-inline bool needs_searchers(Shape shape, const Problem& problem) {
-  return problem.has_search() && shape != Shape::kThreadPerRow;
+inline bool prefers_thread_per_row(const Problem& problem, const Card& card) {
+  constexpr int64_t kMaxDraws = 16;
+  constexpr int64_t kMaxLengthWithoutSearch = 64;
+  // A block's search takes as long as a thread's does in a row of this length.
+  constexpr int64_t kLengthOfEvenSearch = 16;
+  // A thread's time follows its row's length and draws, so the rows must be many enough to hide it.
+  const int64_t rows_each = problem.rows / card.multiprocessors;
+  return problem.draws <= kMaxDraws &&
+      (problem.has_search() ? rows_each >= problem.length - kLengthOfEvenSearch
+                            : problem.length <= kMaxLengthWithoutSearch &&
+               4 * rows_each >= problem.length * (6 + problem.draws));
 }
 
-inline bool can_serve(const Route& route, const Problem& problem) {
-  return facts_of(route.shape, problem).can_serve &&
-      needs_searchers(route.shape, problem) == (route.searchers != Searchers::kNobody);
+inline bool prefers_block_per_row(const Problem& problem, const Card& card) {
+  constexpr int64_t kMaxTiles = kRowThreads / kWarp;
+  constexpr int64_t kMaxTilesPerMultiprocessor = 16;
+  // Weights take so little arithmetic that such rows gain also in a large batch.
+  constexpr int64_t kMaxTilesOfManyWeights = 4;
+  const int64_t tiles = problem.tiles_per_row();
+  return tiles <= kMaxTiles && problem.draws <= tiles &&
+      (problem.rows * tiles <= kMaxTilesPerMultiprocessor * card.multiprocessors ||
+       (problem.operation == Operation::kDraw && tiles <= kMaxTilesOfManyWeights));
+}
+
+inline bool prefers_stored_buckets(const Problem& problem, const Card& card) {
+  // In draws by a warp: what storing a tile costs, and what the launches do, per multiprocessor.
+  constexpr double kDrawsPerTile = 1.5;
+  constexpr int64_t kDrawsForLaunches = 32;
+  constexpr int64_t kDrawsForOneTile = 8;
+  const int64_t tiles = problem.tiles_per_row();
+  const double spare = problem.draws - kDrawsPerTile * (tiles > 1 ? tiles + 1 : 1);
+  return spare * problem.rows >
+      (tiles > 1 ? kDrawsForLaunches : kDrawsForOneTile) * card.multiprocessors;
+}
+
+inline bool prefers_race_in_block(const Problem& problem, const Card& card) {
+  // Screening pays once the card is full, for few winners from rows of a tile or more.
+  constexpr int64_t kWeightsPerMultiprocessor = 5000;
+  constexpr int64_t kWeightsPerWinner = 64;
+  return problem.length < greater<int64_t>(kTile, kWeightsPerWinner * problem.draws) ||
+      problem.rows * problem.length < kWeightsPerMultiprocessor * card.multiprocessors;
+}
+
+inline bool prefers_race_screened(const Problem& problem, const Card& card) {
+  // Beyond these, a winner costs a row's block as long as the card takes to bin so many weights.
+  constexpr int64_t kFreeWinners = 24;
+  constexpr int64_t kWeightsPerWinnerAndMultiprocessor = 30;
+  return problem.rows * problem.length >
+      kWeightsPerWinnerAndMultiprocessor * card.multiprocessors * (problem.draws - kFreeWinners);
 }
 
 inline Shape choose_shape(const Problem& problem, const Card& card) {
-  constexpr int64_t kMaxDrawsForThreadPerRow = 8;
-  // A thread takes long over a longer row, so there must be rows enough to fill the card.
-  constexpr int64_t kRowsPerMultiprocessorForThreadPerRow = 64;
-  constexpr int64_t kMaxTilesForBlockPerRow = 32;
-  constexpr int64_t kMaxDrawsForBlockPerRow = 32;
-  // Storing a tile's buckets costs about as much as this many draws that sum it again.
-  constexpr int64_t kDrawsPerTileToStore = 2;
-  const int64_t tiles = problem.tiles_per_row();
-  const bool has_many_rows =
-      problem.rows >= kRowsPerMultiprocessorForThreadPerRow * card.multiprocessors;
-  const bool is_tiny = problem.length <= kStrands && problem.operation != Operation::kDraw;
   const std::pair<Shape, bool> preferences[] = {
-      {Shape::kThreadPerRow,
-       (has_many_rows || is_tiny) && problem.draws <= kMaxDrawsForThreadPerRow},
-      {Shape::kThreadPerRow,
-       has_many_rows && problem.length <= kStrands && problem.draws <= kStrands},
-      {Shape::kBlockPerRow,
-       tiles <= kMaxTilesForBlockPerRow && problem.draws <= kMaxDrawsForBlockPerRow},
-      {Shape::kStoredBuckets, problem.draws > kDrawsPerTileToStore * tiles},
+      {Shape::kThreadPerRow, prefers_thread_per_row(problem, card)},
+      {Shape::kBlockPerRow, prefers_block_per_row(problem, card)},
+      {Shape::kStoredBuckets, prefers_stored_buckets(problem, card)},
       {Shape::kWarpPerDraw, true},
-      {Shape::kRaceInBlock, true},
-      {Shape::kRaceScreened, true},
+      {Shape::kRaceInBlock, prefers_race_in_block(problem, card)},
+      {Shape::kRaceScreened,
+       problem.draws <= kMaxScreenedDraws && prefers_race_screened(problem, card)},
       {Shape::kRaceBinned, true}};
   for (const auto& [shape, is_preferred] : preferences) {
     if (is_preferred && facts_of(shape, problem).can_serve) {
@@ -175,28 +198,18 @@ inline Shape choose_shape(const Problem& problem, const Card& card) {
   return Shape::kOnly;
 }
 
-inline Route choose_route(const Problem& problem, const Card& card) {
-  constexpr int64_t kMaxTilesForOneBlock = 16;
-  Route route = {choose_shape(problem, card)};
-  if (needs_searchers(route.shape, problem)) {
-    const bool is_short = problem.tiles_per_row() <= kMaxTilesForOneBlock;
-    route.searchers = is_short ? Searchers::kOneBlock : Searchers::kCrew;
-  }
-  return route;
-}
-
 // The least power of two of threads, from a warp up to `most`, that covers the items.
 inline int threads_for(int64_t items, int most) {
   return lesser<int64_t>(most, greater<int64_t>(kWarp, int64_t{1} << bit_width(items - 1)));
 }
 
-inline int row_threads_for(const Route& route, const Problem& problem, const Card& card) {
-  if (route.searchers != Searchers::kNobody) {
+inline int row_threads_for(Shape shape, const Problem& problem, const Card& card) {
+  if (problem.has_search()) {
     // Once the card is full, the smallest block that lists the whole row wastes least.
     const int per_thread = problem.rows > card.multiprocessors ? kCandidatesPerThread : 2;
     return threads_for(divide_up(problem.length, per_thread), kSearchThreads);
   }
-  switch (route.shape) {
+  switch (shape) {
     case Shape::kRaceInBlock:
       return threads_for(divide_up(problem.length, kArrivalsPerThread), kMaxRaceThreads);
     case Shape::kRaceScreened:
@@ -207,26 +220,27 @@ inline int row_threads_for(const Route& route, const Problem& problem, const Car
   }
 }
 
-// For a route that can serve the problem.
-inline Plan plan_for(const Route& route, const Problem& problem, const Card& card) {
+// For a shape that can serve the problem.
+inline Plan plan_for(Shape shape, const Problem& problem, const Card& card) {
   constexpr int64_t kDrawBlocksPerMultiprocessor = 32;
   constexpr int64_t kCrewBlocksPerMultiprocessor = 4;
   constexpr int64_t kSearchBlocksPerMultiprocessor = 2;
-  const int row_threads = row_threads_for(route, problem, card);
+  const int row_threads = row_threads_for(shape, problem, card);
   // Up to a tile for each warp, as long as all the rows' blocks fit the card at once.
   const int64_t useful = divide_up(problem.tiles_per_row() * kWarp, row_threads);
   const int64_t fitting = kSearchBlocksPerMultiprocessor * card.multiprocessors / problem.rows;
   return {
-      route,
+      shape,
       row_threads,
       1 << 20,
       kDrawBlocksPerMultiprocessor * card.multiprocessors,
       kCrewBlocksPerMultiprocessor * card.multiprocessors,
-      route.searchers == Searchers::kCrew ? int(greater<int64_t>(1, lesser(useful, fitting))) : 1};
+      problem.has_search() && !problem.keeps_few ? int(greater<int64_t>(1, lesser(useful, fitting)))
+                                                 : 1};
 }
 
 inline Plan choose_plan(const Problem& problem, const Card& card) {
-  return plan_for(choose_route(problem, card), problem, card);
+  return plan_for(choose_shape(problem, card), problem, card);
 }
 
 } // namespace mylib::cuda

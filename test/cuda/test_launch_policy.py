@@ -18,11 +18,8 @@ def test_the_policy_serves_every_problem_and_uses_every_shape():
     sizes = [1, 2, 32, 33, 256, 257, 2048, 2049, 4097, 32_769, 2**20, 2**31 + 1]
     operations = [name for name in OPERATIONS if name != "other"]
     problems = itertools.product(operations, sizes, sizes, sizes[:-1], (2, 4, 8))
-    parts = {part for problem in problems for part in probe(True).choice(*problem).split("+")}
-    forced = {
-        part for _, routes in KERNELS.values() for route in routes for part in route.split("+")
-    }
-    assert parts == forced
+    chosen = {probe(True).choice(*problem) for problem in problems}
+    assert chosen == {route for _, routes in KERNELS.values() for route in routes}
 
 
 # The first name of a signature such as void mylib::cuda::(anonymous namespace)::name<float>(Task).
@@ -87,10 +84,8 @@ KERNELS = {
     "filtered": (
         lambda values: tm.sample_logits(values, top_p=0.9, seed=0),
         {
-            "warp_per_draw+one_block": "search_rows",
-            "warp_per_draw+crew": "scan_logits search_rows",
-            "stored_buckets+one_block": f"search_rows {BUCKETS}",
-            "stored_buckets+crew": f"scan_logits search_rows {BUCKETS}",
+            "warp_per_draw": "scan_logits search_rows",
+            "stored_buckets": f"scan_logits search_rows {BUCKETS}",
         },
     ),
 }

@@ -56,10 +56,47 @@ def test_threshold_and_draws_are_the_cpus(gpu, case):
 
     def results(logits, **settings):
         drawn = tm.sample_logits(logits, num_samples=3, seed=case, return_logprobs=True, **settings)
-        return *drawn, tm.filtered_log_softmax(logits, **settings)
+        single = tm.sample_logits(logits, seed=case, **settings)
+        return *drawn, single, tm.filtered_log_softmax(logits, **settings)
 
     expected = gpu.on_cpu(results, logits, **settings)
     if "mask" in settings:
         settings["mask"] = settings["mask"].to(gpu.device)
-    with gpu.probe.forcing(rng.choice(["warp_per_draw+one_block", "warp_per_draw+crew"])):
-        assert_same(results(logits.to(gpu.device), **settings), expected, settings)
+    assert_same(results(logits.to(gpu.device), **settings), expected, settings)
+
+
+SHORT_WAYS = [
+    *({"top_k": count} for count in (1, 50, 200, 500)),
+    {"top_k": 50, "top_p": 0.8, "min_p": 0.05, "ties": "first"},
+    {"top_k": 400, "top_p": 0.9, "temperature": 3},
+    {"top_p": 0.2},
+    {"top_p": 0.9},
+    {"top_p": 0.9, "ties": "first", "min_p": 1e-5},
+    {"top_p": 0.9, "min_p": 0.1},
+    {"top_p": 0.9, "temperature": 2, "order": ["top_p", "temperature", "top_k", "min_p"]},
+    {"top_p": 0.9, "top_k": 700, "order": ["temperature", "top_p", "top_k", "min_p"]},
+    {"min_p": 0.01},
+    {"temperature": 0},
+]
+# Rows whose lines can be read four logits at a time, and rows whose lines cannot.
+LAYOUTS = {
+    "aligned": lambda logits: logits[:, :32_008],
+    "odd_length": lambda logits: logits[:, :32_001],
+    "odd_start": lambda logits: logits[:, 1:32_001],
+    "gaps": lambda logits: logits[:, ::2],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("settings", SHORT_WAYS, ids=str)
+def test_single_draws_by_the_short_way_are_the_cpus(gpu, settings, layout):
+    rng = random.Random(f"{settings}{layout}")
+    stored = (3 * torch.randn(6, 64_000)).to(rng.choice([torch.float32, torch.bfloat16]))
+    mask = torch.rand(LAYOUTS[layout](stored).shape) < 0.5 if rng.random() < 0.3 else None
+
+    def draw(stored, mask):
+        return tm.sample_logits(LAYOUTS[layout](stored), mask=mask, seed=1, **settings)
+
+    expected = gpu.on_cpu(draw, stored, mask)
+    arguments = [one if one is None else one.to(gpu.device) for one in (stored, mask)]
+    assert_same(draw(*arguments), expected)

@@ -218,7 +218,9 @@ def test_inductor_replays_cuda_graphs_with_fresh_draws(cuda):
         assert_same(seeded, step(weights, offset)[0])
         unseeded += map(str, fresh.tolist())
     calls = {event.name for event in profile.events()}
-    assert "cudaGraphLaunch" in calls and not any(name.startswith("mylib::") for name in calls if "(" not in name)
+    assert "cudaGraphLaunch" in calls and not any(
+        name.startswith("mylib::") for name in calls if "(" not in name
+    )
     assert len(set(unseeded)) == len(unseeded)
 
 

@@ -3,7 +3,6 @@
 // CMake builds it once over the real CUDA kernels, and once into the emulator.
 #include <set>
 #include <string>
-#include <vector>
 
 #include "cuda/library.h"
 
@@ -16,32 +15,15 @@ int64_t wanted_max_blocks = 0;
 std::set<std::string> offered_routes;
 std::set<std::string> taken_routes;
 
-std::string name_of(const Route& route, const Problem& problem) {
-  constexpr const char* kSearchers[] = {"", "+one_block", "+crew"};
-  return std::string(facts_of(route.shape, problem).name) + kSearchers[int(route.searchers)];
-}
-
-std::vector<Route> routes_for(const Problem& problem) {
-  std::vector<Route> routes;
-  for (int shape = 0; shape <= int(Shape::kOnly); ++shape) {
-    for (int searchers = 0; searchers <= int(Searchers::kCrew); ++searchers) {
-      if (const Route route = {Shape(shape), Searchers(searchers)}; can_serve(route, problem)) {
-        routes.push_back(route);
-      }
-    }
-  }
-  return routes;
-}
-
 Plan forcing_policy(const Problem& problem, const Card& card) {
   Plan plan = choose_plan(problem, card);
-  for (const Route& route : routes_for(problem)) {
-    offered_routes.insert(name_of(route, problem));
-    if (name_of(route, problem) == wanted_route) {
-      plan = plan_for(route, problem, card);
+  for (int shape = 0; shape <= int(Shape::kOnly); ++shape) {
+    if (const ShapeFacts facts = facts_of(Shape(shape), problem); facts.can_serve) {
+      offered_routes.insert(facts.name);
+      plan = facts.name == wanted_route ? plan_for(Shape(shape), problem, card) : plan;
     }
   }
-  taken_routes.insert(name_of(plan, problem));
+  taken_routes.insert(facts_of(plan.shape, problem).name);
   plan.max_blocks = wanted_max_blocks > 0 ? wanted_max_blocks : plan.max_blocks;
   return plan;
 }
@@ -89,7 +71,7 @@ MYLIB_EXPORT const char* probe_choice(
     int element_bytes,
     int multiprocessors) {
   const Problem problem = {Operation(operation), rows, length, draws, element_bytes};
-  return lasting(name_of(choose_plan(problem, {multiprocessors}), problem));
+  return facts_of(choose_shape(problem, {multiprocessors}), problem).name;
 }
 
 } // namespace mylib::cuda

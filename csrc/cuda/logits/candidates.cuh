@@ -117,17 +117,26 @@ struct Candidates {
 
   static __device__ void set(int place, Value logit, int64_t index) {
     logits()[place] = logit;
+    set_index(place, index);
+  }
+
+  static __device__ void set_index(int place, int64_t index) {
     low_words()[place] = index;
     high_bytes()[place] = index >> 32;
   }
 
-  // Returns false if the list is full. `count` then passes the room.
-  static __device__ bool append(int& count, Value logit, int64_t index) {
-    const int place = atomicAdd(&count, 1);
-    if (place < room()) {
-      set(place, logit, index);
-    }
-    return place < room();
+  // For indices under 2^32.
+  static __device__ void move(int from, int to) {
+    logits()[to] = logits()[from];
+    low_words()[to] = low_words()[from];
+  }
+
+  // The first of a place for each of the bits. If they do not fit, it clears the bits, and `count`
+  // passes the room.
+  static __device__ int reserve(int& count, uint32_t& bits) {
+    const int first = bits != 0 ? atomicAdd(&count, __popc(bits)) : 0;
+    bits = first + __popc(bits) <= room() ? bits : 0;
+    return first;
   }
 
  private:
@@ -142,16 +151,43 @@ struct Candidates {
   }
 };
 
-// Calls use(logit, its Ordered bits) for each listed logit in the interval, a thread each.
-template <class Value, class Use>
-__device__ void for_each_listed(int count, Interval<Value> interval, Use use) {
-#pragma unroll 2
-  for (int place = threadIdx.x; place < count; place += blockDim.x) {
-    const Value logit = Candidates<Value>::logits()[place];
-    if (const auto bits = Ordered<Value>::of(logit); interval.holds(bits)) {
-      use(logit, bits);
+constexpr int kPlacesAtOnce = 4;
+
+// Calls use(place, prepare(place)) for this thread's places below `count`. It prepares several side
+// by side, since each would wait long for its own loads and arithmetic.
+template <int kAtOnce = kPlacesAtOnce, class Prepare, class Use>
+__device__ void for_own_places(int count, Prepare prepare, Use use) {
+  const int threads = blockDim.x;
+#pragma unroll 1
+  for (int first = threadIdx.x; first < count; first += kAtOnce * threads) {
+    decltype(prepare(0)) prepared[kAtOnce];
+#pragma unroll
+    for (int turn = 0; turn < kAtOnce; ++turn) {
+      prepared[turn] = prepare(lesser(first + turn * threads, count - 1));
+    }
+#pragma unroll
+    for (int turn = 0; turn < kAtOnce; ++turn) {
+      if (const int place = first + turn * threads; place < count) {
+        use(place, prepared[turn]);
+      }
     }
   }
+}
+
+// Calls use(prepare(logit)) for each listed logit in the interval, a thread each.
+template <class Value, class Prepare, class Use>
+__device__ void for_each_listed(int count, Interval<Value> interval, Prepare prepare, Use use) {
+  for_own_places(
+      count,
+      [&](int place) {
+        const Value logit = Candidates<Value>::logits()[place];
+        return std::pair(interval.holds(Ordered<Value>::of(logit)), prepare(logit));
+      },
+      [&](int, const auto& own) {
+        if (own.first) {
+          use(own.second);
+        }
+      });
 }
 
 } // namespace mylib::cuda

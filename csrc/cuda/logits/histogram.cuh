@@ -8,6 +8,25 @@
 
 namespace mylib::cuda {
 
+// These two are one instruction each.
+__device__ inline float rough_exp2(float exponent) {
+#ifdef __CUDACC__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return exponent;
+#else
+  return std::exp2(exponent);
+#endif
+}
+
+__device__ inline float rough_root(float square) {
+#ifdef __CUDACC__
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(square));
+  return square;
+#else
+  return std::sqrt(square);
+#endif
+}
+
 template <class Value>
 struct Bracket {
   // It lies within the kept logits, and nearly always holds the answer.
@@ -23,56 +42,65 @@ template <class Value>
 class Histogram {
  public:
   // For a block of kSearchThreads, whose bins were cleared.
-  __device__ explicit Histogram(Interval<Value> kept)
+  __device__ Histogram(Interval<Value> kept, const Measure<Value>& measure)
       : kept_(kept),
-        top_(search_state<Value>().measure.top),
-        scale_(search_state<Value>().measure.tempering.scale) {}
+        top_(measure.top),
+        scale_(measure.tempering.scale),
+        unit_(measure.is_count ? 0 : measure.masses.unit) {}
 
   __device__ void add(Value logit) const {
+    const unsigned bits = bit_cast<unsigned>(fmaf(float(top_ - logit), scale_, kStart));
     if (logit >= Ordered<Value>::value(kept_.low)) {
-      const unsigned bits = bit_cast<unsigned>(fmaf(float(top_ - logit), scale_, kStart));
       atomicAdd(counts() + lesser<unsigned>((bits - kStartBits) / kBitsPerBin, kLastBin), 1);
     }
   }
 
+  // Called by a whole block. There is a value for each line.
+  __device__ void add_each(const Value* values, int64_t lines) const {
+    for (int64_t first = 0; first < lines; first += kLinesAtOnce) {
+      for_own_lines(values + first, lines - first, [&](int, Value own) { add(own); });
+    }
+    __syncthreads();
+  }
+
   // Called by a whole block, once one logit in `step` has been added. A count is summed from the
   // top. A mass is summed from the bottom, where no heavy logit can be missed, up to what the
-  // search removes.
-  static __device__ __noinline__ Bracket<Value> bracket(const Question<Value>& question, int step) {
-    // In standard deviations. A miss costs a sweep, and comes about once in 400 rows.
-    constexpr float kDeviations = 3;
-    const Measure<Value>& measure = search_state<Value>().measure;
-    const bool is_count = measure.is_count;
+  // search removes. The bracket reaches so many standard deviations to each side.
+  __device__ Bracket<Value> bracket(
+      const Question<Value>& question, int step, float deviations) const {
+    const bool is_count = unit_ == 0;
     const float wanted = is_count
         ? question.needed
-        : (greater(question.total, question.needed) - question.needed) / measure.masses.unit;
+        : rough_divide(greater(question.total, question.needed) - question.needed, unit_);
     const auto bin_at = [&](int place) { return is_count ? place : kLastBin - place; };
-    float sizes[kCountsPerThread], weights[kCountsPerThread], sum = 0;
+    int sizes[kCountsPerThread];
+    float weights[kCountsPerThread], sum = 0;
 #pragma unroll
     for (int next = 0; next < kCountsPerThread; ++next) {
       const int bin = bin_at(threadIdx.x * kCountsPerThread + next);
-      sizes[next] = float(step) * counts()[bin];
-      weights[next] = is_count ? 1 : shared_exp2(-(depth_at(bin) + depth_at(bin + 1)) / 2);
-      sum += sizes[next] * weights[next];
+      sizes[next] = counts()[bin];
+      weights[next] = is_count ? 1 : rough_exp2(-(depth_at(bin) + depth_at(bin + 1)) / 2);
+      sum += sizes[next] * (step * weights[next]);
     }
     float seen = block_prefix(sum).before;
     unsigned first = kLastBin, last = kLastBin;
 #pragma unroll
     for (int next = 0; next < kCountsPerThread; ++next) {
       const unsigned place = threadIdx.x * kCountsPerThread + next;
-      seen += sizes[next] * weights[next];
+      seen += sizes[next] * (step * weights[next]);
       // The sum's variance is its mean times a sample's share. The masses before a bin are lighter
       // than its own, about by half. They are also off by up to half of their bins.
       const float share = (step - 1) * weights[next];
       const float width = depth_at(bin_at(place) + 1) - depth_at(bin_at(place));
-      const float doubt = kDeviations * (sqrtf(wanted * share * (is_count ? 1 : 0.5f)) + share) +
+      const float doubt =
+          deviations * (rough_root(wanted * share * (is_count ? 1 : 0.5f)) + share) +
           (is_count ? 0 : wanted * width * float(kLn2 / 2));
       first = seen >= wanted - doubt ? lesser(first, place) : first;
       last = seen >= wanted + doubt ? lesser(last, place) : last;
     }
     first = block_reduce(first, ~0u, Least{});
     last = block_reduce(last, ~0u, Least{});
-    float members = 0, above = 0;
+    int members = 0, above = 0;
 #pragma unroll
     for (int next = 0; next < kCountsPerThread; ++next) {
       const unsigned place = threadIdx.x * kCountsPerThread + next;
@@ -80,9 +108,8 @@ class Histogram {
       above += (is_count ? place < first : place > last) ? sizes[next] : 0;
     }
     return {
-        Histogram(question.kept)
-            .interval_of(bin_at(is_count ? first : last), bin_at(is_count ? last : first)),
-        block_reduce(members, 0.0f, Sum{}), block_reduce(above, 0.0f, Sum{})};
+        interval_of(bin_at(is_count ? first : last), bin_at(is_count ? last : first)),
+        float(step) * block_reduce(members, 0, Sum{}), float(step) * block_reduce(above, 0, Sum{})};
   }
 
  private:
@@ -111,21 +138,29 @@ class Histogram {
   Interval<Value> kept_;
   Value top_;
   float scale_;
+  // Of the masses, or 0 for a count.
+  float unit_;
 };
 
-// Called by a whole block. There is a value for each line, which stands for `step` logits.
+// These two are called by a whole block, for the SearchState's measure.
+template <class Value>
+__device__ __noinline__ Bracket<Value> bracket_from_bins(
+    const Question<Value>& question, int step) {
+  // A miss costs a sweep, and comes about once in 400 rows.
+  constexpr float kDeviations = 3;
+  return Histogram(question.kept, search_state<Value>().measure)
+      .bracket(question, step, kDeviations);
+}
+
+// There is a value for each line, which stands for `step` logits.
 template <class Value>
 __device__ __noinline__ Bracket<Value> bracket_from_lines(
     const Question<Value>& question, const Value* values, int64_t lines, int step) {
   __syncthreads();
   Candidates<Value>::clear_bins();
   __syncthreads();
-  const Histogram<Value> histogram(question.kept);
-  for (int64_t first = 0; first < lines; first += kLinesAtOnce) {
-    for_own_lines(values + first, lines - first, [&](int, Value own) { histogram.add(own); });
-  }
-  __syncthreads();
-  return histogram.bracket(question, step);
+  Histogram(question.kept, search_state<Value>().measure).add_each(values, lines);
+  return bracket_from_bins(question, step);
 }
 
 } // namespace mylib::cuda

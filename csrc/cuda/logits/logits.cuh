@@ -121,6 +121,18 @@ MYLIB_INLINE int64_t lines_in(int64_t length) {
   return divide_up(length, kTile) * kStrandLength;
 }
 
+// The largest top-k for which a search tries Note [Short way]. The bound from the lines' tops is
+// close if there are two lines for each token that is kept.
+MYLIB_INLINE int kept_by_short_way(int64_t length) {
+  return lesser<int64_t>(1280, lines_in(length) / 2);
+}
+
+// What the blocks that share a row's search count together. Starts as zeros.
+struct SearchProgress : Progress {
+  Atomic64 above;
+  Atomic64 listed;
+};
+
 // All that is left of a row's settings after the search.
 template <class Value>
 struct RowFilter {
@@ -137,7 +149,7 @@ struct LogitSampler {
   Value* line_tops = nullptr;
   Value* samples = nullptr;
   // For each row, if several blocks share its search. The first pass zeroes it.
-  Progress* progress = nullptr;
+  SearchProgress* progress = nullptr;
   // Where they are wanted. A bad row's total is not valid, and it is 0 if every logit is -inf.
   Node* roots = nullptr;
 
@@ -180,9 +192,20 @@ struct LogitSampler {
 template <class Value>
 using LogitTree = Tree<LogitSampler<Value>>;
 
+// Whether the host knows that each row's first filter keeps at most so many tokens, ties aside.
+inline bool first_keeps_at_most(const LogitsJob& job, int count) {
+  const Filters& filters = job.shared_filters;
+  const Filter first = filters.steps.first();
+  return job.has_shared_filters &&
+      (filters.is_greedy || (keeps_of(first) == Keeps::kCount && filters.settings[first] <= count));
+}
+
 inline Problem problem_of(
     Operation plain, Operation filtered, const LogitsJob& job, int64_t draws) {
-  return problem_of(job.may_filter() ? filtered : plain, job.rows, draws);
+  Problem problem = problem_of(job.may_filter() ? filtered : plain, job.rows, draws);
+  problem.keeps_few = problem.tiles_per_row() <= kMostTilesForShortWay && !job.rows.are_double() &&
+      first_keeps_at_most(job, kept_by_short_way(job.length()));
+  return problem;
 }
 
 // The first pass, which writes the leaves' nodes. See first_pass.cuh.

@@ -42,7 +42,7 @@ LogitSampler<Value> with_roots(const LogitsJob& logits, Launcher& launcher) {
   if (launcher.plan.shape == Shape::kThreadPerRow) {
     sampler.row_filters = launcher.array<RowFilter<Value>>(logits.may_filter() ? rows : 0);
     launcher.launch<find_short_roots<Value>>(short_logits_grid<Value>(logits), sampler);
-  } else if (launcher.plan.searchers == Searchers::kNobody) {
+  } else if (!logits.may_filter()) {
     launcher.launch<write_roots<Value>>(
         launcher.warp_each_spread(rows), sum_levels(sampler, launcher));
   } else {

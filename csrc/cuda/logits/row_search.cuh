@@ -63,6 +63,12 @@ class RowSearch {
     }
   }
 
+  // The list has `count` logits, among them all of the row's that lie in the interval.
+  __device__ void take_list(int count, Interval<Value> interval = Interval<Value>::empty()) {
+    count_ = count;
+    listed_ = count < 0 || count > List::room() ? Interval<Value>::empty() : interval;
+  }
+
   // Makes the leaves' nodes the sums under the threshold.
   __device__ void complete_nodes(Node* nodes) {
     const Bits least = Ordered<Value>::of(row_.threshold.value);
@@ -79,11 +85,6 @@ class RowSearch {
   // More than any search needs, unless the row is being written to.
   static constexpr int kMostBrackets = 16;
 
-  __device__ void take_list(int count, Interval<Value> interval = Interval<Value>::empty()) {
-    count_ = count;
-    listed_ = count < 0 || count > List::room() ? Interval<Value>::empty() : interval;
-  }
-
   __device__ bool has_all_from(Bits least) const {
     return listed_.holds(least) && listed_.high >= Ordered<Value>::of(measure_.top);
   }
@@ -96,7 +97,8 @@ class RowSearch {
   // Returns whether the list has every logit from `least` up, without a sweep.
   __device__ bool list_all_from(Bits least) {
     if (!has_all_from(least) && least > too_low_to_list_) {
-      const int count = list_from(row_, line_tops_, Ordered<Value>::value(least), most_lines());
+      const int count =
+          list_many_from(row_, line_tops_, Ordered<Value>::value(least), most_lines());
       take_list(count, {least, ~Bits{0}});
       too_low_to_list_ = count < 0 ? least : too_low_to_list_;
     }
@@ -113,7 +115,7 @@ class RowSearch {
   __device__ uint64_t measure_listed() const {
     const Measure<Value> measure = measure_;
     uint64_t total = 0;
-    for_each_listed(count_, question_.kept, [&](Value logit, Bits) { total += measure(logit); });
+    for_each_listed(count_, question_.kept, measure, [&](uint64_t own) { total += own; });
     return block_reduce<uint64_t>(total, 0, Sum{});
   }
 
@@ -131,8 +133,7 @@ class RowSearch {
 
   __device__ Crossing<Value> select_kept() const {
     const Interval<Value> kept = question_.kept.within(listed_);
-    const bool is_filled = count_ > Few<Value>::kMostRoom && !kept.is_empty() &&
-        kept.low > Ordered<Value>::of(-kLargest<Value>);
+    const bool is_filled = !kept.is_empty() && kept.low > Ordered<Value>::of(-kLargest<Value>);
     return select(count_, kept, question_.needed, is_filled, measure_);
   }
 
@@ -184,7 +185,7 @@ class RowSearch {
     }
     sweepers_.sweep(Sweep::kHistogram, question_.kept);
     take_list(0);
-    return Histogram<Value>::bracket(question_, 1).interval;
+    return bracket_from_bins(question_, 1).interval;
   }
 
   __device__ Crossing<Value> find_crossing() {

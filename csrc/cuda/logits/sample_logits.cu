@@ -29,7 +29,7 @@ void draw_tokens(const Checked<LogitsJob>& job, Launcher& launcher) {
   const LogitSampler<Value> sampler{job};
   if (plan.shape == Shape::kThreadPerRow) {
     launcher.launch<draw_from_short_logits<Value>>(short_logits_grid<Value>(job), job);
-  } else if (plan.searchers == Searchers::kNobody) {
+  } else if (!job.may_filter()) {
     draw_from_tiles(sampler, launcher);
   } else if (plan.shape == Shape::kStoredBuckets) {
     draw_from_stored_buckets(filter_rows(sampler, Wanted::kThresholds, launcher).sampler, launcher);

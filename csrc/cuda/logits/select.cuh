@@ -122,7 +122,7 @@ __device__ Value evening_offset(Interval<Value> interval) {
 
 // Called by a whole block. Among the first `count` listed logits, it takes those in `interval`. It
 // cuts their range into bins and keeps the bin where the measure gets to `needed`, until the
-// members are few. With `is_filled`, many are known to span the interval.
+// members are few. With `is_filled`, they are known to span the interval.
 template <class Value>
 __device__ __noinline__ Crossing<Value> select(
     int count,
@@ -135,6 +135,7 @@ __device__ __noinline__ Crossing<Value> select(
   Value offset = 0;
   const auto key_of = [&](Value logit) { return Ordered<Value>::of(logit + offset); };
   Interval<Value> keys = interval;
+  is_filled &= count > few.room();
   for (bool is_first = true;; is_first = false) {
     __syncthreads();
     Candidates<Value>::clear_bins();
@@ -151,15 +152,22 @@ __device__ __noinline__ Crossing<Value> select(
     if (!are_all_few && !(is_first && is_filled)) {
       Interval<Value> own = Interval<Value>::empty();
       bool has_room = true;
-      for_each_listed(count, interval, [&](Value logit, auto bits) {
-        if (keys.holds(key_of(logit))) {
-          own = own.joined({bits, bits});
-          has_room = has_room && few.add(bits);
-        }
-      });
+      for_each_listed(
+          count, interval,
+          [&](Value logit) { return keys.holds(key_of(logit)) ? Ordered<Value>::of(logit) : 0; },
+          [&](auto bits) {
+            if (bits != 0) {
+              own = own.joined({bits, bits});
+              has_room = has_room && few.add(bits);
+            }
+          });
       few.members.join_from_warp(own);
       __syncthreads();
       interval = few.members;
+      // The bin's ties are known to get there.
+      if (!is_first && interval.low == interval.high) {
+        return Crossing<Value>::at(Ordered<Value>::value(interval.low), needed);
+      }
     }
     if (!(is_first && is_filled) && few.count <= few.room()) {
       return measure.is_count ? few.template select<unsigned>(needed, measure)
@@ -169,9 +177,15 @@ __device__ __noinline__ Crossing<Value> select(
     offset = is_first ? evening_offset(interval) : 0;
     const Value low = Ordered<Value>::value(interval.low);
     const Binning<Value> binning({key_of(low), key_of(Ordered<Value>::value(interval.high))});
-    for_each_listed(count, interval, [&](Value logit, auto) {
-      Candidates<Value>::bins()[binning.of(key_of(logit))].add(measure(logit));
-    });
+    const auto fill_bins = [&](auto measure_of) {
+      for_each_listed(
+          count, interval,
+          [&](Value logit) { return std::pair(binning.of(key_of(logit)), measure_of(logit)); },
+          [&](auto own) { Candidates<Value>::bins()[own.first].add(own.second); });
+    };
+    !measure.is_count&& measure.tempering.is_ordinary()
+        ? fill_bins([&](Value logit) { return measure.of_ordinary(logit); })
+        : fill_bins(measure);
     __syncthreads();
     const BinCrossing in_bins = crossing_in_bins<Value>(needed);
     if (in_bins.bin < 0 || interval.low == interval.high) {

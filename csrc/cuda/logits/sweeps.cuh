@@ -3,21 +3,9 @@
 #pragma once
 
 #include "cuda/logits/histogram.cuh"
+#include "cuda/logits/measurer.cuh"
 
 namespace mylib::cuda {
-
-// What a sweep finds, beside the block's bins and list.
-template <class Value>
-struct Findings {
-  SharedSum above;
-  int listed;
-  Interval<Value> members;
-};
-
-template <class Value>
-__device__ Findings<Value>& findings() {
-  return shared_object<Findings<Value>>();
-}
 
 // Where a crew of several blocks adds up its findings. A whole block calls each function.
 template <class Value>
@@ -26,13 +14,13 @@ class Tally {
   using List = Candidates<Value>;
 
   // By the leader, before a sweep.
-  __device__ __noinline__ void open() {
+  __device__ __noinline__ void open(SearchProgress& progress) {
     copy_words(&search_state<Value>(), &state_);
     for (int bin = threadIdx.x; bin < List::bin_count(); bin += blockDim.x) {
       bins_[bin] = 0;
     }
     if (threadIdx.x == 0) {
-      above_ = listed_ = 0;
+      progress.above = progress.listed = 0;
       members_ = Interval<Value>::empty();
     }
   }
@@ -41,15 +29,24 @@ class Tally {
     copy_words(&state_, &search_state<Value>());
   }
 
-  __device__ void add_findings(Sweep sweep) {
+  // With the measure above it.
+  __device__ void add_list(SearchProgress& progress) {
     const Findings<Value>& own = findings<Value>();
     Atomic64 start = 0;
-    if (threadIdx.x == 0 && sweep == Sweep::kMeasure) {
-      start = atomicAdd(&listed_, Atomic64(own.listed));
-      atomicAdd(&above_, Atomic64{own.above.total()});
-      atomicMin(&members_.low, own.members.low);
-      atomicMax(&members_.high, own.members.high);
+    if (threadIdx.x == 0) {
+      start = atomicAdd(&progress.listed, Atomic64(own.listed));
+      atomicAdd(&progress.above, Atomic64{own.above.total()});
     }
+    start = from_first_thread(start);
+    const int count = int64_t(start) + own.listed <= List::room() ? own.listed : 0;
+#pragma unroll 1
+    for (int place = threadIdx.x; place < count; place += blockDim.x) {
+      logits_[start + place] = List::logits()[place];
+      indices_[start + place] = List::index(place);
+    }
+  }
+
+  __device__ void add_findings(SearchProgress& progress, Sweep sweep) {
     // A histogram has two counts in each.
     for (int bin = threadIdx.x; bin < List::bin_count(); bin += blockDim.x) {
       if (const Atomic64 sum = List::bins()[bin].total(); sum != 0) {
@@ -57,32 +54,40 @@ class Tally {
       }
     }
     if (sweep == Sweep::kMeasure) {
-      start = from_first_thread(start);
-      for (int place = threadIdx.x;
-           place < own.listed && int64_t(start) + own.listed <= List::room(); place += blockDim.x) {
-        logits_[start + place] = List::logits()[place];
-        indices_[start + place] = List::index(place);
+      if (threadIdx.x == 0) {
+        atomicMin(&members_.low, findings<Value>().members.low);
+        atomicMax(&members_.high, findings<Value>().members.high);
       }
+      add_list(progress);
     }
   }
 
-  // By the leader, after a sweep.
-  __device__ __noinline__ void fetch_findings() const {
-    const int listed = lesser<Atomic64>(listed_, List::room() + 1);
+  // These two are by the leader, after a sweep.
+  __device__ void fetch_list(const SearchProgress& progress) const {
+    const int listed = lesser<Atomic64>(progress.listed, List::room() + 1);
     if (threadIdx.x == 0) {
-      findings<Value>() = {SharedSum::of(above_), listed, members_};
+      findings<Value>().above = SharedSum::of(progress.above);
+      findings<Value>().listed = listed;
+    }
+    for_own_places<8>(
+        listed <= List::room() ? listed : 0,
+        [&](int place) {
+          return std::pair(read_input(logits_ + place), read_input(indices_ + place));
+        },
+        [&](int place, auto own) { List::set(place, own.first, own.second); });
+    __syncthreads();
+  }
+
+  __device__ __noinline__ void fetch_findings(const SearchProgress& progress) const {
+    if (threadIdx.x == 0) {
+      findings<Value>().members = members_;
     }
 #pragma unroll
     for (int turn = 0; turn < kBinsPerThread; ++turn) {
       const int bin = turn * blockDim.x + threadIdx.x;
       List::bins()[bin] = SharedSum::of(bins_[bin]);
     }
-    const int count = listed <= List::room() ? listed : 0;
-#pragma unroll 8
-    for (int place = threadIdx.x; place < count; place += blockDim.x) {
-      List::set(place, logits_[place], indices_[place]);
-    }
-    __syncthreads();
+    fetch_list(progress);
   }
 
  private:
@@ -93,64 +98,10 @@ class Tally {
   }
 
   SearchState<Value> state_;
-  Atomic64 above_;
-  Atomic64 listed_;
   Interval<Value> members_;
   Atomic64 bins_[kSearchThreads * kBinsPerThread];
   Value logits_[List::kMostRoom];
   int64_t indices_[List::kMostRoom];
-};
-
-// One thread's part of a sweep that measures.
-template <class Value>
-class Measurer {
- public:
-  // Called by a whole warp.
-  __device__ void add(const Strand<Value>& logits, int64_t tile, Node& node) {
-    const SearchState<Value>& state = search_state<Value>();
-    const Value tile_top = node.top;
-    const Binning<Value> binning(state.interval);
-    const Measure<Value> measure_of = state.measure;
-    const Tempering tempering = state.source.tempering;
-    RunningSum<float> weights;
-    const Row strand = state.source.row.stored.part(tile * kTile + lane(), 0);
-    // Those are mostly few, and reading them again from the cache keeps this loop short.
-    for_each_bit(logits.depths_from(Ordered<Value>::value(binning.whole.low)), [&](int depth) {
-      const Value logit = strand.visit<Value>([&](auto* stored) {
-        return Value(read_input(stored + depth * kStrands * strand.stride));
-      });
-      const auto bits = Ordered<Value>::of(logit);
-      const uint64_t measure = measure_of(logit);
-      if (bits > binning.whole.high) {
-        above_ += measure;
-        weights.add(shared_exp2(tempering.exponent(logit, tile_top)));
-      } else if (bits >= binning.whole.low) {
-        members_ = members_.joined({bits, bits});
-        Candidates<Value>::bins()[binning.of(bits)].add(measure);
-        const int64_t index = tile * kTile + depth * kStrands + lane();
-        has_room_ = has_room_ && Candidates<Value>::append(findings<Value>().listed, logit, index);
-      }
-    });
-    const double sum = warp_reduce(weights.value(), Sum{});
-    if (lane() == 0) {
-      node.sum = sum;
-    }
-  }
-
-  // Called by a whole warp.
-  __device__ void report() const {
-    Findings<Value>& found = findings<Value>();
-    const uint64_t above = warp_reduce(above_, Sum{});
-    if (lane() == 0) {
-      found.above.add(above);
-    }
-    found.members.join_from_warp(members_);
-  }
-
- private:
-  uint64_t above_ = 0;
-  Interval<Value> members_ = Interval<Value>::empty();
-  bool has_room_ = true;
 };
 
 // Called by a whole warp. Out of line, since few calls need it.
@@ -161,50 +112,85 @@ __device__ __noinline__ void sum_kept(int64_t tile, Node* nodes) {
 
 // One block's part of the state's sweep. Its findings go to the tally, if there is one.
 template <class Value>
-__device__ __noinline__ void sweep_part(int part, int parts, Node* nodes, Tally<Value>* tally) {
+__device__ __noinline__ void sweep_part(
+    int part, int parts, Node* nodes, Tally<Value>* tally, SearchProgress* progress) {
   const SearchState<Value>& state = search_state<Value>();
   const LogitRow<Value>& row = state.source.row;
   Candidates<Value>::clear_bins();
   by_first_thread([] { findings<Value>() = {{}, 0, Interval<Value>::empty()}; });
-  Measurer<Value> measurer;
-  for (int64_t tile = part * warps_in_block() + warp_in_block(); tile * kTile < row.length();
-       tile += parts * warps_in_block()) {
-    if (state.sweep == Sweep::kSum) {
-      sum_kept<Value>(tile, nodes);
-      continue;
+  const auto for_own_tiles = [&](auto use) {
+#pragma unroll 1
+    for (int64_t tile = part * warps_in_block() + warp_in_block(); tile * kTile < row.length();
+         tile += parts * warps_in_block()) {
+      use(tile);
     }
-    const Strand<Value> logits = load_strand<Value>({row.stored, row.mask}, tile);
-    if (state.sweep == Sweep::kHistogram) {
-      const Histogram<Value> histogram(state.interval);
-      logits.for_each([&](int, Value logit) { histogram.add(logit); });
-    } else {
-      measurer.add(logits, tile, nodes[tile]);
-    }
-  }
-  if (state.sweep == Sweep::kMeasure) {
+  };
+  const auto measure_with = [&](auto measurer) {
+    const Binning<Value> binning(state.interval);
+    Interval<Value> members = Interval<Value>::empty();
+    for_own_tiles([&](int64_t tile) {
+      const double sum = measurer.add(tile, nodes[tile].top, [&](Value logit) {
+        const auto bits = lesser(Ordered<Value>::of(logit), binning.whole.high);
+        members = members.joined({bits, bits});
+        Candidates<Value>::bins()[binning.of(bits)].add(state.measure(logit));
+      });
+      if (lane() == 0) {
+        nodes[tile].sum = sum;
+      }
+    });
     measurer.report();
+    findings<Value>().members.join_from_warp(members);
+  };
+  const Tempering tempering = state.source.tempering;
+  switch (state.sweep) {
+    case Sweep::kSum:
+      for_own_tiles([&](int64_t tile) { sum_kept<Value>(tile, nodes); });
+      break;
+    case Sweep::kHistogram:
+      for_own_tiles([&, histogram = Histogram<Value>(state.interval, state.measure)](int64_t tile) {
+        load_strand<Value>({row.stored, row.mask}, tile).for_each([&](int, Value logit) {
+          histogram.add(logit);
+        });
+      });
+      break;
+    case Sweep::kMeasure:
+      !state.measure.is_count&& state.measure.tempering.is_ordinary() && tempering.is_ordinary()
+          ? measure_with(Measurer<Value, true>(state.interval, tempering))
+          : measure_with(Measurer<Value, false>(state.interval, tempering));
+      break;
   }
   __syncthreads();
   if (tally) {
-    tally->add_findings(state.sweep);
+    tally->add_findings(*progress, state.sweep);
   }
 }
 
-// The blocks that share a row. The first to start leads the search, and the others only sweep.
+// The blocks that share a row. After the first step one leads the search, and the others only
+// sweep.
 template <class Value>
 class Sweepers {
  public:
   // `progress` and `tally` are null for a block that works alone.
-  __device__ Sweepers(Progress* progress, Tally<Value>* tally, int blocks, Node* nodes)
-      : crew_(progress), tally_(tally), blocks_(blocks), nodes_(nodes) {}
+  __device__ Sweepers(SearchProgress* progress, Tally<Value>* tally, int blocks, Node* nodes)
+      : crew_(progress), progress_(progress), tally_(tally), blocks_(blocks), nodes_(nodes) {}
 
-  // Returns whether this block leads. Any other helps until it is dismissed.
-  __device__ bool lead_or_help() {
-    const bool leads = crew_.take_lead();
+  // Calls open(part), which returns whether it has filled the block's Findings and list. The leader
+  // then has them as if it had done every part. Any other block helps until it is dismissed.
+  template <class Open>
+  __device__ bool lead_or_help(Open open) {
+    bool has_list = false;
+    const bool leads = crew_.take_parts(blocks_, [&](int part) {
+      if (has_list = open(part); has_list && tally_) {
+        tally_->add_list(*progress_);
+      }
+    });
+    if (leads && has_list && tally_) {
+      tally_->fetch_list(*progress_);
+    }
     while (!leads && crew_.wait()) {
       crew_.take_parts(blocks_, [&](int part) {
         tally_->fetch_state();
-        sweep_part(part, blocks_, nodes_, tally_);
+        sweep_part(part, blocks_, nodes_, tally_, progress_);
       });
     }
     return leads;
@@ -217,14 +203,15 @@ class Sweepers {
       search_state<Value>().interval = interval;
     });
     if (!tally_) {
-      return sweep_part(0, 1, nodes_, tally_);
+      return sweep_part(0, 1, nodes_, tally_, progress_);
     }
-    tally_->open();
+    tally_->open(*progress_);
     crew_.release();
-    if (!crew_.take_parts(blocks_, [&](int part) { sweep_part(part, blocks_, nodes_, tally_); })) {
+    if (!crew_.take_parts(
+            blocks_, [&](int part) { sweep_part(part, blocks_, nodes_, tally_, progress_); })) {
       crew_.wait_for_parts();
     }
-    tally_->fetch_findings();
+    tally_->fetch_findings(*progress_);
   }
 
   __device__ int blocks() const {
@@ -237,6 +224,7 @@ class Sweepers {
 
  private:
   Crew crew_;
+  SearchProgress* progress_;
   Tally<Value>* tally_;
   int blocks_;
   Node* nodes_;

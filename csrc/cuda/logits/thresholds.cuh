@@ -17,11 +17,12 @@ LogitTree<Value> tree_for_search(const LogitSampler<Value>& sampler, Launcher& l
   tree.sampler.row_filters = launcher.array<RowFilter<Value>>(rows);
   tree.sampler.line_tops = launcher.array<Value>(sampler.first_line(rows));
   tree.sampler.samples = launcher.array<Value>(sampler.first_line(rows));
-  tree.sampler.progress = launcher.array<Progress>(launcher.plan.blocks_per_search > 1 ? rows : 0);
+  tree.sampler.progress =
+      launcher.array<SearchProgress>(launcher.plan.blocks_per_search > 1 ? rows : 0);
   return tree;
 }
 
-// With a crew as searchers, it must follow the first pass.
+// It must follow the first pass.
 template <class Value>
 void launch_search(const LogitTree<Value>& tree, Wanted wanted, Launcher& launcher);
 
@@ -29,9 +30,7 @@ template <class Value>
 LogitTree<Value> filter_rows(
     const LogitSampler<Value>& sampler, Wanted wanted, Launcher& launcher) {
   const LogitTree<Value> tree = tree_for_search(sampler, launcher);
-  if (launcher.plan.searchers == Searchers::kCrew) {
-    launch_leaves(tree, launcher);
-  }
+  launch_leaves(tree, launcher);
   launch_search(tree, wanted, launcher);
   return tree;
 }

@@ -260,10 +260,7 @@ void score(const Checked<TokenLogprobsJob>& job, Launcher& launcher) {
   task.blocks_per_row = greater<int64_t>(1, lesser(useful, plan.crew_blocks / tree.rows()));
   task.outcomes = launcher.array<Outcome>(task.blocks_per_row > 1 ? tree.rows() : 0);
   const Grid each_tile = launcher.warp_each_spread(tree.rows() * tiles);
-  // One block makes the first pass itself, and then the first launch would only serve plain rows.
-  if (plan.searchers != Searchers::kOneBlock || !job.has_shared_filters) {
-    launcher.launch<score_tiles<Value>>(each_tile, task);
-  }
+  launcher.launch<score_tiles<Value>>(each_tile, task);
   if (job.may_filter()) {
     launch_search(tree, Wanted::kThresholds, launcher);
     task.is_after_search = true;

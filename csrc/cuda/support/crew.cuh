@@ -30,14 +30,24 @@ __device__ inline void store_release(Atomic64* flag, Atomic64 value) {
 #endif
 }
 
-__device__ inline Atomic64 load_acquire(const Atomic64* flag) {
-#ifdef __CUDACC__
+// Waits until the counter gets to `least`, and returns it. Only the last load is in order, since
+// that empties the cache, which a working block may share.
+__device__ inline Atomic64 await_count(const Atomic64* counter, Atomic64 least) {
   Atomic64 value;
-  asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(value) : "l"(flag) : "memory");
-  return value;
+#ifdef __CUDACC__
+  const auto load = [&] {
+    asm volatile("ld.relaxed.gpu.u64 %0, [%1];" : "=l"(value) : "l"(counter) : "memory");
+  };
+  for (load(); value < least; load()) {
+    __nanosleep(32);
+  }
+  asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(value) : "l"(counter) : "memory");
 #else
-  return *flag;
+  if (value = *counter; value < least) {
+    __nanosleep(32);
+  }
 #endif
+  return value;
 }
 
 // Called by a whole block, when it has done one of `parts` parts. The last block gets true, and
@@ -81,16 +91,6 @@ class Crew {
     return !progress_;
   }
 
-  // A step without parts. Returns whether this block is the first.
-  __device__ bool take_lead() {
-    const bool leads = is_alone() || __syncthreads_or(threadIdx.x == 0 && ticket_ == end_);
-    ++end_;
-    if (leads) {
-      draw_ticket();
-    }
-    return leads;
-  }
-
   // Calls work(part) for some of the parts, of which there is at least one. Returns whether this
   // block finished the last, and so can lead.
   template <class Work>
@@ -114,8 +114,8 @@ class Crew {
 
   // For a block that is to lead whoever finishes the last part.
   __device__ void wait_for_parts() const {
-    while (threadIdx.x == 0 && load_acquire(&progress_->finished) < parts_) {
-      __nanosleep(32);
+    if (threadIdx.x == 0) {
+      await_count(&progress_->finished, parts_);
     }
     __syncthreads();
   }
@@ -136,11 +136,8 @@ class Crew {
 
   // Returns false if the crew was dismissed.
   __device__ bool wait() const {
-    Atomic64 released = 0;
-    while (threadIdx.x == 0 && (released = load_acquire(&progress_->released)) < end_) {
-      __nanosleep(32);
-    }
-    return !__syncthreads_or(released == kDismissed);
+    return !__syncthreads_or(
+        threadIdx.x == 0 && await_count(&progress_->released, end_) == kDismissed);
   }
 
   // A whole step: calls work(first, step) so that the calls cover `count` items of a thread each.
