@@ -37,7 +37,9 @@ def compiled_multinomial(count: int, replacement: bool) -> Contender:
 def keep_top_k(logits: torch.Tensor, top_k: int) -> torch.Tensor:
     if not top_k:
         return logits
-    return logits.masked_fill(logits < logits.topk(min(top_k, logits.size(-1))).values[..., -1:], -torch.inf)
+    return logits.masked_fill(
+        logits < logits.topk(min(top_k, logits.size(-1))).values[..., -1:], -torch.inf
+    )
 
 
 def torch_recipe(logits: torch.Tensor, top_k: int = 0, top_p: float = 1.0) -> torch.Tensor:

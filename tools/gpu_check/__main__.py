@@ -24,7 +24,7 @@ DIGESTS = "pinned or full_size or same_at_any_thread_count"
 # Small inputs that reach every route. No test here asserts on the device or uses the profiler.
 SANITIZED = (
     "pinned or grid_smaller or more_candidates or rows_that_differ or bad_rows or shortfall "
-    "or every_shape or hubs or ties_padding"
+    "or every_shape or hubs or ties_padding or odd_length or end_of_a_bucket"
 )
 # A rehearsal only shows that a selection finds tests and runs them.
 REHEARSED = "pinned or lets_valid_input"
@@ -54,7 +54,7 @@ def stages(is_rehearsal: bool, folder: Path) -> Stages:
         return ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", *sanitizer, *pytest(SANITIZED, 0)[2:]]
 
     build = ["env", "TORCH_MULTINOMIAL_EMULATOR=1", *["TORCH_MULTINOMIAL_CUDA=1"] * on_gpu]
-    timing = "--device=cuda --seconds=0.01" if on_gpu else "--device=rehearsal --seconds=1e-4"
+    timing = "--device=cuda --seconds=0.003" if on_gpu else "--device=rehearsal --seconds=1e-4"
     # These two go on from what their files hold.
     benchmark = [*python, "-m", "tools.benchmark", "--suites=headline", f"--output={folder}"]
     sweep = [*python, "-m", "tools.gpu_check.sweep", f"--output={folder / 'sweep.txt'}"]

@@ -24,7 +24,7 @@ from tools.launch_probe import Probe, probe
 # A route must win by this factor to count, since timings wander.
 MARGIN = 1.05
 MOST_ELEMENTS = 2**27
-PAIRS_PER_THRESHOLD = 4
+PAIRS_PER_THRESHOLD = 3
 CALLS_PER_GRAPH = 32
 # Each call's operation, as tools/launch_probe names it, and its keywords.
 CALLS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -58,12 +58,12 @@ class Shape:
 
 def grid() -> Iterator[Shape]:
     """Shapes of every kind, with a language model's first."""
-    lengths = (128_256, 32_768, 16_384, 8192, 4096, 2048, 1024, 256, 64, 32, 8, 2**20)
+    lengths = (128_256, 8, 32, 128, 1024, 2048, 8192, 32_768, 2**20)
     few = [(call, 8 if call == "without" else 1) for call in CALLS]
     many = [("with", count) for count in (8, 32, 256, 4096)]
     many += [("without", 64), ("without", 256), ("top_p", 256)]
     for calls, dtypes in ((few, (torch.float32, torch.bfloat16)), (many, (torch.float32,))):
-        sizes = itertools.product(lengths, (64, 1, 16, 256, 1024, 4096, 65_536), calls, dtypes)
+        sizes = itertools.product(lengths, (64, 1, 1024, 65_536), calls, dtypes)
         shapes = (Shape(call, rows, length, k, dtype) for length, rows, (call, k), dtype in sizes)
         yield from filter(Shape.is_possible, shapes)
 
