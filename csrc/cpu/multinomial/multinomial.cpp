@@ -21,10 +21,6 @@ struct ConsecutiveRows {
     return 0;
   }
 
-  void fill(Purpose purpose, uint64_t index, PhiloxBlock* blocks) const {
-    fill_across_rows(job, purpose, index, first, count, blocks);
-  }
-
   template <class Value>
   void load(int lanes, Transposed& weights) const {
     const int64_t stride = job.rows.first.stride;

@@ -48,24 +48,6 @@ struct WaitingRows {
     return segments[lane].start;
   }
 
-  void fill(Purpose purpose, uint64_t index, PhiloxBlock* blocks) const {
-    const Seeding& seeding = job->seeding;
-    if (!seeding.is_regular || count <= 2) {
-      for (int lane = 0; lane < count; ++lane) {
-        blocks[lane] = seeding.stream(rows[lane]).block(purpose, index);
-      }
-      return;
-    }
-    generate(
-        seeding.first.key, count,
-        [&](int lane) {
-          return Counters{
-              broadcast(position_of(purpose, index)),
-              (MYLIB_ISA::load(rows + lane) & -seeding.row_step) + seeding.first.row_word};
-        },
-        BlockWriter{blocks});
-  }
-
   template <class Value>
   void load(int, Transposed& weights) const {
     for (int index = 0; index < length; ++index) {
@@ -127,7 +109,6 @@ class SegmentServer {
     ShortRows<SegmentJob, WaitingRows> rows_in_lanes(job_, bad_rows_);
     WaitingRows waiting[class_of(kLongestForDraws) + 1];
     const auto flush = [&](WaitingRows& rows) {
-      std::fill(rows.rows + rows.count, std::end(rows.rows), 0);
       rows.job = &job_;
       rows.length = length_of_class(&rows - waiting);
       rows_in_lanes.serve(rows);

@@ -17,10 +17,12 @@ inline bool suits_short_rows(const MultinomialJob& job, int64_t length) {
   if (job.is_race()) {
     return length <= kLongestForRace;
   }
-  // Each draw compares with every bucket, and with few rows the other lanes idle.
+  // Each draw compares with every bucket, and with few rows the other lanes idle. A row that is
+  // served alone costs more to start on, and less for each draw.
+  constexpr int64_t kMostDrawsOfFewRows = 8, kMostDraws = 40, kMostComparisons = 640;
   const int64_t draws = job.draws.count;
-  return length <= kLongestForDraws &&
-      (job.rows.count < kLanes<double> ? draws <= 8 : draws <= 64 || draws <= 4096 / length);
+  return length <= kLongestForDraws && draws * length <= kMostComparisons &&
+      draws <= (job.rows.count < kLanes<double> ? kMostDrawsOfFewRows : kMostDraws);
 }
 
 inline double work_for_short_row(const MultinomialJob& job, int64_t length) {
@@ -34,7 +36,6 @@ using Transposed = double[kLongestForDraws][kRowsAtOnce];
 //   count, length
 //   int64_t row(lane), start(lane)              `start` is added to the indices drawn
 //   void load<Value>(int lanes, Transposed&)    the lanes past `count` may hold any finite weights
-//   void fill(purpose, index, blocks)           each row's block at that index
 template <class Job, class Lanes>
 class ShortRows {
  public:
@@ -50,6 +51,7 @@ class ShortRows {
     }
     with_value_type(
         job_.rows, [&]<class Value>(Value) { rows.template load<Value>(lanes_, weights_); });
+    find_streams();
     if (job_.is_race()) {
       return race();
     }
@@ -57,9 +59,7 @@ class ShortRows {
       shrink_huge_rows();
     }
     sum_buckets();
-    for (int64_t column = 0; column < job_.draws.count; ++column) {
-      draw(column);
-    }
+    draw();
     for (int row = 0; row < count_; ++row) {
       if (!is_valid_total(totals_[row])) {
         bad_rows_.reject(rows.row(row), job_.treatment(totals_[row]));
@@ -68,6 +68,41 @@ class ShortRows {
   }
 
  private:
+  void find_streams() {
+    const Seeding& seeding = job_.seeding;
+    for (int row = 0; row < count_ && seeding.is_regular; ++row) {
+      row_words_[row] = seeding.first.row_word + (rows_->row(row) & -seeding.row_step);
+    }
+    for (int row = 0; row < count_ && !seeding.is_regular; ++row) {
+      const Stream stream = seeding.stream(rows_->row(row));
+      keys_[row] = stream.key;
+      row_words_[row] = stream.row_word;
+    }
+  }
+
+  // Calls use(first row, low halves, high halves) with the rows' blocks at one index, a vector at a
+  // time. It may go on past the last row, up to kRowsAtOnce.
+  template <class Use>
+  MYLIB_INLINE void with_blocks(Purpose purpose, uint64_t index, Use use) const {
+    const Seeding& seeding = job_.seeding;
+    if (seeding.is_regular && count_ > 2) {
+      const Words positions = broadcast(position_of(purpose, index));
+      const auto counters_at = [&](int row) { return Counters{positions, load(row_words_ + row)}; };
+      return generate(seeding.first.key, count_, counters_at, use);
+    }
+    for (int first = 0; first < count_; first += kLanes<uint64_t>) {
+      Words low = {}, high = {};
+      for (int row = first; row < std::min(count_, first + kLanes<uint64_t>); ++row) {
+        const Stream stream = {
+            seeding.is_regular ? seeding.first.key : keys_[row], row_words_[row]};
+        const PhiloxBlock block = stream.block(purpose, index);
+        low[row - first] = block.low;
+        high[row - first] = block.high;
+      }
+      use(first, low, high);
+    }
+  }
+
   void number_buckets() {
     int bucket = 0;
     for (int strand = 0; strand < std::min(length_, kStrands); ++strand) {
@@ -112,27 +147,50 @@ class ShortRows {
     }
   }
 
-  void draw(int64_t column) {
+  void draw() {
     const int length = length_;
-    PhiloxBlock blocks[kRowsAtOnce + kBlocksAtOnce];
-    rows_->fill(Purpose::kLowLevels, job_.draws.number(column), blocks);
-    double points[kRowsAtOnce] = {};
-    for (int row = 0; row < count_; ++row) {
-      points[row] = point_in_buckets(uniform_of_level(blocks[row], 0), totals_[row]);
-    }
-    int64_t passed[kRowsAtOnce];
-    for (int row = 0; row < count_; row += kLanes<double>) {
-      const Vector<double> point = load(points + row);
-      Vector<int64_t> sum = {};
-#pragma GCC unroll 4
-      for (int index = 0; index < length; ++index) {
-        sum -= load(&weights_[index][row]) <= point;
-      }
-      store(passed + row, sum);
-    }
+    const int count = count_;
     const Draws draws = job_.draws;
-    for (int row = 0; row < count_; ++row) {
-      draws.of_row(rows_->row(row))[column] = rows_->start(row) + index_of_bucket_[passed[row]];
+    bool has_tiny_total = false;
+    for (int row = 0; row < count; ++row) {
+      has_tiny_total |= boost_of(totals_[row]) > 1;
+    }
+    // So that each row's indices are written a few at a time.
+    constexpr int kColumnsAtOnce = 8;
+    alignas(64) int64_t passed[kColumnsAtOnce][kRowsAtOnce];
+    for (int64_t first = 0; first < draws.count; first += kColumnsAtOnce) {
+      const int columns = std::min<int64_t>(kColumnsAtOnce, draws.count - first);
+      for (int column = 0; column < columns; ++column) {
+        alignas(64) uint64_t bits[kRowsAtOnce];
+        with_blocks(
+            Purpose::kLowLevels, draws.number(first + column),
+            [&](int row, Words low, Words) { store(bits + row, low); });
+        for (int row = 0; row < count; row += kLanes<double>) {
+          Vector<double> point = unit_intervals(load(bits + row)) * load(totals_ + row);
+          for (int lane = 0; has_tiny_total && lane < kLanes<double>; ++lane) {
+            point[lane] = point_in_buckets(unit_interval(bits[row + lane]), totals_[row + lane]);
+          }
+          Vector<int64_t> sum = {};
+#pragma GCC unroll 4
+          for (int index = 0; index < length; ++index) {
+            sum -= load(&weights_[index][row]) <= point;
+          }
+          store(passed[column] + row, sum);
+        }
+      }
+      const auto write = [&](int width, auto index_of) __attribute__((always_inline)) {
+        for (int row = 0; row < count; ++row) {
+          int64_t* indices = draws.of_row(rows_->row(row)) + first;
+          const int64_t start = rows_->start(row);
+          for (int column = 0; column < width; ++column) {
+            indices[column] = start + index_of(passed[column][row]);
+          }
+        }
+      };
+      const auto index_of = [&](int64_t bucket) { return index_of_bucket_[bucket]; };
+      columns == kColumnsAtOnce ? write(kColumnsAtOnce, index_of)
+          : columns == 1        ? write(1, index_of)
+                                : write(columns, index_of);
     }
   }
 
@@ -140,22 +198,25 @@ class ShortRows {
   void race() {
     const int length = length_;
     int64_t keys[kLongestForRace][kRowsAtOnce];
-    PhiloxBlock coarse[kRowsAtOnce + kBlocksAtOnce] = {};
-    PhiloxBlock fine[kRowsAtOnce + kBlocksAtOnce] = {};
+    alignas(64) uint64_t coarse[2][kRowsAtOnce];
+    alignas(64) uint64_t fine[kRowsAtOnce];
     int64_t positives[kRowsAtOnce] = {};
     int64_t valid[kRowsAtOnce] = {};
     for (int index = 0; index < length; ++index) {
       if (index % kCoarsePerBlock == 0) {
-        rows_->fill(Purpose::kRaceCoarse, index / kCoarsePerBlock, coarse);
+        with_blocks(
+            Purpose::kRaceCoarse, index / kCoarsePerBlock, [&](int row, Words low, Words high) {
+              store(coarse[0] + row, low);
+              store(coarse[1] + row, high);
+            });
       }
-      rows_->fill(Purpose::kRaceFine, index, fine);
-      uint64_t leading[kRowsAtOnce];
+      with_blocks(
+          Purpose::kRaceFine, index, [&](int row, Words low, Words) { store(fine + row, low); });
       for (int row = 0; row < lanes_; ++row) {
-        leading[row] = coarse_bits(coarse[row], index % kCoarsePerBlock);
-      }
-      for (int row = 0; row < lanes_; ++row) {
+        const uint32_t leading =
+            coarse_bits({coarse[0][row], coarse[1][row]}, index % kCoarsePerBlock);
         const double weight = weights_[index][row];
-        const uint64_t key = arrival_key(leading[row], fine[row].low, weight);
+        const uint64_t key = arrival_key(leading, fine[row], weight);
         // Signed, which is what vectors can compare.
         keys[index][row] = (weight > 0 ? key : ~uint64_t{0}) ^ uint64_t { 1 } << 63;
         positives[row] += weight > 0;
@@ -203,6 +264,9 @@ class ShortRows {
   uint8_t index_of_bucket_[kLongestForDraws + 1] = {};
   alignas(64) Transposed weights_;
   alignas(64) double totals_[kRowsAtOnce];
+  // Each row's Stream. The keys are only set where they differ.
+  uint64_t keys_[kRowsAtOnce];
+  alignas(64) uint64_t row_words_[kRowsAtOnce] = {};
 };
 
 } // namespace mylib::cpu::MYLIB_ISA

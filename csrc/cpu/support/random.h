@@ -59,6 +59,17 @@ MYLIB_INLINE void generate(uint64_t key, int count, CountersAt counters_at, Use 
   }
 }
 
+// unit_interval of each lane.
+MYLIB_INLINE Vector<double> unit_intervals(Words bits) {
+#if defined(__AVX512F__) || !defined(__x86_64__)
+  return __builtin_convertvector(Vector<int64_t>(bits >> 11), Vector<double>) * 0x1p-53;
+#else
+  // The leading 52 bits as the mantissa of a number from 1 up, and then the last bit.
+  const auto last = Vector<double>(-(bits >> 11 & 1) & bit_cast<uint64_t>(0x1p-53));
+  return (Vector<double>(bits >> 12 | bit_cast<uint64_t>(1.0)) - 1) + last;
+#endif
+}
+
 struct BlockWriter {
   PhiloxBlock* blocks;
 
