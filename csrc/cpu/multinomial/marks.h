@@ -81,6 +81,22 @@ Mark bound_for(const Mark* marks, int64_t count, int64_t wanted) {
   return high == too_high ? kAnyArrival : (high + kFinestStep / 2) | kCoarseMask;
 }
 
+// Zeros count too. A negative or NaN weight has bits above any positive one's.
+template <class Value>
+MYLIB_INLINE bool are_ordinary(const Value* weights, int size) {
+  if constexpr (std::is_same_v<Value, float>) {
+    uint32_t least = ~0u;
+    uint32_t greatest = 0;
+    for (int index = 0; index < size; ++index) {
+      least = lesser(least, bit_cast<uint32_t>(weights[index]) - 1);
+      greatest = greater(greatest, bit_cast<uint32_t>(weights[index]));
+    }
+    return least >= bit_cast<uint32_t>(Bounding<float>::kLeastOrdinary) &&
+        greatest <= bit_cast<uint32_t>(Bounding<float>::kGreatestOrdinary);
+  }
+  return false;
+}
+
 // The marks of one row.
 template <class Value>
 class RowMarks {
@@ -234,21 +250,6 @@ class RowMarks {
       valid += is_valid_weight(weight);
     }
     return valid == size ? positives : -1;
-  }
-
-  // Zeros count too. A negative or NaN weight has bits above any positive one's.
-  static bool are_ordinary(const Value* weights, int size) {
-    if constexpr (std::is_same_v<Value, float>) {
-      uint32_t least = ~0u;
-      uint32_t greatest = 0;
-      for (int index = 0; index < size; ++index) {
-        least = lesser(least, bit_cast<uint32_t>(weights[index]) - 1);
-        greatest = greater(greatest, bit_cast<uint32_t>(weights[index]));
-      }
-      return least >= bit_cast<uint32_t>(Bounding<float>::kLeastOrdinary) &&
-          greatest <= bit_cast<uint32_t>(Bounding<float>::kGreatestOrdinary);
-    }
-    return false;
   }
 
   Row row_;

@@ -11,6 +11,7 @@
 
 #include "core/jobs/multinomial.h"
 #include "cpu/multinomial/arrivals.h"
+#include "cpu/multinomial/rough_race.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 
@@ -24,12 +25,32 @@ class RaceWorker {
   explicit RaceWorker(const MultinomialJob& job) : job_(job), arrivals_(marks_, job.draws.count) {}
 
   bool serve(int64_t row, const Row& values) {
+    if constexpr (std::is_same_v<Value, float>) {
+      if (RoughRace::suits(values.length, job_.draws.count)) {
+        alignas(64) float buffer[RoughRace::kLongest];
+        if (const float* weights = read(values, 0, values.length, buffer);
+            are_ordinary(weights, values.length)) {
+          return race_roughly(row, values, weights);
+        }
+      }
+    }
     // Few draws look again at few tiles, and marking those anew costs less than keeping all marks.
     return race(row, values, 32 * job_.draws.count > divide_up(values.length, kTile));
   }
 
  private:
-  // Returns whether the row is valid.
+  // These two return whether the row is valid.
+  bool race_roughly(int64_t row, const Row& values, const float* weights) {
+    const int positives = rough_.sort(weights, values.length, job_.locate(row).stream);
+    if (!job_.accepts(positives)) {
+      return false;
+    }
+    const int winners = std::min<int64_t>(positives, job_.draws.count);
+    rough_.write(winners, job_.draws.of_row(row));
+    write_shortfall(values, winners, job_.draws.of_row(row));
+    return true;
+  }
+
   bool race(int64_t row, const Row& values, bool keeps_marks) {
     const std::optional<int64_t> positives =
         marks_.read_row(values, job_.locate(row).stream, keeps_marks);
@@ -78,6 +99,7 @@ class RaceWorker {
   }
 
   const MultinomialJob& job_;
+  RoughRace rough_;
   RowMarks<Value> marks_;
   SortedArrivals<Value> arrivals_;
 };
