@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/jobs/multinomial.h"
+#include "cpu/tree/rough_row.h"
 #include "cpu/tree/weight_source.h"
 
 namespace mylib::cpu::MYLIB_ISA {
@@ -17,6 +18,10 @@ class TreeWorker {
 
   bool serve(int64_t row, const Row& values) {
     const Stream stream = job_.locate(row).stream;
+    if (std::is_same_v<Value, float> && RoughRow::suits(values.length, job_.draws.count) &&
+        rough_.draw(values, stream, job_.draws, job_.draws.of_row(row))) {
+      return true;
+    }
     const WeightSource<Value> source{values};
     tree_.fit(values.length, job_.draws.count);
     tree_.build(source);
@@ -30,6 +35,7 @@ class TreeWorker {
 
  private:
   const MultinomialJob& job_;
+  RoughRow rough_;
   Tree<WeightSource<Value>> tree_;
 };
 

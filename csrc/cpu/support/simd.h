@@ -116,6 +116,25 @@ MYLIB_INLINE Vector<T> load_first(const T* from, int count, T filler) {
 #endif
 }
 
+// Writes the first `count` lanes, which are not negative, as 64-bit integers.
+MYLIB_INLINE void store_widened(int64_t* to, Ints lanes, int count) {
+  const auto low = Vector<int64_t>(interleave<0>(lanes, Ints{}));
+  const auto high = Vector<int64_t>(interleave<1>(lanes, Ints{}));
+#if defined(__AVX512F__)
+  const unsigned wanted = (1u << count) - 1;
+  _mm512_mask_storeu_epi64(to, wanted, __m512i(low));
+  _mm512_mask_storeu_epi64(to + kLanes<int64_t>, wanted >> kLanes<int64_t>, __m512i(high));
+#else
+  if (count == kLanes<int32_t>) {
+    store(to, low);
+    return store(to + kLanes<int64_t>, high);
+  }
+  for (int lane = 0; lane < count; ++lane) {
+    to[lane] = lanes[lane];
+  }
+#endif
+}
+
 // A byte in each lane.
 template <class Lane>
 MYLIB_INLINE Vector<Lane> load_bytes(const uint8_t* from) {
@@ -137,6 +156,28 @@ MYLIB_INLINE Vector<Lane> load_bytes(const uint8_t* from) {
     lanes[lane] = from[lane];
   }
   return lanes;
+#endif
+}
+
+// Lane i gets table[places[i]], of kCount entries. The table is at least a vector long.
+template <int kCount>
+MYLIB_INLINE Floats look_up(const float* table, Ints places) {
+#if defined(__AVX512F__)
+  static_assert(kCount <= 2 * kLanes<float>);
+  return kCount <= kLanes<float>
+      ? _mm512_maskz_permutexvar_ps(0xffff, __m512i(places), load(table))
+      : _mm512_permutex2var_ps(load(table), __m512i(places), load(table + kLanes<float>));
+#elif defined(__AVX2__)
+  if constexpr (kCount <= kLanes<float>) {
+    return _mm256_permutevar8x32_ps(load(table), __m256i(places));
+  } else {
+    constexpr int kHalf = kCount / 2;
+    return _mm256_blendv_ps(
+        look_up<kHalf>(table, places), look_up<kHalf>(table + kHalf, places),
+        __m256(places << __builtin_clz(kHalf)));
+  }
+#else
+  return Floats{table[places[0]], table[places[1]], table[places[2]], table[places[3]]};
 #endif
 }
 
