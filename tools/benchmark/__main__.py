@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from . import report
 from .case import Case, Setup, Unavailable
+from .grid import heat_map
 from .measure import measure
 from .rehearsal import stand_in_for_cuda
 from .suites import SUITES
@@ -78,6 +79,8 @@ def run(
             json.dumps({"machine": machine, "suites": suites}, indent=1)
         )
     report.plot(machine, next(iter(suites.values())), stem.with_suffix(".png"))
+    if "grid" in suites:
+        heat_map(report.caption(machine), suites["grid"], stem.with_name(f"{stem.name}-grid.png"))
     print(report.document(machine, suites))
     print(f"Wrote {stem}.json, .md and .png")
 

@@ -85,6 +85,12 @@ def document(machine: dict[str, Any], suites: dict[str, list[Result]]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def caption(machine: dict[str, Any]) -> str:
+    is_cpu = machine["device"] == "cpu"
+    hardware = f"One thread of {machine['processor']}" if is_cpu else machine["device"]
+    return f"{hardware}; torch {machine['torch']}"
+
+
 def plot(machine: dict[str, Any], results: list[Result], path: Path) -> None:
     shown = [result for result in results if "microseconds" in result and _ratios(result, "torch")]
     figure = Figure(figsize=(8, 1.3 + 0.36 * len(shown)), layout="constrained")
@@ -103,9 +109,7 @@ def plot(machine: dict[str, Any], results: list[Result], path: Path) -> None:
     axes.set_xlim(1, axes.get_xlim()[1] * 1.3)
     axes.set_xlabel("times faster than torch")
     axes.spines[["top", "right"]].set_visible(False)
-    is_cpu = machine["device"] == "cpu"
-    hardware = f"One thread of {machine['processor']}" if is_cpu else machine["device"]
-    figure.suptitle(f"{hardware}; torch {machine['torch']}", fontsize=10)
+    figure.suptitle(caption(machine), fontsize=10)
     if len(modes) > 1:
         axes.legend(frameon=False)
     figure.savefig(path, dpi=110)

@@ -20,6 +20,7 @@ from .cliffs import cliffs
 from .counts import counts
 from .decoding import decoding
 from .graphs import graphs
+from .grid import grid
 from .hidden_states import hidden_states
 from .lengths import arithmetic, lengths
 from .replay import replay
@@ -288,6 +289,7 @@ SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     suite.__name__: suite
     for suite in (
         targets,
+        grid,
         weights,
         sweep,
         threads,
