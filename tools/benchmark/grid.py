@@ -31,7 +31,7 @@ def grid(setup: Setup) -> Iterator[Case]:
     for replacement, length, count in itertools.product(MODES, LENGTHS, COUNTS):
         if replacement or 1 < count <= length:
             rows = max(1, ELEMENTS // (length + count))
-            options = {"num_samples": setup.size(count), "replacement": replacement}
+            options: dict[str, Any] = {"num_samples": setup.size(count), "replacement": replacement}
             yield Case(
                 _label(length, count, replacement),
                 functools.partial(data.weights, setup, "softmax", rows, length, torch.float32),
