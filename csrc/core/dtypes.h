@@ -92,7 +92,7 @@ using ValueOf = std::conditional_t<std::is_same_v<Stored, double>, double, float
 enum class Dtype : int {};
 
 template <class Stored>
-constexpr Dtype kDtypeOf = Dtype(StoredTypes::position<Stored>());
+constexpr Dtype kDtypeOf = Dtype(Position<Stored, StoredTypes>::value);
 
 // Calls `use` with `data` as a pointer to the stored type, which must be one that widens to Value.
 template <class Value, class Use, class Stored, class... Rest>

@@ -7,22 +7,22 @@ namespace mylib {
 
 template <class... Types>
 struct TypeList {
-  template <class Type>
-  static constexpr int position() {
-    static_assert((std::is_same_v<Type, Types> || ...), "the type is not in the list");
-    constexpr bool kMatches[] = {std::is_same_v<Type, Types>...};
-    int before = 0;
-    while (!kMatches[before]) {
-      ++before;
-    }
-    return before;
-  }
-
   // Calls `use` with a null pointer to each type.
   template <class Use>
   static void for_each(Use use) {
     (use(static_cast<const Types*>(nullptr)), ...);
   }
 };
+
+// Not a constexpr function, which GCC 13 can take to be "used before its definition".
+template <class Type, class List>
+struct Position;
+
+template <class Type, class... Rest>
+struct Position<Type, TypeList<Type, Rest...>> : std::integral_constant<int, 0> {};
+
+template <class Type, class First, class... Rest>
+struct Position<Type, TypeList<First, Rest...>>
+    : std::integral_constant<int, 1 + Position<Type, TypeList<Rest...>>::value> {};
 
 } // namespace mylib
