@@ -130,8 +130,8 @@ inline ShapeFacts facts_of(Shape shape, const Problem& problem) {
 }
 
 inline bool prefers_thread_per_row(const Problem& problem, const Card& card) {
-  constexpr int64_t kMaxDraws = 16;
-  constexpr int64_t kMaxLengthWithoutSearch = 64;
+  constexpr int64_t kMaxDraws = 24;
+  constexpr int64_t kMaxLengthWithoutSearch = 96;
   // A block's search takes as long as a thread's does in a row of this length.
   constexpr int64_t kLengthOfEvenSearch = 16;
   // A thread's time follows its row's length and draws, so the rows must be many enough to hide it.
@@ -159,6 +159,10 @@ inline bool prefers_stored_buckets(const Problem& problem, const Card& card) {
   constexpr int64_t kDrawsForLaunches = 32;
   constexpr int64_t kDrawsForOneTile = 8;
   const int64_t tiles = problem.tiles_per_row();
+  if (problem.has_search() && tiles == 1 && problem.draws > 1) {
+    // The search's few warps would make the draws themselves, one after another.
+    return true;
+  }
   const double spare = problem.draws - kDrawsPerTile * (tiles > 1 ? tiles + 1 : 1);
   return spare * problem.rows >
       (tiles > 1 ? kDrawsForLaunches : kDrawsForOneTile) * card.multiprocessors;

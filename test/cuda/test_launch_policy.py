@@ -22,6 +22,12 @@ def test_the_policy_serves_every_problem_and_uses_every_shape():
     assert chosen == {route for _, routes in KERNELS.values() for route in routes}
 
 
+@pytest.mark.parametrize("rows", [1, 4, 64])
+@pytest.mark.parametrize("length", [32, 1024])
+def test_a_search_leaves_many_draws_from_one_tile_to_stored_buckets(rows, length):
+    assert probe(True).choice("filtered logits", rows, length, 256, 4) == "stored_buckets"
+
+
 # The first name of a signature such as void mylib::cuda::(anonymous namespace)::name<float>(Task).
 KERNEL_NAME = r"mylib::(?:(?:\w+|\(anonymous namespace\))::)*(\w+)"
 
