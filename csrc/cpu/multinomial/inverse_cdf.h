@@ -2,7 +2,8 @@
 #pragma once
 
 #include "core/jobs/multinomial.h"
-#include "cpu/tree/rough_row.h"
+#include "cpu/multinomial/lane_draws.h"
+#include "cpu/tree/rough_draws.h"
 #include "cpu/tree/weight_source.h"
 
 namespace mylib::cpu::MYLIB_ISA {
@@ -10,6 +11,9 @@ namespace mylib::cpu::MYLIB_ISA {
 template <class Value>
 class TreeWorker {
  public:
+  // For short rows, which have too little work for a vector each.
+  using InLanes = LaneDraws;
+
   static double work_for(int64_t length, int64_t draws) {
     return length + draws * Tree<WeightSource<Value>>::kWorkPerSearch;
   }
@@ -18,8 +22,11 @@ class TreeWorker {
 
   bool serve(int64_t row, const Row& values) {
     const Stream stream = job_.locate(row).stream;
-    if (std::is_same_v<Value, float> && RoughRow::suits(values.length, job_.draws.count) &&
-        rough_.draw(values, stream, job_.draws, job_.draws.of_row(row))) {
+    if (std::is_same_v<Value, float> && RoughDraws::suit(values.length, job_.draws.count) &&
+        rough_.fill(values)) {
+      parallel_for(job_.draws.count, RoughDraws::kWorkPerDraw, [&](int64_t begin, int64_t end) {
+        RoughDraws(rough_, values, stream, job_.draws, job_.draws.of_row(row)).draw(begin, end);
+      });
       return true;
     }
     const WeightSource<Value> source{values};

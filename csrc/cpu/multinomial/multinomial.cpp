@@ -1,12 +1,12 @@
 // multinomial on a rectangular batch.
+#include "cpu/multinomial/few_draws.h"
 #include "cpu/multinomial/inverse_cdf.h"
 #include "cpu/multinomial/race.h"
-#include "cpu/multinomial/short_rows.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 namespace {
 
-// The Lanes of ShortRows. Those past the last row repeat it.
+// The Lanes of RowLanes. Those past the last row repeat it.
 struct ConsecutiveRows {
   const MultinomialJob& job;
   const int64_t first;
@@ -22,7 +22,12 @@ struct ConsecutiveRows {
   }
 
   template <class Value>
-  void load(int lanes, Transposed& weights) const {
+  void load(int lanes, Transposed<Value>& weights) const {
+    if constexpr (std::is_same_v<Value, float>) {
+      if (turn(lanes, weights)) {
+        return;
+      }
+    }
     const int64_t stride = job.rows.first.stride;
     job.rows.first.visit<Value>([&]<class Stored>(const Stored*) {
       if (stride * sizeof(Stored) > 64) {
@@ -38,9 +43,34 @@ struct ConsecutiveRows {
     });
   }
 
+  // Loads whole vectors, if the rows are evenly spaced floats or follow each other.
+  bool turn(int lanes, Transposed<float>& weights) const {
+    const Rows& rows = job.rows;
+    const Row own = rows[first];
+    if (own.stride != 1 || rows.axes == 0 ||
+        (rows.axes > 1 && first % rows.sizes[0] + count > rows.sizes[0])) {
+      return false;
+    }
+    const int64_t pitch = rows.byte_strides[0] / own.element_bytes();
+    const bool is_in_place = own.dtype == kDtypeOf<float> && count == lanes && length >= kQuad;
+    if (!is_in_place && pitch != length) {
+      return false;
+    }
+    alignas(64) float copy[kRowsAtOnce * kLongestInLanes + kQuad];
+    if (!is_in_place) {
+      own.visit<float>([&](auto* stored) { convert(stored, count * length, copy); });
+      std::fill(copy + count * length, copy + lanes * length + kQuad, 0);
+    }
+    const float* lines = is_in_place ? static_cast<const float*>(own.data) : copy;
+    for (int lane = 0; lane < lanes; lane += kLanes<float>) {
+      turn_rows(lines + lane * pitch, pitch, length, lane, weights);
+    }
+    return true;
+  }
+
   // Where a row's weights lie far apart, its neighbours probably share their cache lines.
   template <class Value, class Stored>
-  void load_across(int lanes, Transposed& weights) const {
+  void load_across(int lanes, Transposed<Value>& weights) const {
     const Stored* starts[kRowsAtOnce];
     for (int lane = 0; lane < lanes; ++lane) {
       starts[lane] = start_of<Stored>(lane);
@@ -64,32 +94,44 @@ struct ConsecutiveRows {
   }
 };
 
-Fault draw_from_short_rows(const MultinomialJob& job) {
+template <class InLanes, class Worker>
+Fault draw_in_lanes(const MultinomialJob& job) {
   const ExactArithmetic exact;
   BadRows bad_rows(job);
-  const double work = work_for_short_row(job, job.length());
+  const double work = InLanes::work_for(job.length(), job.draws.count);
   parallel_for(job.rows.count, work, [&](int64_t begin, int64_t end) {
-    ShortRows<MultinomialJob, ConsecutiveRows> rows_in_lanes(job, bad_rows);
+    InLanes lanes(job);
+    std::optional<Worker> worker;
     for (int64_t row = begin; row < end && !bad_rows.is_moot(row); row += kRowsAtOnce) {
-      rows_in_lanes.serve({job, row, int(std::min<int64_t>(kRowsAtOnce, end - row))});
+      const ConsecutiveRows rows = {job, row, int(std::min<int64_t>(kRowsAtOnce, end - row))};
+      for_each_bit(lanes.serve(rows), [&](int lane) {
+        if (!(worker ? *worker : worker.emplace(job)).serve(row + lane, job.rows[row + lane])) {
+          bad_rows.reject(row + lane);
+        }
+      });
     }
   });
   return bad_rows.fault();
 }
 
-template <template <class> class Worker>
+template <class Worker>
 Fault draw_with(const MultinomialJob& job) {
-  return serve_by_dtype<Worker>(job, Worker<float>::work_for(job.length(), job.draws.count));
+  if (Worker::InLanes::suits(job, job.length())) {
+    return draw_in_lanes<typename Worker::InLanes, Worker>(job);
+  }
+  if (!job.is_race() && FewDraws::suit(job)) {
+    return draw_in_lanes<FewDraws, TreeWorker<float>>(job);
+  }
+  return serve_rows<Worker>(job, Worker::work_for(job.length(), job.draws.count));
 }
 
 } // namespace
 
 template <>
 Fault run(const MultinomialJob& job) {
-  if (suits_short_rows(job, job.length())) {
-    return draw_from_short_rows(job);
-  }
-  return job.is_race() ? draw_with<RaceWorker>(job) : draw_with<TreeWorker>(job);
+  return with_value_type(job.rows, [&]<class Value>(Value) {
+    return job.is_race() ? draw_with<RaceWorker<Value>>(job) : draw_with<TreeWorker<Value>>(job);
+  });
 }
 
 } // namespace mylib::cpu::MYLIB_ISA

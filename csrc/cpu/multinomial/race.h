@@ -11,6 +11,7 @@
 
 #include "core/jobs/multinomial.h"
 #include "cpu/multinomial/arrivals.h"
+#include "cpu/multinomial/lane_race.h"
 #include "cpu/multinomial/rough_race.h"
 
 namespace mylib::cpu::MYLIB_ISA {
@@ -18,6 +19,9 @@ namespace mylib::cpu::MYLIB_ISA {
 template <class Value>
 class RaceWorker {
  public:
+  // For short rows, which have too little work for a vector each.
+  using InLanes = LaneRace;
+
   static double work_for(int64_t length, int64_t draws) {
     return length * kWorkPerMark + draws * 2 * kWorkPerKey;
   }

@@ -1,10 +1,11 @@
 // The race of a short row of float weights. See Note [Race].
 //
-// The coarse bits bound each arrival on both sides, to about one part in 10,000. The row is sorted
-// by the lower bounds, and only the few neighbours whose bounds overlap get their exact times.
+// The row is sorted by its earliest times, and only the few neighbours whose RoughTimes overlap get
+// their exact ones.
 #pragma once
 
 #include "cpu/multinomial/marks.h"
+#include "cpu/multinomial/rough_times.h"
 #include "cpu/support/scan.h"
 
 namespace mylib::cpu::MYLIB_ISA {
@@ -16,7 +17,7 @@ class RoughRace {
   // Sorting compares all pairs, while a longer row's marks leave out most who cannot win.
   static bool suits(int64_t length, int64_t draws) {
     constexpr int64_t kLongestForFewDraws = 2 * kVectorBytes;
-    return length <= kLongest && length <= kLongestForFewDraws + draws * kVectorBytes / 24;
+    return length <= kLongest && length <= kLongestForFewDraws + draws * kVectorBytes / 40;
   }
 
   // For weights that `are_ordinary`. Returns how many are positive.
@@ -59,35 +60,16 @@ class RoughRace {
  private:
   using Coarse = uint16_t __attribute__((may_alias));
 
-  // -ln(1 - coarse / 2^16), to a relative 2^-21.
-  static MYLIB_INLINE Floats exponentials(Floats coarse) {
-    constexpr int32_t kRootHalf = 0x3f3504f3;
-    const Ints bits = Ints(1 - coarse * 0x1p-16f);
-    const Ints octaves = (bits - kRootHalf) >> 23;
-    const Floats mantissa = Floats(bits - (octaves << 23));
-    // ln(mantissa) = 2 atanh(ratio), and |ratio| < 0.172.
-    const Floats ratio = (1 - mantissa) / (1 + mantissa);
-    const Floats square = ratio * ratio;
-    const Floats series = ((2.0f / 7 * square + 2.0f / 5) * square + 2.0f / 3) * square + 2;
-    return series * ratio - __builtin_convertvector(octaves, Floats) * float(kLn2);
-  }
-
-  // Positive floats order as their bits do. A lower bound's last bits make way for its index.
+  // An earliest time's last bits make way for its index.
   MYLIB_INLINE void bound_times(int first, Floats weights) {
-    constexpr float kSlack = 0x1p-18f;
-    constexpr int32_t kNever = 0x7f800000;
-    Ints bits;
+    Ints coarse;
     for (int lane = 0; lane < kLanes<float>; ++lane) {
-      bits[lane] = reinterpret_cast<const Coarse*>(coarse_)[first + lane];
+      coarse[lane] = reinterpret_cast<const Coarse*>(coarse_)[first + lane];
     }
-    const Floats coarse = __builtin_convertvector(bits, Floats);
-    const Floats inverse = 1 / weights;
-    const Floats least = exponentials(coarse);
-    // At most the next coarse value's, by the steepest slope on the way.
-    const Floats most = least + 1 / (65535 - coarse);
-    const Ints earliest = Ints(least * inverse * (1 - kSlack)) & 0x7fffffff & ~index_mask_;
-    store(entries_ + first, (weights > 0 ? earliest : kNever) | (lane_numbers<int32_t>() + first));
-    store(latest_ + first, Ints(most * inverse * (1 + kSlack)));
+    const auto [earliest, latest] = RoughTimes::of(coarse, weights);
+    const Ints entries = weights > 0 ? earliest & ~index_mask_ : broadcast(RoughTimes::kNever);
+    store(entries_ + first, entries | (lane_numbers<int32_t>() + first));
+    store(latest_ + first, latest);
   }
 
   template <int kVectors>

@@ -9,7 +9,6 @@
 
 #include "cpu/multinomial/inverse_cdf.h"
 #include "cpu/multinomial/race.h"
-#include "cpu/multinomial/short_rows.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 namespace {
@@ -29,10 +28,9 @@ constexpr int length_of_class(int number) {
   return (number - 4 * shift + 1) << shift;
 }
 
-static_assert(length_of_class(class_of(kLongestForRace)) == kLongestForRace);
-static_assert(length_of_class(class_of(kLongestForDraws)) == kLongestForDraws);
+static_assert(length_of_class(class_of(kLongestInLanes)) == kLongestInLanes);
 
-// The Lanes of ShortRows.
+// The Lanes of RowLanes.
 struct WaitingRows {
   const SegmentJob* job;
   int length;
@@ -49,7 +47,12 @@ struct WaitingRows {
   }
 
   template <class Value>
-  void load(int, Transposed& weights) const {
+  void load(int lanes, Transposed<Value>& weights) const {
+    if constexpr (std::is_same_v<Value, float>) {
+      if (job->rows.first.dtype == kDtypeOf<float> && job->rows.first.stride == 1) {
+        return turn(lanes, weights);
+      }
+    }
     for (int index = 0; index < length; ++index) {
       std::fill_n(weights[index], kRowsAtOnce, 0);
     }
@@ -62,6 +65,22 @@ struct WaitingRows {
         }
       }
     });
+  }
+
+  // Pads each vector's rows, and then loads whole vectors.
+  void turn(int lanes, Transposed<float>& weights) const {
+    const float* stored = static_cast<const float*>(job->rows.first.data);
+    alignas(64) float padded[kRowsAtOnce][kLongestInLanes];
+    for (int lane = 0; lane < lanes; ++lane) {
+      const Segment own = lane < count ? segments[lane] : Segment{};
+      for (int index = 0; index < length; index += kLanes<float>) {
+        const float* from = stored + own.start + std::min<int64_t>(index, own.length);
+        store(padded[lane] + index, load_first(from, own.length - index, 0.0f));
+      }
+    }
+    for (int lane = 0; lane < lanes; lane += kLanes<float>) {
+      turn_rows(padded[lane], kLongestInLanes, length, lane, weights);
+    }
   }
 };
 
@@ -106,12 +125,14 @@ class SegmentServer {
 
   void serve_chunks(int64_t chunk, bool defers_hubs) {
     Worker worker(job_);
-    ShortRows<SegmentJob, WaitingRows> rows_in_lanes(job_, bad_rows_);
-    WaitingRows waiting[class_of(kLongestForDraws) + 1];
+    typename Worker::InLanes lanes(job_);
+    WaitingRows waiting[class_of(kLongestInLanes) + 1];
     const auto flush = [&](WaitingRows& rows) {
       rows.job = &job_;
       rows.length = length_of_class(&rows - waiting);
-      rows_in_lanes.serve(rows);
+      for_each_bit(lanes.serve(rows), [&](int lane) {
+        serve(worker, rows.rows[lane], rows.segments[lane]);
+      });
       rows.count = 0;
     };
     int64_t first;
@@ -124,7 +145,7 @@ class SegmentServer {
         const Segment segment = segments[place];
         if (segment.length <= 0) {
           bad_rows_.reject(row, segment.length == 0 ? OnInvalid::kMask : job_.on_invalid);
-        } else if (suits_short_rows(job_, segment.length)) {
+        } else if (Worker::InLanes::suits(job_, segment.length)) {
           WaitingRows& own = waiting[class_of(segment.length)];
           own.rows[own.count] = row;
           own.segments[own.count] = segment;

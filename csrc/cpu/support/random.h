@@ -1,6 +1,7 @@
 // Philox, many blocks at a time.
 #pragma once
 
+#include <array>
 #include <bit>
 
 #include "core/jobs/job.h"
@@ -22,41 +23,91 @@ struct Counters {
   Words row_words;
 };
 
-// Makes `count` blocks. counters_at(i) gives the counters of a vector of blocks, from block i on,
-// and use(i, low halves, high halves) takes them. What it leaves unused is not computed.
-template <class CountersAt, class Use>
-MYLIB_INLINE void generate(uint64_t key, int count, CountersAt counters_at, Use use) {
+// A block in each lane. A word lives in the low half, and the multiplier ignores the high half.
+using WordsInLanes = Words[4];
+
+// counters_at(i) gives the counters of a vector of blocks, from block i on.
+template <int kChains, class CountersAt>
+MYLIB_INLINE void run_philox(
+    uint64_t key, int start, CountersAt counters_at, WordsInLanes (&words)[kChains]) {
   const Words multiplier0 = broadcast<uint64_t>(kPhiloxMultiplier0);
   const Words multiplier1 = broadcast<uint64_t>(kPhiloxMultiplier1);
+  MYLIB_UNROLL
+  for (int chain = 0; chain < kChains; ++chain) {
+    const Counters counters = counters_at(start + chain * kLanes<uint64_t>);
+    words[chain][0] = counters.positions;
+    words[chain][1] = counters.positions >> 32;
+    words[chain][2] = counters.row_words;
+    words[chain][3] = counters.row_words >> 32;
+  }
+  MYLIB_UNROLL
+  for (int round = 0; round < kPhiloxRounds; ++round) {
+    const Words key0 = broadcast<uint64_t>(key + round * kPhiloxKeyStep0);
+    const Words key1 = broadcast<uint64_t>((key >> 32) + round * kPhiloxKeyStep1);
+    MYLIB_UNROLL
+    for (WordsInLanes& word : words) {
+      const Words product0 = multiply_low_halves(word[0], multiplier0);
+      const Words product1 = multiply_low_halves(word[2], multiplier1);
+      word[0] = (product1 >> 32) ^ (word[1] ^ key0);
+      word[1] = product1;
+      word[2] = (product0 >> 32) ^ (word[3] ^ key1);
+      word[3] = product0;
+    }
+  }
+}
+
+// Makes `count` blocks, and use(i, low halves, high halves) takes those from block i on. What it
+// leaves unused is not computed.
+template <class CountersAt, class Use>
+MYLIB_INLINE void generate(uint64_t key, int count, CountersAt counters_at, Use use) {
   for (int start = 0; start < count; start += kBlocksAtOnce) {
-    // A word lives in the low half of a lane. The multiplier ignores what the high half holds.
-    Words words[kPhiloxChains][4];
-    for (int chain = 0; chain < kPhiloxChains; ++chain) {
-      const Counters counters = counters_at(start + chain * kLanes<uint64_t>);
-      words[chain][0] = counters.positions;
-      words[chain][1] = counters.positions >> 32;
-      words[chain][2] = counters.row_words;
-      words[chain][3] = counters.row_words >> 32;
-    }
-#pragma GCC unroll 10
-    for (int round = 0; round < kPhiloxRounds; ++round) {
-      const Words key0 = broadcast<uint64_t>(key + round * kPhiloxKeyStep0);
-      const Words key1 = broadcast<uint64_t>((key >> 32) + round * kPhiloxKeyStep1);
-      for (Words(&word)[4] : words) {
-        const Words product0 = multiply_low_halves(word[0], multiplier0);
-        const Words product1 = multiply_low_halves(word[2], multiplier1);
-        word[0] = (product1 >> 32) ^ (word[1] ^ key0);
-        word[1] = product1;
-        word[2] = (product0 >> 32) ^ (word[3] ^ key1);
-        word[3] = product0;
-      }
-    }
+    WordsInLanes words[kPhiloxChains];
+    run_philox(key, start, counters_at, words);
     for (int chain = 0; chain < kPhiloxChains; ++chain) {
       const Words low = (words[chain][0] & 0xffffffff) | words[chain][1] << 32;
       const Words high = (words[chain][2] & 0xffffffff) | words[chain][3] << 32;
       use(start + chain * kLanes<uint64_t>, low, high);
     }
   }
+}
+
+// As many blocks as a vector has floats, word by word.
+struct BlockWords : std::array<Vector<uint32_t>, 4> {
+  MYLIB_INLINE void set(int lane, PhiloxBlock block) {
+    for (int word = 0; word < 4; ++word) {
+      (*this)[word][lane] = bits_of_level(block, word / 2) >> word % 2 * 32;
+    }
+  }
+
+  // uniform_of_level, cut to 24 bits.
+  MYLIB_INLINE Floats rough_uniforms(int level) const {
+    return __builtin_convertvector(Ints((*this)[2 * level + 1] >> 8), Floats) * 0x1p-24f;
+  }
+};
+
+// As `generate`, for use(i, BlockWords). It needs no room to spare beyond a whole vector.
+template <class CountersAt, class Use>
+MYLIB_INLINE void generate_words(uint64_t key, int count, CountersAt counters_at, Use use) {
+  int start = 0;
+  const auto make = [&]<int kVectors>() __attribute__((always_inline)) {
+    for (; start + (kVectors - 1) * kLanes<float> < count; start += kVectors * kLanes<float>) {
+      WordsInLanes words[2 * kVectors];
+      run_philox(key, start, counters_at, words);
+      MYLIB_UNROLL
+      for (int vector = 0; vector < kVectors; ++vector) {
+        BlockWords packed;
+        MYLIB_UNROLL
+        for (int word = 0; word < 4; ++word) {
+          packed[word] = shuffled(
+              Vector<uint32_t>(words[2 * vector][word]),
+              Vector<uint32_t>(words[2 * vector + 1][word]), [](int lane) { return 2 * lane; });
+        }
+        use(start + vector * kLanes<float>, packed);
+      }
+    }
+  };
+  make.template operator()<kPhiloxChains>();
+  make.template operator()<1>();
 }
 
 // unit_interval of each lane.
@@ -79,15 +130,12 @@ struct BlockWriter {
   }
 };
 
-// As `generate`, for blocks first, first + step, ... of one stream.
-template <class Use>
-MYLIB_INLINE void generate_in_stream(
-    Stream stream, Purpose purpose, uint64_t first, uint64_t step, int count, Use use) {
+// The `counters_at` of blocks first, first + step, ... of one stream.
+MYLIB_INLINE auto counters_in_stream(
+    Stream stream, Purpose purpose, uint64_t first, uint64_t step) {
   const Words positions = position_of(purpose, first) + lane_numbers<uint64_t>() * step;
   const Words row_words = broadcast(stream.row_word);
-  generate(
-      stream.key, count, [&](int index) { return Counters{positions + index * step, row_words}; },
-      use);
+  return [=](int index) { return Counters{positions + index * step, row_words}; };
 }
 
 // Block i has index first + i * step, in the stream whose row word is i * row_step further on.

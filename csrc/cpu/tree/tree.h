@@ -8,6 +8,7 @@
 #include "cpu/support/parallel.h"
 #include "cpu/support/random.h"
 #include "cpu/support/read.h"
+#include "cpu/tree/rough_tile.h"
 #include "cpu/tree/stored_tile.h"
 
 namespace mylib::cpu::MYLIB_ISA {
@@ -229,11 +230,19 @@ class Tree {
     use(static_cast<const double*>(weights), size);
   }
 
+  // The tile that lies `ahead` tiles further on arrives meanwhile.
   __attribute__((noinline)) int64_t
-  pick(auto& source, int level, int64_t tile, double uniform) const {
-    int index = 0;
+  pick(auto& source, int level, int64_t tile, double uniform, int64_t ahead = 0) const {
+    int32_t index = 0;
     double top;
-    with_weights(source, level, tile, top, [&](auto* weights, int size) {
+    with_weights(source, level, tile, top, [&]<class Weight>(const Weight* weights, int size) {
+      if constexpr (std::is_same_v<Weight, float>) {
+        RoughTile rough;
+        rough.fill(weights, size, ahead);
+        if ((index = rough.pick(uniform)) >= 0) {
+          return;
+        }
+      }
       index = OpenTile(weights, size).pick(uniform);
     });
     return tile * kTile + index;
@@ -246,14 +255,14 @@ class Tree {
     uint64_t halves[2][kDrawsAtOnce + kBlocksAtOnce];
     std::fill_n(indices, count, 0);
     for (int level = levels_.count - 1; level >= 0; --level) {
-      const Purpose purpose = purpose_of_level(level);
+      const auto counters = counters_in_stream(stream, purpose_of_level(level), first, step);
       if (level % 2 == 1) {
-        generate_in_stream(stream, purpose, first, step, count, [&](int at, Words low, Words high) {
+        generate(stream.key, count, counters, [&](int at, Words low, Words high) {
           store(halves[0] + at, low);
           store(halves[1] + at, high);
         });
       } else if (level == levels_.count - 1) {
-        generate_in_stream(stream, purpose, first, step, count, [&](int at, Words low, Words) {
+        generate(stream.key, count, counters, [&](int at, Words low, Words) {
           store(halves[0] + at, low);
         });
       }
@@ -286,7 +295,10 @@ class Tree {
     each([&](int draw) { fractions[draw] = StoredTile::fraction_of(bits[draw]); });
     switch (lookups_[level]) {
       case Lookup::kSumAgain:
-        each([&](int draw) { land(draw, StoredTile::kUnsure); });
+        each([&](int draw) {
+          const int64_t ahead = indices[lesser(draw + 1, count - 1)] - indices[draw];
+          indices[draw] = pick(source, level, indices[draw], unit_interval(bits[draw]), ahead);
+        });
         break;
       case Lookup::kStrandsInLanes:
         std::fill(fractions + count, fractions + round_up(count, kLanes<int32_t>), 0);
