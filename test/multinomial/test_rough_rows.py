@@ -39,7 +39,7 @@ def test_draws_from_rough_sums_are_exact(kind, length):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("length", [3, 9, 25, 32, 49, 64, 100, 128, 192, 200, 512])
+@pytest.mark.parametrize("length", [3, 9, 25, 32, 49, 64, 100, 128, 192, 200, 512, 777, 1024])
 def test_races_by_rough_times_are_exact(kind, length):
     weights = weights_of(kind, 200_000 // max(length, 25), length)
     for count in (3, length):

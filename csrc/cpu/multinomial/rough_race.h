@@ -6,18 +6,18 @@
 
 #include "cpu/multinomial/marks.h"
 #include "cpu/multinomial/rough_times.h"
-#include "cpu/support/scan.h"
+#include "cpu/support/bitonic.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 
 class RoughRace {
  public:
-  static constexpr int kLongest = 512;
+  static constexpr int kLongest = kTile;
 
-  // Sorting compares all pairs, while a longer row's marks leave out most who cannot win.
+  // This sorts the whole row, while marks leave out most of those that cannot win.
   static bool suits(int64_t length, int64_t draws) {
-    constexpr int64_t kLongestForFewDraws = 2 * kVectorBytes;
-    return length <= kLongest && length <= kLongestForFewDraws + draws * kVectorBytes / 40;
+    constexpr int64_t kLongestForFewDraws = 3 * kVectorBytes, kMorePerDraw = 5;
+    return length <= kLongest && length <= kLongestForFewDraws + kMorePerDraw * draws;
   }
 
   // For weights that `are_ordinary`. Returns how many are positive.
@@ -32,14 +32,7 @@ class RoughRace {
       bound_times(first, own);
       positives_ += __builtin_popcountll(lane_bits(own > 0));
     }
-    // Several vectors at a time, which share each load.
-    for (int first = 0; first < length; first += 4 * kLanes<float>) {
-      const int vectors = divide_up(length - first, kLanes<float>);
-      vectors >= 4       ? place_by_rank<4>(first, length)
-          : vectors == 3 ? place_by_rank<3>(first, length)
-          : vectors == 2 ? place_by_rank<2>(first, length)
-                         : place_by_rank<1>(first, length);
-    }
+    sort_vectors(sorted_, divide_up(length, kLanes<int32_t>));
     return positives_;
   }
 
@@ -48,7 +41,7 @@ class RoughRace {
     for (int place = 0, next; place < winners; place = next) {
       indices[place] = sorted_[place] & index_mask_;
       int32_t reach = latest_[sorted_[place] & index_mask_];
-      for (next = place + 1; (sorted_[next] & ~index_mask_) <= reach && next < positives_; ++next) {
+      for (next = place + 1; next < positives_ && (sorted_[next] & ~index_mask_) <= reach; ++next) {
         reach = greater(reach, latest_[sorted_[next] & index_mask_]);
       }
       if (next > place + 1) [[unlikely]] {
@@ -68,35 +61,8 @@ class RoughRace {
     }
     const auto [earliest, latest] = RoughTimes::of(coarse, weights);
     const Ints entries = weights > 0 ? earliest & ~index_mask_ : broadcast(RoughTimes::kNever);
-    store(entries_ + first, entries | (lane_numbers<int32_t>() + first));
+    store(sorted_ + first, entries | (lane_numbers<int32_t>() + first));
     store(latest_ + first, latest);
-  }
-
-  template <int kVectors>
-  MYLIB_INLINE void place_by_rank(int first, int length) {
-    Ints own[kVectors], ranks[kVectors];
-    MYLIB_UNROLL
-    for (int vector = 0; vector < kVectors; ++vector) {
-      own[vector] = load(entries_ + first + vector * kLanes<float>);
-      ranks[vector] = Ints{};
-    }
-#pragma GCC unroll 2
-    for (int other = 0; other < length; ++other) {
-      MYLIB_UNROLL
-      for (int vector = 0; vector < kVectors; ++vector) {
-        ranks[vector] = count_where_above(ranks[vector], own[vector], broadcast(entries_[other]));
-      }
-    }
-    alignas(64) int32_t places[kVectors * kLanes<float>];
-    MYLIB_UNROLL
-    for (int vector = 0; vector < kVectors; ++vector) {
-      store(places + vector * kLanes<float>, ranks[vector]);
-    }
-    // The lanes past the row's end all go to the place after it.
-#pragma GCC unroll 16
-    for (int lane = 0; lane < kVectors * kLanes<float>; ++lane) {
-      sorted_[places[lane]] = entries_[first + lane];
-    }
   }
 
   __attribute__((noinline)) void write_exactly(
@@ -123,10 +89,9 @@ class RoughRace {
   int32_t index_mask_;
   int positives_;
   alignas(64) PhiloxBlock coarse_[kLongest / kCoarsePerBlock + kBlocksAtOnce] = {};
-  alignas(64) int32_t entries_[kLongest];
   // By index.
   alignas(64) int32_t latest_[kLongest];
-  int32_t sorted_[kLongest + 1] = {};
+  alignas(64) int32_t sorted_[kLongest];
 };
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -109,17 +109,6 @@ MYLIB_INLINE T* store_chosen(T* to, Vector<T> lanes, uint64_t chosen) {
   return to + __builtin_popcountll(chosen);
 }
 
-// Adds 1 in each lane whose value is above its bound.
-MYLIB_INLINE Ints count_where_above(Ints counts, Ints values, Ints bounds) {
-#ifdef __AVX512F__
-  const __mmask16 is_above = _mm512_cmpgt_epi32_mask(__m512i(values), __m512i(bounds));
-  return Ints(
-      _mm512_mask_add_epi32(__m512i(counts), is_above, __m512i(counts), _mm512_set1_epi32(1)));
-#else
-  return counts - (values > bounds);
-#endif
-}
-
 // These three give lane_bits of a comparison. With AVX-512, GCC would pass them through a vector.
 MYLIB_INLINE uint64_t lanes_above(Ints values, int32_t bound) {
 #ifdef __AVX512F__
