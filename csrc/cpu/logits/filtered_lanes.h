@@ -10,18 +10,29 @@
 
 namespace mylib::cpu::MYLIB_ISA {
 
-// Tempering::log_probability for each lane, at ordinary temperatures.
+// Tempering::log_probability for a vector of doubles, at ordinary temperatures.
+struct RowLogprobs {
+  Vector<double> tops;
+  Vector<double> factors;
+  Vector<double> log_totals;
+
+  static MYLIB_INLINE RowLogprobs of(double top, double factor, double log_total) {
+    return {broadcast(top == 0 ? -0.0 : top), broadcast(factor), broadcast(log_total)};
+  }
+
+  MYLIB_INLINE Vector<double> operator()(Vector<double> logits) const {
+    return (logits - tops) * factors * kLn2 - log_totals;
+  }
+};
+
+// The same for a vector of floats, each from a row of its own.
 struct LaneLogprobs {
-  Doubles tops;
-  Doubles factors;
-  Doubles log_totals;
+  RowLogprobs low;
+  RowLogprobs high;
 
   MYLIB_INLINE Floats operator()(Floats logits) const {
     const Doubles wide = Doubles::of(logits);
-    return Doubles{
-        (wide.low - tops.low) * factors.low * kLn2 - log_totals.low,
-        (wide.high - tops.high) * factors.high * kLn2 - log_totals.high}
-        .narrowed();
+    return Doubles{low(wide.low), high(wide.high)}.narrowed();
   }
 };
 
@@ -80,10 +91,10 @@ class FilteredLanes {
   }
 
   LaneLogprobs log_probabilities() const {
-    const Floats tops = columns_.tops();
-    return {
-        Doubles::of(tops == 0 ? broadcast(-0.0f) : tops), Doubles::at(factors_),
-        Doubles::at(log_totals_)};
+    const Floats given = columns_.tops();
+    const Doubles tops = Doubles::of(given == 0 ? broadcast(-0.0f) : given);
+    const Doubles factors = Doubles::at(factors_), log_totals = Doubles::at(log_totals_);
+    return {{tops.low, factors.low, log_totals.low}, {tops.high, factors.high, log_totals.high}};
   }
 
   // The tokens that one uniform a lane draws. See Note [Tiles].

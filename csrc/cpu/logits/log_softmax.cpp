@@ -7,6 +7,37 @@
 namespace mylib::cpu::MYLIB_ISA {
 namespace {
 
+// For at least a vector of logits, at an ordinary temperature.
+template <class Stored>
+MYLIB_INLINE void write_ordinary(
+    const Stored* logits, int size, RowLogprobs logprobs_of, float* logprobs) {
+  const auto write = [&](int index) __attribute__((always_inline)) {
+    prefetch_ahead(logprobs + index, 1);
+    Doubles wide;
+    if constexpr (std::is_class_v<Stored>) {
+      wide = Doubles::of(load_widened(logits + index));
+    } else {
+      wide = {load_as_double(logits + index), load_as_double(logits + index + kLanes<double>)};
+    }
+    return Doubles{logprobs_of(wide.low), logprobs_of(wide.high)};
+  };
+  const auto put = [&](int index, Doubles own) __attribute__((always_inline)) {
+    store_narrowed(logprobs + index, own.low);
+    store_narrowed(logprobs + index + kLanes<double>, own.high);
+  };
+  int index = 0;
+  for (; index + 2 * kLanes<float> <= size; index += 2 * kLanes<float>) {
+    const Doubles first = write(index), second = write(index + kLanes<float>);
+    put(index, first);
+    put(index + kLanes<float>, second);
+  }
+  for (; index < size; index += kLanes<float>) {
+    // The last vector overlaps the one before.
+    const int own = lesser(index, size - kLanes<float>);
+    put(own, write(own));
+  }
+}
+
 // For up to a tile of a row, from `first` on.
 template <class Value>
 void write_logprobs(
@@ -18,18 +49,18 @@ void write_logprobs(
     double log_total,
     float* __restrict logprobs) {
   alignas(64) Value buffer[kTile];
-  const Value* logits = load_part(row, first, size, buffer);
-  const auto write = [&](Tempering own) __attribute__((always_inline)) {
+  if (!tempering.is_ordinary() || size < kLanes<float>) {
+    const Value* logits = load_part(row, first, size, buffer);
     for (int index = 0; index < size; ++index) {
-      logprobs[index] = own.log_probability(logits[index], top, log_total);
+      logprobs[index] = tempering.log_probability(logits[index], top, log_total);
     }
-  };
-  if (!tempering.is_ordinary()) {
-    return write(tempering);
+    return;
   }
-  // So that the compiler drops the multiplications by it.
-  tempering.stretch = 1;
-  write(tempering);
+  const RowLogprobs logprobs_of = RowLogprobs::of(top, tempering.factor, log_total);
+  const bool is_as_stored = row.stored.stride == 1 && !row.mask.data && !row.threshold.is_set();
+  const Row logits = is_as_stored ? row.stored.part(first, size)
+                                  : row_over(load_part(row, first, size, buffer), size);
+  logits.visit<Value>([&](auto* stored) { write_ordinary(stored, size, logprobs_of, logprobs); });
 }
 
 template <class Value>
@@ -74,10 +105,14 @@ class LogSoftmaxLanes {
     rows_.take_logarithms();
     const int length = job_.length();
     if (reads_rows_again()) {
-      for_each_bit(served, [&](int lane) {
-        write_logprobs<float>(
-            {job_.rows[first + lane]}, 0, length, rows_.tempering(lane), rows_.root(lane).top,
-            rows_.log_total(lane), job_.logprobs + (first + lane) * length);
+      job_.rows.first.visit<float>([&]<class Stored>(const Stored*) {
+        for_each_bit(served, [&](int lane) {
+          write_ordinary(
+              static_cast<const Stored*>(job_.rows[first + lane].data), length,
+              RowLogprobs::of(
+                  rows_.root(lane).top, rows_.tempering(lane).factor, rows_.log_total(lane)),
+              job_.logprobs + (first + lane) * length);
+        });
       });
       return served;
     }
@@ -92,8 +127,8 @@ class LogSoftmaxLanes {
  private:
   // Whether that costs less than turning the columns back into rows.
   bool reads_rows_again() const {
-    return job_.length() >= 64 && job_.rows.first.stride == 1 && !job_.masks.first.data &&
-        rows_.filtered_lanes() == 0;
+    return job_.length() >= 3 * kLanes<float> && job_.rows.first.stride == 1 &&
+        !job_.masks.first.data && rows_.filtered_lanes() == 0;
   }
 
   const LogSoftmaxJob& job_;

@@ -94,6 +94,12 @@ MYLIB_INLINE Vector<double> load_as_double(const float* from) {
 #endif
 }
 
+MYLIB_INLINE void store_narrowed(float* to, Vector<double> lanes) {
+  typedef float Half __attribute__((vector_size(kVectorBytes / 2)));
+  const Half floats = __builtin_convertvector(lanes, Half);
+  memcpy(to, &floats, sizeof floats);
+}
+
 // Reads only the first `count` lanes, if that is fewer than all. The others get `filler`.
 template <class T>
 MYLIB_INLINE Vector<T> load_first(const T* from, int count, T filler) {
