@@ -89,7 +89,7 @@ def test_an_invalid_row_spoils_no_other(bad, settings):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("length", [3, 18, 100])
+@pytest.mark.parametrize("length", [3, 7, 8, 9, 18, 100])
 def test_layouts_of_a_batch(length, dtype):
     logits = inputs.logits("peaked", 60, length, dtype)
     others = torch.randint(length, (60,)), 5
@@ -116,6 +116,20 @@ def test_rough_sums_change_no_token(top):
     # Log-probabilities need exact sums.
     exact, _ = tm.sample_logits(logits, num_samples=2, return_logprobs=True, seed=1)
     assert_same(tm.sample_logits(logits, num_samples=2, seed=1), exact)
+
+
+@pytest.mark.parametrize("settings", [{}, {"min_p": 0.01}])
+@pytest.mark.parametrize("tiles", [1025, 2500])
+def test_rough_sums_change_no_token_of_a_row_of_three_levels(tiles, settings):
+    """In each 1,024 tiles, the rough sums of the two halves err in opposite ways.
+
+    About one draw in ten is in doubt, and without a margin one in a hundred would be wrong.
+    """
+    octaves = torch.where(torch.arange(tiles) % 1024 < 512, -0.35, -0.05)[:, None].repeat(1, 1024)
+    octaves[:, 0] = 0
+    logits = (octaves.flatten() * math.log(2)).expand(400, -1)
+    exact, _ = tm.sample_logits(logits, num_samples=2, return_logprobs=True, seed=1, **settings)
+    assert_same(tm.sample_logits(logits, num_samples=2, seed=1, **settings), exact)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

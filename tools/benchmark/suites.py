@@ -157,6 +157,13 @@ def growth(setup: Setup) -> Iterator[Case]:
         case = draws(setup, *shape, all_peers=False)
         case.measures_memory = True
         yield case
+    for length in (10**6, 10**7, 10**8):
+        yield Case(
+            f"1 x {length:,} logits",
+            functools.partial(data.logits, setup, "peaked", 1, length, FLOAT32),
+            {OURS: tm.sample_logits, FLOOR: torch.sum},
+            measures_memory=True,
+        )
 
 
 def logits(setup: Setup) -> Iterator[Case]:

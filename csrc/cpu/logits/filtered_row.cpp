@@ -81,15 +81,14 @@ Node FilteredRow<Value>::draw(Stream stream, const Draws& draws, int64_t row) {
 template <class Value>
 bool FilteredRow<Value>::draw_roughly(Stream stream, const Draws& draws, int64_t row) {
   const int64_t tiles = divide_up(job_.length(), kTile);
-  // A row in doubt is summed twice, which must be rare enough to repay the cheaper sums.
-  constexpr double kMostDoubt = 0.25;
-  const double chance_of_doubt = 2 * kRoughMargin * tiles * draws.count;
-  if (!std::is_same_v<Value, float> || !tree_.walks_to_leaves() || tiles <= 2 * draws.count ||
-      chance_of_doubt > kMostDoubt) {
+  // What is in doubt is summed twice, which must be rare enough to repay the cheaper sums.
+  constexpr double kMostInDoubt = 0.25;
+  if (!std::is_same_v<Value, float> || tiles <= 2 * draws.count ||
+      tree_.share_in_doubt() * kRoughMargin * draws.count > kMostInDoubt) {
     return false;
   }
   tree_.build(LogitPass<Value, Sums::kRough>(source_));
-  return tree_.draw_if_sure(LogitPass<Value>(source_), stream, draws, row, kRoughMargin);
+  return tree_.draw_from_rough(LogitPass<Value>(source_), stream, draws, row, kRoughMargin);
 }
 
 template <class Value>

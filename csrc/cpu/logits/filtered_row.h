@@ -36,7 +36,7 @@ class FilteredRow {
   // Returns the root. Nothing is drawn unless its total is valid.
   Node draw(Stream stream, const Draws& draws, int64_t row);
 
-  // Draws the same tokens by Note [Rough sums], if that can tell them. Returns whether it did.
+  // Draws the same tokens by Note [Rough sums], where that pays. Returns whether it did.
   bool draw_roughly(Stream stream, const Draws& draws, int64_t row);
 
   // As Tree::copy_weights. A row of several tiles needs `root` first.

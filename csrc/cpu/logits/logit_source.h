@@ -128,19 +128,31 @@ class LogitPass : private LogitSource<Value> {
   }
 
   void leaf_nodes(int64_t begin, int64_t end, Node* nodes) {
+    if (has_tops) {
+      std::fill(nodes + begin, nodes + end, Node{0, -kInfinity<double>});
+      for_each_tile_reaching(tile_tops, begin, end, row.threshold.value, [&](int64_t tile) {
+        nodes[tile] = leaf_node(tile, tile_size(row.length(), tile));
+        return true;
+      });
+      return;
+    }
     for (int64_t tile = begin; tile < end;) {
       const Node node = nodes[tile] = leaf_node(tile, tile_size(row.length(), tile));
       ++tile;
       if constexpr (std::is_same_v<Value, float> && kSums == Sums::kRough) {
-        if (!has_tops && sums_roughly(node.top)) {
+        if (sums_roughly(node.top)) {
           tile = sum_run_roughly(row, tempering, node.top, tile, end, nodes);
         }
       }
     }
   }
 
-  double rescaled(Node node, double top) const {
-    return tempering.rescaled(node, top);
+  void rescale(const Node* nodes, int count, double top, double* __restrict weights) const {
+    with_exponent(tempering, Tempering::origin(top), [&](auto exponent_of) {
+      for (int index = 0; index < count; ++index) {
+        weights[index] = nodes[index].sum * shared_exp2(exponent_of(nodes[index].top));
+      }
+    });
   }
 
  private:

@@ -12,7 +12,8 @@ namespace mylib::cpu::MYLIB_ISA {
 // summed in float, cost half as much, and each sum is within a relative 9e-5 of the exact one. A
 // share of the total then moves by at most half of that. So if a uniform falls in the same tile
 // when it is moved by kRoughMargin either way, that is the tile which exact sums give. Otherwise
-// the row is summed again, exactly. Within the tile, a draw always uses exact weights.
+// the tiles that it chooses among are summed again, exactly. The same holds at each level of a long
+// row. Within a tile of the row, a draw always uses exact weights.
 constexpr double kRoughMargin = 0x1p-14;
 
 // Adds rough weights, with as few operations as can be. They are measured from a whole number of

@@ -21,6 +21,23 @@ MYLIB_INLINE uint64_t blocks_reaching(const Value* block_tops, int64_t tile, Val
   return blocks;
 }
 
+// Calls use(tile), in order, for those whose top is at least `least`, until that returns false.
+// Finding them 64 at a time leaves few branches that are hard to predict.
+template <class Value, class Use>
+MYLIB_INLINE void for_each_tile_reaching(
+    const Value* tile_tops, int64_t begin, int64_t end, Value least, Use use) {
+  for (int64_t first = begin; first < end; first += 64) {
+    uint64_t tiles = match_bits(tile_tops + first, lesser<int64_t>(64, end - first), [=](auto top) {
+      return top >= least;
+    });
+    for (; tiles != 0; tiles &= tiles - 1) {
+      if (!use(first + std::countr_zero(tiles))) {
+        return;
+      }
+    }
+  }
+}
+
 // Whether loading them one by one costs less than loading their tile.
 inline bool are_few_blocks(uint64_t blocks) {
   return std::popcount(blocks) <= 6;
@@ -60,7 +77,7 @@ class Tops {
   }
 
   Value of_row() const {
-    return *std::max_element(of_tiles(), of_tiles() + tiles_);
+    return largest(of_tiles(), tiles_);
   }
 
   const Value* of_tiles() const {
@@ -92,10 +109,7 @@ class Tops {
   void for_each_part(
       const LogitRow<Value>& row, Value least, int64_t begin, int64_t end, Use use) const {
     alignas(64) Value buffer[kTile];
-    for (int64_t tile = begin; tile < end; ++tile) {
-      if (!(of_tiles_[tile] >= least)) {
-        continue;
-      }
+    for_each_tile_reaching(of_tiles(), begin, end, least, [&](int64_t tile) {
       uint64_t blocks = has_strands_ && tile_size(row.length(), tile) == kTile
           ? blocks_reaching(of_blocks(), tile, least)
           : ~uint64_t{0};
@@ -104,10 +118,11 @@ class Tops {
         const int64_t first = tile * kTile + std::countr_zero(blocks) * kBlock;
         const int size = lesser<int64_t>(most, row.length() - first);
         if (!use(first, load_part(row, first, size, buffer), size)) {
-          return;
+          return false;
         }
       }
-    }
+      return true;
+    });
   }
 
  private:
@@ -121,31 +136,44 @@ class Tops {
     of_tiles_[tile] = with_whole_tile(row_, tile, buffer, [=](auto* stored) {
       Vector<Value> tops[kVectors];
       std::fill_n(tops, kVectors, broadcast(-kInfinity<Value>));
-      auto has_nan = tops[0] != tops[0];
-      Vector<Value> blocks[kBlocksInTile];
-      for (int start = 0; start < size; start += kBlock) {
+      NanFinder<Value> nans;
+      const auto add_block = [&](int start) __attribute__((always_inline)) {
         prefetch_ahead(stored + start, kBlock * sizeof *stored);
+        Vector<Value> own[2 * kVectors];
+        MYLIB_UNROLL
+        for (int vector = 0; vector < 2 * kVectors; ++vector) {
+          own[vector] = load_widened(stored + start + vector * kLanes<Value>);
+        }
+        // GCC would load each twice, and in an order that the hardware does not foresee.
+        seal(stored);
         Vector<Value> top;
+        MYLIB_UNROLL
         for (int vector = 0; vector < kVectors; ++vector) {
-          const Vector<Value> upper = load_widened(stored + start + vector * kLanes<Value>);
-          const Vector<Value> lower =
-              load_widened(stored + start + vector * kLanes<Value> + kStrands);
+          const Vector<Value> upper = own[vector], lower = own[kVectors + vector];
           const Vector<Value> both = greater(upper, lower);
-          has_nan |= either_is_nan(upper, lower);
+          nans.add(upper, lower);
           tops[vector] = greater(tops[vector], both);
           top = vector == 0 ? both : greater(top, both);
         }
-        blocks[start / kBlock] = top;
+        return top;
+      };
+      for (int start = 0; size < kTile && start < size; start += kBlock) {
+        add_block(start);
       }
-      for (int block = 0; size == kTile && block < kBlocksInTile; block += kLanes<Value>) {
-        store(block_tops + block, largest_lane_of_each<Value>(blocks + block));
+      for (int first = 0; size == kTile && first < kBlocksInTile; first += kLanes<Value>) {
+        Vector<Value> blocks[kLanes<Value>];
+        MYLIB_UNROLL
+        for (int block = 0; block < kLanes<Value>; ++block) {
+          blocks[block] = add_block((first + block) * kBlock);
+        }
+        store(block_tops + first, largest_lane_of_each<Value>(blocks));
       }
       Vector<Value> top = tops[0];
       for (int vector = 0; vector < kVectors; ++vector) {
         store(strand_tops + vector * kLanes<Value>, tops[vector]);
         top = greater(top, tops[vector]);
       }
-      return lane_bits(has_nan) != 0 ? kInfinity<Value> : largest_lane(top);
+      return nans.has_found() ? kInfinity<Value> : largest_lane(top);
     });
   }
 

@@ -56,8 +56,8 @@ struct ResidualSource {
     return weights;
   }
 
-  double rescaled(Node node, double) const {
-    return node.sum;
+  void rescale(const Node* nodes, int count, double, double* weights) const {
+    std::transform(nodes, nodes + count, weights, [](Node node) { return node.sum; });
   }
 };
 

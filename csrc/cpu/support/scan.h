@@ -37,10 +37,14 @@ MYLIB_INLINE uint64_t match_bits(const T* values, int count, Test test) {
     for (int lane = 0; lane < 64; lane += kLanes<T>) {
       matches |= lane_bits(test(load(values + lane))) << lane;
     }
-  } else {
-    for (int lane = 0; lane < count; ++lane) {
-      matches |= uint64_t(test(values[lane])) << lane;
-    }
+    return matches;
+  }
+  int lane = 0;
+  for (; lane + kLanes<T> <= count; lane += kLanes<T>) {
+    matches |= lane_bits(test(load(values + lane))) << lane;
+  }
+  for (; lane < count; ++lane) {
+    matches |= uint64_t(test(values[lane])) << lane;
   }
   return matches;
 }
@@ -138,6 +142,45 @@ MYLIB_INLINE uint64_t lanes_within(Vector<T> values, T low, T high) {
 #endif
   return lane_bits((values >= low) & (values <= high));
 }
+
+// Looks for NaN, with one comparison for two vectors.
+template <class T>
+class NanFinder {
+ public:
+  MYLIB_INLINE void add(Vector<T> first, Vector<T> second) {
+#if defined(__AVX512F__)
+    if constexpr (std::is_same_v<T, float>) {
+      found_ |= _mm512_cmp_ps_mask(first, second, _CMP_UNORD_Q);
+    } else {
+      found_ |= _mm512_cmp_pd_mask(first, second, _CMP_UNORD_Q);
+    }
+#elif defined(__AVX2__)
+    if constexpr (std::is_same_v<T, float>) {
+      found_ |= Ints(_mm256_cmp_ps(first, second, _CMP_UNORD_Q));
+    } else {
+      found_ |= Ints(_mm256_cmp_pd(first, second, _CMP_UNORD_Q));
+    }
+#else
+    found_ |= Ints((first != first) | (second != second));
+#endif
+  }
+
+#if defined(__AVX512F__)
+  MYLIB_INLINE bool has_found() const {
+    return found_ != 0;
+  }
+
+ private:
+  __mmask16 found_ = 0;
+#else
+  MYLIB_INLINE bool has_found() const {
+    return lane_bits(found_) != 0;
+  }
+
+ private:
+  Ints found_ = {};
+#endif
+};
 
 // Whether one of 64 values without NaN is at least `least`.
 template <class T>

@@ -219,16 +219,6 @@ MYLIB_INLINE uint64_t lane_bits(Mask mask) {
 #endif
 }
 
-template <class Lanes>
-MYLIB_INLINE auto either_is_nan(Lanes first, Lanes second) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  if constexpr (std::is_same_v<Lanes, Floats>) {
-    return Ints(_mm256_cmp_ps(first, second, _CMP_UNORD_Q));
-  } else
-#endif
-    return (first != first) | (second != second);
-}
-
 // For a count below 64.
 MYLIB_INLINE uint64_t low_bits(int count) {
   return (uint64_t{1} << count) - 1;

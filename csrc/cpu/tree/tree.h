@@ -27,7 +27,7 @@ enum class Lookup {
 
 // A Source has a type `Weight`, and a relative `kWork` a weight. A `source` turns a row into those:
 //   const Weight* leaf(int64_t tile, int size, Weight* buffer, double& top);
-//   double rescaled(Node node, double top) const;
+//   void rescale(const Node* nodes, int count, double top, double* weights) const;
 // `leaf` may return null for a tile of zeros, in a row of several tiles. An optional
 // `leaf_nodes(begin, end, nodes)` gives those tiles' nodes, which can be cheaper than weights.
 template <class Source>
@@ -70,23 +70,7 @@ class Tree {
 
   // Reads the row, but for the top tile. For a row of one tile that is left to `draw`.
   void build(auto&& source) {
-    for (int level = 0; level + 1 < levels_.count; ++level) {
-      parallel_for(levels_.tiles(level), kTile * Source::kWork, [&](int64_t begin, int64_t end) {
-        if constexpr (requires { source.leaf_nodes(begin, end, nodes_.data()); }) {
-          if (level == 0 && !is_stored(0)) {
-            return source.leaf_nodes(begin, end, nodes_.data());
-          }
-        }
-        for (int64_t tile = begin; tile < end; ++tile) {
-          Node& node = nodes_[levels_.first_tiles[level] + tile];
-          node.sum = 0;
-          with_weights(source, level, tile, node.top, [&](auto* weights, int size) {
-            node.sum = is_stored(level) ? store_tile(level, tile, weights, size).folded
-                                        : sum_tile(weights, size);
-          });
-        }
-      });
-    }
+    build_below(source, levels_.count - 1, 0);
   }
 
   // For a row of several tiles, after `build`.
@@ -115,9 +99,15 @@ class Tree {
     return root;
   }
 
-  // Whether a draw walks down the top tile straight to a tile of the row.
-  bool walks_to_leaves() const {
-    return levels_.count == 2 && !is_stored(1);
+  // For `draw_from_rough`: what share of the row a draw sums again, on average, for each unit of
+  // the margin. It is infinite unless draws walk down several levels.
+  double share_in_doubt() const {
+    double share = levels_.count > 1 ? 0 : kInfinity<double>;
+    for (int level = 1; level < levels_.count; ++level) {
+      const double tiles = levels_.tiles(level);
+      share += is_stored(level) ? kInfinity<double> : 2 * levels_.lengths[level] / (tiles * tiles);
+    }
+    return share;
   }
 
   // Returns the root, after `build`. Nothing is drawn unless its total is valid.
@@ -134,8 +124,8 @@ class Tree {
       root.sum = top.total();
       for (int64_t column = 0; column < draws.count && is_valid_total(root.sum); ++column) {
         const uint64_t number = draws.number(column);
-        indices[column] =
-            walk_below(source, stream, number, top.pick(uniform_at(stream, number, top_level)));
+        const int index = top.pick(uniform_at(stream, number, top_level));
+        indices[column] = walk_down(source, stream, number, top_level - 1, index);
       }
     });
     if (is_stored(top_level) && is_valid_total(root.sum)) {
@@ -150,26 +140,41 @@ class Tree {
     return root;
   }
 
-  // As `draw`, but it gives up if a uniform lies within `margin` of the end of a top bucket, or the
-  // total is not valid. Returns whether it made all the draws.
-  bool draw_if_sure(auto&& source, Stream stream, const Draws& draws, int64_t row, double margin) {
-    assert(walks_to_leaves());
-    bool is_sure = false;
-    double scale;
-    with_weights(source, 1, 0, scale, [&](auto* weights, int size) {
-      const OpenTile top(weights, size);
-      is_sure = is_valid_total(top.total());
-      for (int64_t column = 0; column < draws.count && is_sure; ++column) {
-        const double uniform = uniform_at(stream, draws.number(column), 1);
-        is_sure = uniform >= margin && uniform + margin < 1 &&
-            top.pick(uniform - margin) == top.pick(uniform + margin);
-        if (is_sure) {
-          draws.of_row(row)[column] =
-              walk_below(source, stream, draws.number(column), top.pick(uniform));
+  // As `draw`, after a `build` whose shares of any tile are only right to within `margin`. Where a
+  // uniform lies that near the end of a bucket, what is below that tile is built again, from this
+  // source. Returns false if a total is not valid.
+  bool draw_from_rough(
+      auto&& source, Stream stream, const Draws& draws, int64_t row, double margin) {
+    for (int64_t column = 0; column < draws.count; ++column) {
+      const uint64_t number = draws.number(column);
+      int64_t tile = 0;
+      int level = levels_.count - 1;
+      for (; level > 0; --level) {
+        assert(!is_stored(level));
+        const double uniform = uniform_at(stream, number, level);
+        bool is_valid = false;
+        int index = -1;
+        double top;
+        with_weights(source, level, tile, top, [&](auto* weights, int size) {
+          const OpenTile own(weights, size);
+          is_valid = is_valid_total(own.total());
+          if (is_valid && uniform >= margin && uniform + margin < 1) {
+            const int first = own.pick(uniform - margin);
+            index = first == own.pick(uniform + margin) ? first : -1;
+          }
+        });
+        if (!is_valid) {
+          return false;
         }
+        if (index < 0) {
+          build_below(source, level, tile);
+          break;
+        }
+        tile = tile * kTile + index;
       }
-    });
-    return is_sure;
+      draws.of_row(row)[column] = walk_down(source, stream, number, level, tile);
+    }
+    return true;
   }
 
  private:
@@ -189,9 +194,33 @@ class Tree {
     return uniform_of_level(stream.block(purpose_of_level(level), number), level);
   }
 
-  // From an entry of the top tile down to the row.
-  int64_t walk_below(auto& source, Stream stream, uint64_t number, int64_t index) const {
-    for (int level = levels_.count - 2; level >= 0; --level) {
+  // Makes the nodes of all the tiles that lie below one.
+  void build_below(auto& source, int above, int64_t ancestor) {
+    for (int level = 0; level < above; ++level) {
+      const int shift = (above - level) * std::countr_zero(unsigned{kTile});
+      const int64_t first = ancestor << shift;
+      const int64_t count = std::min(levels_.tiles(level) - first, int64_t{1} << shift);
+      parallel_for(count, kTile * Source::kWork, [&](int64_t begin, int64_t end) {
+        if constexpr (requires { source.leaf_nodes(begin, end, nodes_.data()); }) {
+          if (level == 0 && !is_stored(0)) {
+            return source.leaf_nodes(first + begin, first + end, nodes_.data());
+          }
+        }
+        for (int64_t tile = first + begin; tile < first + end; ++tile) {
+          Node& node = nodes_[levels_.first_tiles[level] + tile];
+          node.sum = 0;
+          with_weights(source, level, tile, node.top, [&](auto* weights, int size) {
+            node.sum = is_stored(level) ? store_tile(level, tile, weights, size).folded
+                                        : sum_tile(weights, size);
+          });
+        }
+      });
+    }
+  }
+
+  // From a tile of some level down to the row. Level -1 has the row's entries.
+  int64_t walk_down(auto& source, Stream stream, uint64_t number, int level, int64_t index) const {
+    for (; level >= 0; --level) {
       assert(index < levels_.tiles(level));
       index = pick(source, level, index, uniform_at(stream, number, level));
     }
@@ -219,14 +248,10 @@ class Tree {
       return;
     }
     const Node* nodes = &nodes_[levels_.first_tiles[level - 1] + tile * kTile];
-    top = -kInfinity<double>;
-    for (int index = 0; index < size; ++index) {
-      top = greater(top, nodes[index].top);
-    }
     alignas(64) double weights[kTile];
-    for (int index = 0; index < size; ++index) {
-      weights[index] = source.rescaled(nodes[index], top);
-    }
+    std::transform(nodes, nodes + size, weights, [](Node node) { return node.top; });
+    top = largest(weights, size);
+    source.rescale(nodes, size, top, weights);
     use(static_cast<const double*>(weights), size);
   }
 

@@ -30,8 +30,10 @@ struct WeightSource {
     return weights;
   }
 
-  double rescaled(Node node, double top) const {
-    return WeightScale::rescaled(node, top);
+  void rescale(const Node* nodes, int count, double top, double* __restrict weights) const {
+    for (int index = 0; index < count; ++index) {
+      weights[index] = WeightScale::rescaled(nodes[index], top);
+    }
   }
 };
 
