@@ -33,7 +33,7 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:${HOST_FLAGS}>" "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>")
 
 # GCC's early scheduling overlaps the exponentials of neighbouring vectors. It slows other kernels.
-set_source_files_properties(csrc/cpu/logits/filtered_row.cpp csrc/cpu/logits/log_softmax.cpp PROPERTIES
+set_source_files_properties(csrc/cpu/logits/filtered_row.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
 add_library(mylib_cpu SHARED csrc/cpu/library.cpp)

@@ -183,12 +183,12 @@ def strides(setup: Setup) -> Iterator[Case]:
 def thresholds(setup: Setup) -> Iterator[Case]:
     """Each side of a switch between two paths, beside the other."""
     for rows, before, after in [
-        (4096, (128, 1, True), (129, 1, True)),
-        (4096, (24, 8, False), (25, 8, False)),
-        (4096, (64, 64, True), (64, 65, True)),
+        (4096, (192, 1, True), (193, 1, True)),
+        (4096, (192, 8, False), (193, 8, False)),
+        (4096, (64, 32, True), (64, 33, True)),
         (1024, (1024, 1, True), (1025, 1, True)),
-        (1024, (1024, 12, True), (1024, 13, True)),
-        (1024, (1024, 400, True), (1024, 401, True)),
+        (1024, (1024, 8, True), (1024, 9, True)),
+        (16, (16_384, 10_000, True), (16_385, 10_000, True)),
         (1024, (1024, 8, False), (1025, 8, False)),
         (16, (VOCABULARY, 252, True), (VOCABULARY, 253, True)),
         (2, (2**20, 32, False), (2**20, 33, False)),

@@ -36,14 +36,28 @@ class LogitColumns {
 
   // The lanes past `count` get rows of zeros.
   void load(int64_t first, int count) {
-    const Row own = job_.rows[first];
-    if (!lie_evenly(first, count)) {
-      turn(copy_rows(first, count), length_);
-    } else if (own.dtype == kDtypeOf<float>) {
-      turn(static_cast<const float*>(own.data), job_.rows.byte_strides[0] / bytes_);
-    } else {
-      turn(static_cast<const BFloat16*>(own.data), job_.rows.byte_strides[0] / bytes_);
+    const Lines lines = lines_of(first, count);
+    Floats* columns = data();
+    const int length = length_;
+    Floats tops[2] = {broadcast(-kInfinity<float>), broadcast(-kInfinity<float>)};
+    for (int start = 0; start < length; start += kQuad) {
+      // The last four columns overlap the ones before, so that no row is read past its end.
+      const int index = std::max(0, std::min(start, length - kQuad));
+      Floats own[kQuad];
+      load_columns(lines.data + index, lines.pitch, own);
+      for (int next = 0; next < kQuad; ++next) {
+        columns[index + next] = own[next];
+      }
+      if (length >= kQuad) {
+        tops[0] = greater(greater(tops[0], own[0]), own[1]);
+        tops[1] = greater(greater(tops[1], own[2]), own[3]);
+      }
     }
+    for (int index = 0; length < kQuad && index < length; ++index) {
+      tops[0] = greater(tops[0], columns[index]);
+    }
+    seal(columns);
+    tops_ = greater(tops[0], tops[1]);
     ahead_ = static_cast<const char*>(job_.rows[std::min(first + count, job_.rows.count - 1)].data);
   }
 
@@ -71,77 +85,33 @@ class LogitColumns {
     const Floats* columns = data();
     const Floats tops = tops_;
     const char* ahead = ahead_;
-    const int length = length_, step = bytes_ * kRowsInLanes;
-    int index = 0;
-    // Several at a time, since each step of an exponential waits for the one before.
-    const auto weigh_next = [&]<int kCount>() __attribute__((always_inline)) {
-      for (; index + kCount <= length; index += kCount) {
-        Floats exponents[kCount], weights[kCount];
-        MYLIB_UNROLL
-        for (int next = 0; next < kCount; ++next) {
-          prefetch_ahead(ahead, 1, (index + next) * step);
-          exponents[next] = (columns[index + next] - tops) * scales;
-          weights[next] = exp2_of_lanes(exponents[next]);
-        }
-        MYLIB_UNROLL
-        for (int next = 0; next < kCount; ++next) {
-          use(index + next, weights[next], exponents[next]);
-        }
-      }
-    };
-    weigh_next.template operator()<kVectorBytes / 16>();
-    weigh_next.template operator()<1>();
+    for (int index = 0, length = length_, step = bytes_ * kRowsInLanes; index < length; ++index) {
+      prefetch_ahead(ahead, 1, index * step);
+      const Floats exponent = (columns[index] - tops) * scales;
+      use(index, exp2_of_lanes(exponent), exponent);
+    }
   }
 
  private:
-  // It reads at least 16 bytes of each row.
-  template <class Stored>
-  MYLIB_INLINE void turn(const Stored* rows, int64_t pitch) {
-    constexpr int kPerWord = sizeof(float) / sizeof(Stored), kAtOnce = kPerWord * kQuad;
-    Floats* columns = data();
-    const int length = length_;
-    Floats tops[2] = {broadcast(-kInfinity<float>), broadcast(-kInfinity<float>)};
-    for (int start = 0; start < length; start += kAtOnce) {
-      // The last columns overlap the ones before, so that no row is read past its end.
-      const int index = std::max(0, std::min(start, length - kAtOnce));
-      Floats words[kQuad];
-      load_columns(rows + index, pitch, words);
-      MYLIB_UNROLL
-      for (int next = 0; next < kAtOnce; ++next) {
-        const auto bits = Vector<uint32_t>(words[next / kPerWord]);
-        const Floats own = Floats(
-            kPerWord == 1       ? bits
-                : next % 2 == 0 ? bits << 16
-                                : bits & 0xffff0000);
-        columns[index + next] = own;
-        tops[next % 2] = greater(tops[next % 2], own);
-      }
-    }
-    seal(columns);
-    tops_ = length < kQuad ? broadcast(-kInfinity<float>) : greater(tops[0], tops[1]);
-    for (int index = 0; length < kQuad && index < length; ++index) {
-      tops_ = greater(tops_, columns[index]);
-    }
-  }
+  struct Lines {
+    const float* data;
+    int64_t pitch;
+  };
 
   bool follow_each_other(const Rows& rows, int bytes) const {
     return rows.length() == length_ && rows.first.stride == 1 &&
         (rows.axes == 0 || (rows.axes == 1 && rows.byte_strides[0] == length_ * bytes));
   }
 
-  // Whether `turn` can read the rows where they lie.
-  bool lie_evenly(int64_t first, int count) const {
-    const Rows& rows = job_.rows;
-    return (rows.first.dtype == kDtypeOf<float> || rows.first.dtype == kDtypeOf<BFloat16>) &&
-        rows.first.stride == 1 && !job_.masks.first.data && count == kRowsInLanes &&
-        length_ * bytes_ >= int{sizeof(Quad<float>)} &&
-        (rows.axes == 1 || first % rows.sizes[0] + count <= rows.sizes[0]);
-  }
-
-  // Puts the rows in the scratch, as floats under their masks.
-  const float* copy_rows(int64_t first, int count) const {
+  // The rows as floats under their masks: in place if they are, and else in the scratch.
+  Lines lines_of(int64_t first, int count) const {
     const Rows& rows = job_.rows;
     const Row own = rows[first];
+    if (own.dtype == kDtypeOf<float> && own.stride == 1 && !job_.masks.first.data &&
+        count == kRowsInLanes && length_ >= kQuad &&
+        (rows.axes == 1 || first % rows.sizes[0] + count <= rows.sizes[0])) {
+      return {static_cast<const float*>(own.data), rows.byte_strides[0] / bytes_};
+    }
     float* copy = reinterpret_cast<float*>(scratch());
     if (is_one_run_) {
       TokenMask mask = job_.token_mask(first);
@@ -157,7 +127,7 @@ class LogitColumns {
       std::fill(copy + count * length_, copy + kRowsInLanes * length_, 0);
     }
     std::fill_n(copy + kRowsInLanes * length_, kQuad, 0);
-    return copy;
+    return {copy, length_};
   }
 
   static void copy_masked(const Row& row, TokenMask mask, int count, float* copy) {

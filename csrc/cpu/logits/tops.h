@@ -77,7 +77,7 @@ class Tops {
   }
 
   Value of_row() const {
-    return largest(of_tiles(), tiles_);
+    return tiles_ == 1 ? of_tiles_[0] : largest(of_tiles(), tiles_);
   }
 
   const Value* of_tiles() const {

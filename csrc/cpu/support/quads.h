@@ -39,9 +39,8 @@ MYLIB_INLINE void turn_quads(Lanes (&vectors)[kQuad]) {
   }
 }
 
-// Lane r of column c becomes the c-th 32 bits from from[r * pitch] on.
-template <class T>
-MYLIB_INLINE void load_columns(const T* from, int64_t pitch, Floats (&columns)[kQuad]) {
+// Lane r of column c becomes from[r * pitch + c].
+MYLIB_INLINE void load_columns(const float* from, int64_t pitch, Floats (&columns)[kQuad]) {
   for (int row = 0; row < kQuad; ++row) {
     const auto quad = [&](int number) {
       Quad<float> own;
