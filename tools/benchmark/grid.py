@@ -21,27 +21,42 @@ MODES = {True: "with", False: "without"}
 # The rows of a case have about so many weights and draws together.
 ELEMENTS = 2**18
 TARGET = 6
+# Rows, length, draws and replacement of a simulation, a mixture and a graph, with their targets.
+SHORT_ROWS = {
+    (1, 10, 10**6, True): 6,
+    (65_536, 4, 16, True): 8,
+    (4096, 64, 128, True): 8,
+    (65_536, 64, 8, False): 8,
+    (4096, 128, 128, False): 8,
+}
 
 
 def _label(length: int, count: int, replacement: bool) -> str:
     return f"n={length:,}, k={count:,} {MODES[replacement]}"
 
 
+def _case(setup: Setup, label: str, shape: tuple[int, int, int, bool], target: float) -> Case:
+    rows, length, count, replacement = shape
+    options: dict[str, Any] = {"num_samples": setup.size(count), "replacement": replacement}
+    return Case(
+        label,
+        functools.partial(data.weights, setup, "softmax", rows, length, torch.float32),
+        {
+            OURS: functools.partial(tm.multinomial, **options),
+            "torch": functools.partial(torch.multinomial, **options),
+        },
+        {"torch": target},
+        rotates=False,
+    )
+
+
 def grid(setup: Setup) -> Iterator[Case]:
     for replacement, length, count in itertools.product(MODES, LENGTHS, COUNTS):
         if replacement or 1 < count <= length:
-            rows = max(1, ELEMENTS // (length + count))
-            options: dict[str, Any] = {"num_samples": setup.size(count), "replacement": replacement}
-            yield Case(
-                _label(length, count, replacement),
-                functools.partial(data.weights, setup, "softmax", rows, length, torch.float32),
-                {
-                    OURS: functools.partial(tm.multinomial, **options),
-                    "torch": functools.partial(torch.multinomial, **options),
-                },
-                {"torch": TARGET},
-                rotates=False,
-            )
+            shape = max(1, ELEMENTS // (length + count)), length, count, replacement
+            yield _case(setup, _label(length, count, replacement), shape, TARGET)
+    for shape, target in SHORT_ROWS.items():
+        yield _case(setup, f"{shape[0]:,} rows, {_label(*shape[1:])}", shape, target)
 
 
 def heat_map(title: str, results: list[dict[str, Any]], path: Path) -> None:

@@ -137,36 +137,38 @@ class Tops {
       Vector<Value> tops[kVectors];
       std::fill_n(tops, kVectors, broadcast(-kInfinity<Value>));
       NanFinder<Value> nans;
+      Vector<Value> blocks[kBlocksInTile];
       const auto add_block = [&](int start) __attribute__((always_inline)) {
         prefetch_ahead(stored + start, kBlock * sizeof *stored);
-        Vector<Value> own[2 * kVectors];
-        MYLIB_UNROLL
-        for (int vector = 0; vector < 2 * kVectors; ++vector) {
-          own[vector] = load_widened(stored + start + vector * kLanes<Value>);
-        }
-        // GCC would load each twice, and in an order that the hardware does not foresee.
-        seal(stored);
         Vector<Value> top;
-        MYLIB_UNROLL
         for (int vector = 0; vector < kVectors; ++vector) {
-          const Vector<Value> upper = own[vector], lower = own[kVectors + vector];
+          const Vector<Value> upper = load_widened(stored + start + vector * kLanes<Value>);
+          const Vector<Value> lower =
+              load_widened(stored + start + vector * kLanes<Value> + kStrands);
+          if constexpr (kVectorBytes == 64) {
+            // Or GCC would load each twice, in an order that the hardware does not foresee.
+            seal(stored);
+          }
           const Vector<Value> both = greater(upper, lower);
           nans.add(upper, lower);
           tops[vector] = greater(tops[vector], both);
           top = vector == 0 ? both : greater(top, both);
         }
-        return top;
+        blocks[start / kBlock] = top;
       };
-      for (int start = 0; size < kTile && start < size; start += kBlock) {
-        add_block(start);
-      }
-      for (int first = 0; size == kTile && first < kBlocksInTile; first += kLanes<Value>) {
-        Vector<Value> blocks[kLanes<Value>];
+      // With 32 wide registers, a whole tile's blocks stay in them.
+      if (kVectorBytes == 64 && size == kTile) {
         MYLIB_UNROLL
-        for (int block = 0; block < kLanes<Value>; ++block) {
-          blocks[block] = add_block((first + block) * kBlock);
+        for (int start = 0; start < kTile; start += kBlock) {
+          add_block(start);
         }
-        store(block_tops + first, largest_lane_of_each<Value>(blocks));
+      } else {
+        for (int start = 0; start < size; start += kBlock) {
+          add_block(start);
+        }
+      }
+      for (int block = 0; size == kTile && block < kBlocksInTile; block += kLanes<Value>) {
+        store(block_tops + block, largest_lane_of_each<Value>(blocks + block));
       }
       Vector<Value> top = tops[0];
       for (int vector = 0; vector < kVectors; ++vector) {

@@ -12,8 +12,7 @@ namespace mylib::cpu::MYLIB_ISA {
 class FewDraws {
  public:
   static bool suit(const MultinomialJob& job) {
-    constexpr int64_t kLongest = 8 * kTile;
-    return job.draws.count <= kMostDraws && job.length() <= kLongest &&
+    return job.draws.count <= kMostDraws && job.length() <= kMostTiles * kTile &&
         RoughRow::suits(job.length(), job.draws.count) && job.rows.count >= kLanes<double> &&
         job.rows.first.stride == 1 && !job.rows.are_double();
   }
@@ -49,13 +48,16 @@ class FewDraws {
  private:
   static constexpr int kMostDraws = 8;
   static constexpr int kMostTogether = RoughTile::kMostAtOnce / kMostDraws;
+  static constexpr int kMostTiles = 8;
+  // For the draws of the rows that go together, and a vector to spare.
+  static constexpr int kRoom = RoughTile::kMostAtOnce + kLanes<float>;
   static constexpr int kCachedWeights = 4200;
 
   uint64_t serve_together(int64_t first_row, int first_lane, int count) {
     const int columns = job_.draws.count;
     const int top_level = job_.length() > kTile;
     const RoughTile* tiles[RoughTile::kMostAtOnce];
-    float uniforms[2][RoughTile::kMostAtOnce];
+    float uniforms[2][kRoom];
     for (int row = 0, draw = 0; row < count; ++row) {
       sums_[row].fill(job_.rows[first_row + row]);
 #pragma GCC unroll 1
@@ -66,17 +68,25 @@ class FewDraws {
       }
     }
     const int draws = count * columns;
-    int32_t picked[2][RoughTile::kMostAtOnce];
-    RoughTile::pick_each(tiles, uniforms[top_level], draws, picked[top_level]);
+    int32_t picked[2][kRoom];
     if (top_level > 0) {
+      std::fill_n(uniforms[1] + draws, kLanes<float>, 0);
+      for (int row = 0; row < count; ++row) {
+        int32_t* own = picked[1] + row * columns;
+        const auto use = [&](int column, int size, RoughTile::Picks picks) {
+          store(own + column, picks.indices);
+          for_each_bit(picks.unsure & low_bits(size), [&](int lane) { own[column + lane] = -1; });
+        };
+        sums_[row].top().pick<kMostTiles>(uniforms[1] + row * columns, columns, use);
+      }
       for (int row = 0, draw = 0; row < count; ++row) {
 #pragma GCC unroll 1
         for (int column = 0; column < columns; ++column, ++draw) {
           tiles[draw] = &sums_[row].leaf(greater(picked[1][draw], 0));
         }
       }
-      RoughTile::pick_each(tiles, uniforms[0], draws, picked[0]);
     }
+    RoughTile::pick_each(tiles, uniforms[0], draws, picked[0]);
     int64_t* indices = job_.draws.of_row(first_row);
     uint64_t unsure = 0;
     for (int draw = 0; draw < draws; ++draw) {

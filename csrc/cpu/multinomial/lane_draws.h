@@ -12,7 +12,8 @@ class LaneDraws {
   static bool suits(const MultinomialJob& job, int64_t length) {
     // Each draw compares with every bucket, and with few rows the other lanes idle. A row that is
     // served alone costs more to start on, and less for each draw.
-    constexpr int64_t kMostDrawsOfFewRows = 8, kMostDraws = 48, kMostComparisons = 2048;
+    constexpr int64_t kMostDrawsOfFewRows = 8, kMostDraws = 32 + kVectorBytes,
+                      kMostComparisons = 2048;
     const int64_t draws = job.draws.count;
     return length <= kLongestInLanes && draws * length <= kMostComparisons &&
         draws <= (job.rows.count < kLanes<double> ? kMostDrawsOfFewRows : kMostDraws);
@@ -34,23 +35,21 @@ class LaneDraws {
     uint64_t unsure = 0;
     for (int64_t first = 0; first < draws_.count; first += kColumnsAtOnce) {
       const int columns = std::min<int64_t>(kColumnsAtOnce, draws_.count - first);
-      alignas(64) int32_t picked[kColumnsAtOnce][kRowsAtOnce];
+      alignas(64) float uniforms[kColumnsAtOnce][kRowsAtOnce];
       for (int column = 0; column < columns; ++column) {
-        unsure |= pick(draws_.number(first + column), picked[column]);
+        const auto use = [own = uniforms[column]](int lane, const BlockWords& words) {
+          store(own + lane, words.rough_uniforms(0));
+        };
+        lanes_.streams.with_blocks(Purpose::kLowLevels, draws_.number(first + column), use);
       }
-      const auto write = [&, draws = draws_](int width) __attribute__((always_inline)) {
-        for (int lane = 0, count = rows.count; lane < count; ++lane) {
-          int64_t* indices = draws.of_row(rows.row(lane)) + first;
-          const int64_t start = rows.start(lane);
-          for (int column = 0; column < width; ++column) {
-            indices[column] = start + picked[column][lane];
-          }
-        }
-      };
-      columns == kColumnsAtOnce ? write(kColumnsAtOnce)
-          : columns == 1        ? write(1)
-          : columns == 2        ? write(2)
-                                : write(columns);
+      alignas(64) Picked picked;
+      for (int column = 0; column < columns; ++column) {
+        unsure |= pick(uniforms[column], picked[column]);
+      }
+      columns == kColumnsAtOnce ? write_all(rows, first, picked)
+          : columns == 1        ? write(rows, first, 1, picked)
+          : columns == 2        ? write(rows, first, 2, picked)
+                                : write(rows, first, columns, picked);
     }
     return unsure & low_bits(rows.count);
   }
@@ -58,6 +57,7 @@ class LaneDraws {
  private:
   // So that each row's indices are written a few at a time.
   static constexpr int kColumnsAtOnce = 8;
+  using Picked = uint32_t[kColumnsAtOnce][kRowsAtOnce];
   static constexpr int kDepths = std::bit_ceil(unsigned{kLongestInLanes / kStrands});
   // A tag is the bucket's strand over its depth.
   using Search = EndSearch<std::bit_width(kStrands* kDepths - 1u)>;
@@ -90,20 +90,55 @@ class LaneDraws {
   }
 
   // One draw from each row. Returns a bit for each that is unsure.
-  MYLIB_INLINE uint64_t pick(uint64_t number, int32_t* indices) const {
-    alignas(64) float uniforms[kRowsAtOnce];
-    lanes_.streams.with_blocks(Purpose::kLowLevels, number, [&](int lane, const BlockWords& words) {
-      store(uniforms + lane, words.rough_uniforms(0));
-    });
+  MYLIB_INLINE uint64_t pick(const float* uniforms, uint32_t* indices) const {
     uint64_t sure = 0;
     for (int lane = 0; lane < lanes_.lanes(); lane += kLanes<float>) {
       Search search(load(uniforms + lane) * load(totals_ + lane), load(margins_ + lane));
       search.scan(lanes_.length(), [&](int index) { return load(&lanes_.weights[index][lane]); });
       const auto tags = Vector<uint32_t>(search.tags());
-      store(indices + lane, Ints(tags % kDepths * kStrands | tags / kDepths));
+      store(indices + lane, tags % kDepths * kStrands | tags / kDepths);
       sure |= search.sure() << lane;
     }
     return ~sure;
+  }
+
+  template <class Lanes>
+  MYLIB_INLINE void write(
+      const Lanes& rows, int64_t first, int columns, const Picked& picked) const {
+    const Draws draws = draws_;
+    for (int lane = 0, count = rows.count; lane < count; ++lane) {
+      int64_t* indices = draws.of_row(rows.row(lane)) + first;
+      const int64_t start = rows.start(lane);
+      for (int column = 0; column < columns; ++column) {
+        indices[column] = start + picked[column][lane];
+      }
+    }
+  }
+
+  // The same for all the columns. It first packs each row's into bytes.
+  template <class Lanes>
+  MYLIB_INLINE void write_all(const Lanes& rows, int64_t first, const Picked& picked) const {
+    static_assert(kLongestInLanes <= 256 && std::endian::native == std::endian::little);
+    alignas(64) uint32_t packed[kRowsAtOnce][2];
+    for (int lane = 0; lane < lanes_.lanes(); lane += kLanes<float>) {
+      Vector<uint32_t> halves[2] = {};
+      MYLIB_UNROLL
+      for (int column = 0; column < kColumnsAtOnce; ++column) {
+        halves[column / 4] |= load(picked[column] + lane) << column % 4 * 8;
+      }
+      store(packed[lane], interleave<0>(halves[0], halves[1]));
+      store(packed[lane + kLanes<float> / 2], interleave<1>(halves[0], halves[1]));
+    }
+    const Draws draws = draws_;
+    for (int lane = 0, count = rows.count; lane < count; ++lane) {
+      const uint8_t* own = reinterpret_cast<const uint8_t*>(packed[lane]);
+      int64_t* indices = draws.of_row(rows.row(lane)) + first;
+      const int64_t start = rows.start(lane);
+      prefetch_ahead(indices, 1, kRowsAtOnce * draws.count * sizeof(int64_t));
+      for (int column = 0; column < kColumnsAtOnce; column += kLanes<int64_t>) {
+        store(indices + column, load_bytes<int64_t>(own + column) + start);
+      }
+    }
   }
 
   const MultinomialJob& job_;
