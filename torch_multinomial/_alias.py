@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ._calls.arguments import as_shape, as_weights
+from ._calls.arguments import as_shape, as_weights, final_device
+from ._calls.float64 import from_bits, require_float64
 from ._calls.operators import Operator, parameters_of
 from ._calls.types import CountOrShape, Integer, IntegerOrTensor, OnInvalidWithoutMask
 from ._formats import check_module_format, has_values, saved_tensor
@@ -41,6 +42,8 @@ def alias_setup(
         >>> J.tolist(), q.tolist()
         ([1, 1], [0.5, 1.0])
     """
+    if device := final_device(weights):
+        require_float64(device, "alias_setup's q", "use AliasTable, which works there")
     return ops.alias_setup.default(as_weights(weights), on_invalid=on_invalid)
 
 
@@ -111,8 +114,8 @@ class AliasTable(torch.nn.Module):
 
     def __init__(self, weights: Any, *, on_invalid: OnInvalidWithoutMask = "assert") -> None:
         super().__init__()
-        J, q = alias_setup(weights, on_invalid=on_invalid)
-        self._register(J, q.view(torch.int64))
+        table = ops.alias_setup.default(as_weights(weights), on_invalid=on_invalid, q_as_bits=True)
+        self._register(*(part.to(final_device(weights)) for part in table))
 
     def _register(self, J: torch.Tensor, q_bits: torch.Tensor) -> None:
         self.register_buffer("J", J)
@@ -132,6 +135,7 @@ class AliasTable(torch.nn.Module):
     @property
     def q(self) -> torch.Tensor:
         """Each column's float64 probability of giving its own index, and not its alias in `J`."""
+        require_float64(self.q_bits.device, "an AliasTable's q", "move the table to the CPU first")
         return self.q_bits.view(torch.float64)
 
     def sample(
@@ -207,7 +211,7 @@ def _check_state(state: Mapping[str, Any], prefix: str) -> None:
     """Refuses a bad state before any of it is copied."""
     check_module_format("AliasTable", state, prefix, FORMAT_VERSION)
     J = _saved_tensor(state, prefix, "J")
-    q = _saved_tensor(state, prefix, "q_bits").view(torch.float64)
+    q = _saved_tensor(state, prefix, "q_bits")
     if J.shape != q.shape:
         raise RuntimeError(
             f"q and J must have the same shape, but got {list(q.shape)} and {list(J.shape)}"
@@ -216,6 +220,8 @@ def _check_state(state: Mapping[str, Any], prefix: str) -> None:
         raise RuntimeError(f"q and J must be on the same device, but got {q.device} and {J.device}")
     if not has_values(J):
         return
+    q = from_bits(q)
+    J = J.to(q.device)
     is_bad = (J < 0) | (J.size(-1) <= J) | ~((q >= 0) & (q <= 1))
     if is_bad.any():
         place = tuple(is_bad.nonzero()[0].tolist())

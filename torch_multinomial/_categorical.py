@@ -9,6 +9,7 @@ from torch import distributions
 from torch.distributions.utils import logits_to_probs
 
 from ._calls.arguments import check_memory, check_tensor, without_data
+from ._calls.float64 import AS_BITS, in_float64
 from ._calls.operators import Operator
 from ._calls.types import IntegerOrTensor, OnInvalid
 from ._formats import DISTRIBUTION_FORMAT, distribution_format, unshared
@@ -19,7 +20,7 @@ from ._weights.multinomial import multinomial
 
 # It brings the sum of any row of finite weights into range. float16 has no room for it, nor need.
 _SHRINK = 2.0**-41
-_score = Operator("log_prob_and_entropy", ["logits", "tokens", "mask", "allow_padding"])
+_score = Operator("log_prob_and_entropy", ["logits", "tokens", "mask", "allow_padding", *AS_BITS])
 
 
 class Categorical(distributions.Categorical):
@@ -161,7 +162,7 @@ class Categorical(distributions.Categorical):
 
     def _score(self, values: torch.Tensor) -> Sequence[torch.Tensor]:
         """Their log-probabilities, and the entropy."""
-        return _score.entry()(self._param, values, self._mask, False)
+        return _score.entry()(self._param, values, self._mask, False, True)
 
     def _masked(self) -> torch.Tensor:
         """The checked logits or weights, for torch's operations."""
@@ -171,18 +172,19 @@ class Categorical(distributions.Categorical):
         return self._param.where(allowed_tokens(self._mask, self._num_events), -math.inf)
 
     def _log_probs(self, dtype: torch.dtype) -> torch.Tensor:
-        """Every category's, in float32 or float64."""
+        """Every category's, in float32, or in float64 on `device_for_float64`."""
         if self._is_scored_by_kernels() and dtype == torch.float32:
             return filtered_log_softmax(self._param, mask=self._mask)
-        wide = self._masked().double()
+        wide = in_float64(self._masked())
         logprobs = (
             wide.log_softmax(-1) if self._has_logits else _log_ratio(wide, wide.sum(-1, True))
         )
-        return logprobs.to(dtype)
+        return logprobs if dtype == torch.float64 else logprobs.to(dtype).to(self._param.device)
 
     def _probs_in(self, dtype: torch.dtype) -> torch.Tensor:
         """Rounded as torch rounds them. A Multinomial's seeded counts depend on that."""
-        param = self._masked().to(dtype)
+        masked = self._masked()
+        param = in_float64(masked) if dtype == torch.float64 else masked.to(dtype)
         if self._has_logits:
             return logits_to_probs(param - param.logsumexp(-1, True))
         return param / param.sum(-1, True)
@@ -291,7 +293,7 @@ class Categorical(distributions.Categorical):
         if not self._has_logits:
             weights = self._masked().to(dtype)
             own = weights.movedim(-1, 0).gather(0, values)
-            return _log_ratio(own.double(), weights.sum(-1).double()).to(dtype)
+            return _log_ratio(in_float64(own), in_float64(weights.sum(-1))).to(dtype).to(own.device)
         if self._is_scored_by_kernels() and values.size(0) <= self._num_events:
             tokens = values.movedim(0, -1)
             return self._score(tokens)[0].movedim(-1, 0)
@@ -326,11 +328,14 @@ def _log_ratio(weights: torch.Tensor, totals: torch.Tensor) -> torch.Tensor:
     return (weights.where(is_positive, 1).log() - totals.log()).where(is_positive, -math.inf)
 
 
-def rounded(result: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+def rounded(
+    result: torch.Tensor, dtype: torch.dtype, device: torch.device | None = None
+) -> torch.Tensor:
     """A result for parameters of this dtype. Under autocast it has at least float32."""
-    if dtype.itemsize < 4 and torch.is_autocast_enabled(result.device.type):
+    if dtype.itemsize < 4 and torch.is_autocast_enabled((device or result.device).type):
         dtype = torch.float32
-    return result if result.dtype == dtype else result.to(dtype)
+    result = result if result.dtype == dtype else result.to(dtype)
+    return result if device is None else result.to(device)
 
 
 def from_torchs(theirs: distributions.Categorical) -> Categorical:

@@ -8,6 +8,7 @@ import torch
 from torch import distributions
 
 from ._calls.arguments import as_size, check_memory, check_tensor, without_data
+from ._calls.float64 import device_for_float64, in_float64, require_float64
 from ._calls.operators import Operator, parameters_of
 from ._calls.types import IntegerOrTensor, OnInvalid
 from ._categorical import Categorical, from_torchs, rounded
@@ -152,8 +153,9 @@ class Multinomial(distributions.Multinomial):
     def _totals(self) -> torch.Tensor:
         """In float64, with an axis for the categories."""
         if isinstance(self.total_count, torch.Tensor):
-            return self.total_count.double()[..., None]
-        return self._probs.new_full((1,), self.total_count, dtype=torch.float64)
+            return in_float64(self.total_count)[..., None]
+        device = device_for_float64(self._probs.device)
+        return torch.full((1,), self.total_count, dtype=torch.float64, device=device)
 
     def _log_probs(self) -> torch.Tensor:
         return self._categorical._log_probs(torch.float64)
@@ -168,13 +170,13 @@ class Multinomial(distributions.Multinomial):
     def mean(self) -> torch.Tensor:
         """Each category's expected count."""
         probs = self._categorical._probs_in(torch.float64)
-        return rounded(self._totals() * probs, self._dtype())
+        return rounded(self._totals() * probs, self._dtype(), self._probs.device)
 
     @property
     def variance(self) -> torch.Tensor:
         """The variance of each category's count."""
         probs = self._categorical._probs_in(torch.float64)
-        return rounded(self._totals() * probs * (1 - probs), self._dtype())
+        return rounded(self._totals() * probs * (1 - probs), self._dtype(), self._probs.device)
 
     def sample(
         self,
@@ -194,6 +196,9 @@ class Multinomial(distributions.Multinomial):
             seed: An int, or a tensor with one per row, that makes the result the same everywhere.
             offset: With `seed`, the step. Calls with the same seed and offset use the same bits.
         """
+        if self._count_dtype() == torch.float64:
+            what = f"counts that add up to {self._largest_total}"
+            require_float64(self._probs.device, what, "multinomial_counts gives them as int64")
         batch = self.batch_shape
         rows = (*sample_shape, *batch)
 
@@ -217,23 +222,23 @@ class Multinomial(distributions.Multinomial):
     def log_prob(self, value: torch.Tensor) -> torch.Tensor:
         """The log-probability of each row of counts in `value`, which broadcasts with the batch."""
         check_tensor("value", value)
-        counts = value.double()
+        counts = in_float64(value)
         if self._validate_args:
-            self._validate_sample(counts)
+            self._validate_sample(counts if counts.device == value.device else value)
         # Unchecked counts may exceed the total, as torch allows.
         largest = self._largest_total if self._validate_args else _MAX_TOTAL
         logprobs = self._log_probs()
         result = count_formulas.log_probability(counts, logprobs, largest)
         if not self._categorical._has_logits:
             # This adds 0, and the gradient that a weight of 0 cannot get through its logarithm.
-            unused = self._probs.where(logprobs == -math.inf, 0).sum(-1)
+            unused = self._probs.to(logprobs.device).where(logprobs == -math.inf, 0).sum(-1)
             result = result - count_formulas.rate_for(counts.sum(-1)) * unused
-        return rounded(result, torch.promote_types(self._dtype(), value.dtype))
+        return rounded(result, torch.promote_types(self._dtype(), value.dtype), self._probs.device)
 
     def entropy(self) -> torch.Tensor:
         """Each row's entropy in nats. Its time and memory do not grow with the total."""
         entropy = count_formulas.entropy(self._totals(), self._log_probs(), self._largest_total)
-        return rounded(entropy, self._dtype())
+        return rounded(entropy, self._dtype(), self._probs.device)
 
 
 def _largest(totals: torch.Tensor) -> int:

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from ._calls.arguments import as_floats, as_shape, check_memory
+from ._calls.arguments import as_floats, as_shape, check_memory, final_device, without_data
+from ._calls.float64 import device_for_float64, has_float64, in_float64, require_float64
 from ._calls.operators import Operator
 from ._calls.types import CountOrShape, IntegerOrTensor, OnInvalid, OnInvalidWithoutMask, TreeMethod
 from ._formats import check_module_format, has_values, saved_tensor
@@ -67,7 +68,7 @@ class SumTree(torch.nn.Module):
             )
         floats = as_floats(weights)
         cells = ops.sum_tree_build.default(floats, on_invalid=on_invalid)
-        self.register_buffer("cells", cells, persistent=False)
+        self.register_buffer("cells", cells.to(final_device(weights)), persistent=False)
         self._length = len(floats)
         self._find_extremes()
 
@@ -88,6 +89,7 @@ class SumTree(torch.nn.Module):
             raise IndexError(
                 f"index {indices} is out of range, in a tree of {self._length} weights"
             )
+        self._check_readable()
         return _read(self.cells, self._length, self._indices(indices))
 
     def __setitem__(self, indices: Any, weights: Any) -> None:
@@ -97,22 +99,23 @@ class SumTree(torch.nn.Module):
     @property
     def weights(self) -> torch.Tensor:
         """A copy of all the weights."""
+        self._check_readable()
         return _read(self.cells, self._length)
 
     @property
     def total(self) -> torch.Tensor:
         """The sum of the weights, as a float64 scalar tensor."""
-        return _total(self.cells, self._length)
+        return self._scalar(_total, self.cells, self._length)
 
     @property
     def min(self) -> torch.Tensor:
         """The smallest positive weight, or inf if there is none, as a float64 scalar tensor."""
-        return _min_or_max(self.extremes, False)
+        return self._scalar(_min_or_max, self.extremes, False)
 
     @property
     def max(self) -> torch.Tensor:
         """The largest weight, as a float64 scalar tensor."""
-        return _min_or_max(self.extremes, True)
+        return self._scalar(_min_or_max, self.extremes, True)
 
     def update(
         self, indices: Any, weights: Any, *, on_invalid: OnInvalidWithoutMask = "assert"
@@ -130,10 +133,11 @@ class SumTree(torch.nn.Module):
                 weight. The tree is then unchanged.
         """
         cells = self.cells
+        device = device_for_float64(cells.device)
         if isinstance(weights, (int, float)):
-            floats = torch.full((), weights, dtype=torch.float64, device=cells.device)
+            floats = torch.full((), weights, dtype=torch.float64, device=device)
         else:
-            floats = as_floats(weights, "cpu").to(cells.device)
+            floats = as_floats(weights, "cpu").to(device)
         options = {} if on_invalid == "assert" else {"on_invalid": on_invalid}
         _update(
             cells, self._length, self._indices(indices), floats, extremes=self.extremes, **options
@@ -182,6 +186,21 @@ class SumTree(torch.nn.Module):
     def extra_repr(self) -> str:
         return str(self._length)
 
+    def _dtype(self) -> torch.dtype:
+        return _read(without_data(self.cells), self._length).dtype
+
+    def _check_readable(self) -> None:
+        if not has_float64(self.cells.device) and self._dtype() == torch.float64:
+            remedy = "make the tree from a float32 tensor, or move it to the CPU"
+            require_float64(self.cells.device, "this SumTree's weights", remedy)
+
+    def _scalar(self, read: Any, cells: torch.Tensor, argument: int) -> torch.Tensor:
+        """It is float32 on a device without float64."""
+        if has_float64(cells.device):
+            return read(cells, argument)
+        self._check_readable()
+        return read(cells.cpu(), argument).float().to(cells.device)
+
     def _indices(self, indices: Any) -> torch.Tensor:
         if isinstance(indices, slice):
             start, stop, step = indices.indices(self._length)
@@ -198,8 +217,11 @@ class SumTree(torch.nn.Module):
         return indices.to(self.cells.device)
 
     def _saved(self, prefix: str = "") -> dict[str, torch.Tensor]:
-        version = torch.full((), FORMAT_VERSION, device=self.cells.device)
-        return {prefix + "weights": self.weights, prefix + "format_version": version}
+        cells = self.cells
+        if not has_float64(cells.device) and self._dtype() == torch.float64:
+            cells = cells.cpu()
+        version = torch.full((), FORMAT_VERSION, device=cells.device)
+        return {prefix + "weights": _read(cells, self._length), prefix + "format_version": version}
 
     def __getstate__(self) -> dict[str, Any]:
         buffers = self._buffers | {"cells": _CellsToSave(self)}
@@ -243,8 +265,9 @@ class SumTree(torch.nn.Module):
             self._find_extremes()
             return
         if cells.shape != self.cells.shape:
-            converted = saved.to(self[:0].dtype)
-            if has_values(saved) and not torch.equal(converted.double(), saved.double()):
+            saved = in_float64(saved)
+            converted = saved.to(self._dtype())
+            if has_values(saved) and not torch.equal(converted.double(), saved):
                 raise RuntimeError(
                     "the saved SumTree's float64 weights do not fit this tree's float32; "
                     "SumTree.from_state_dict keeps them"

@@ -6,7 +6,7 @@ namespace mylib {
 namespace {
 
 std::tuple<at::Tensor, at::Tensor> alias_setup(
-    const at::Tensor& weights, std::string_view on_invalid) {
+    const at::Tensor& weights, std::string_view on_invalid, bool q_as_bits) {
   AliasSetupJob job;
   job.on_invalid = parse_on_invalid(on_invalid, false);
   check_rank_1_or_2(weights);
@@ -17,11 +17,11 @@ std::tuple<at::Tensor, at::Tensor> alias_setup(
 
   Batch batch(floats, floats.dim() - 1);
   const at::Tensor aliases = batch.empty(floats.sym_size(-1), at::kLong);
-  const at::Tensor shares = batch.empty(floats.sym_size(-1), at::kDouble);
+  const at::Tensor shares = batch.empty(floats.sym_size(-1), q_as_bits ? at::kLong : at::kDouble);
   if (!floats.is_meta() && floats.numel() > 0) {
     job.rows = batch.rows();
     job.aliases = aliases.mutable_data_ptr<int64_t>();
-    job.shares = shares.mutable_data_ptr<double>();
+    job.shares = static_cast<double*>(shares.mutable_data_ptr());
     raise_if_faulty(batch.run(job), floats.scalar_type());
   }
   return {aliases, shares};
@@ -31,7 +31,9 @@ std::tuple<at::Tensor, at::Tensor> alias_setup(
 
 TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_operator<alias_setup>(
-      library, "alias_setup(Tensor weights, *, str on_invalid='assert') -> (Tensor J, Tensor q)");
+      library,
+      "alias_setup(Tensor weights, *, str on_invalid='assert', bool q_as_bits=False) -> (Tensor J, "
+      "Tensor q)");
 }
 
 } // namespace mylib

@@ -33,7 +33,8 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> log_prob_and_entropy(
     std::optional<int64_t> ignore_index,
     bool allow_padding,
     const OptionalTensor& row_numbers,
-    std::string_view on_invalid) {
+    std::string_view on_invalid,
+    bool summary_as_bits) {
   TokenLogprobsJob job;
   job.on_invalid = parse_on_invalid(on_invalid, true);
   check_logits(logits);
@@ -44,7 +45,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> log_prob_and_entropy(
 
   const at::Tensor logprobs = batch.empty_of(tokens.sym_sizes(), at::kFloat);
   const at::Tensor entropy = batch.empty(std::nullopt, at::kFloat);
-  const at::Tensor summary = batch.empty(kSummaryWidth, at::kDouble);
+  const at::Tensor summary = batch.empty(kSummaryWidth, summary_as_bits ? at::kLong : at::kDouble);
   if (!logits.is_meta()) {
     filters.fill(batch, job);
     job.take_tokens(batch.indices(tokens), has_several ? tokens.size(-1) : 1, 0);
@@ -71,7 +72,8 @@ at::Tensor log_prob_and_entropy_backward(
   check_logits(logits);
   Batch batch(logits, logits.dim() - 1);
   const bool has_several = check_tokens(tokens, batch);
-  check_like_result("summary", summary, batch.shape(kSummaryWidth), at::kDouble, batch);
+  const at::ScalarType held_as = summary.scalar_type() == at::kLong ? at::kLong : at::kDouble;
+  check_like_result("summary", summary, batch.shape(kSummaryWidth), held_as, batch);
   check_like_result("grad_logprobs", grad_logprobs, tokens.sym_sizes(), at::kFloat, batch);
   check_like_result("grad_entropy", grad_entropy, batch.shape(std::nullopt), at::kFloat, batch);
   const FilterArguments filters = {mask};
@@ -90,7 +92,7 @@ at::Tensor log_prob_and_entropy_backward(
     }
     job.tokens = batch.indices(ordered);
     job.ignored = {ignore_index.has_value(), ignore_index.value_or(0)};
-    job.summaries = reinterpret_cast<const RowSummary*>(batch.contiguous<double>(summary));
+    job.summaries = static_cast<const RowSummary*>(batch.contiguous(summary));
     job.logprob_gradients = grad_logprobs ? batch.contiguous<float>(*grad_logprobs) : nullptr;
     job.entropy_gradients = grad_entropy ? batch.contiguous<float>(*grad_entropy) : nullptr;
     job.gradients = gradient.mutable_data_ptr();
@@ -103,7 +105,8 @@ TORCH_LIBRARY_FRAGMENT(mylib, library) {
   define_differentiable_operator<log_prob_and_entropy>(
       library,
       "log_prob_and_entropy(Tensor logits, Tensor tokens, *, int? ignore_index=None, bool "
-      "allow_padding=True, Tensor? row_numbers=None, str on_invalid='assert') -> (Tensor logprobs, "
+      "allow_padding=True, Tensor? row_numbers=None, str on_invalid='assert', bool "
+      "summary_as_bits=False) -> (Tensor logprobs, "
       "Tensor entropy, Tensor summary)");
   define_operator<log_prob_and_entropy_backward>(
       library,

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from .._torch.private import has_storage, is_known
+from .float64 import has_float64, in_float64
 from .types import CountOrShape, Integer
 
 
@@ -77,16 +78,24 @@ def as_int64(name: str, value: Integer) -> Any:
     return (integer + 2**63) % 2**64 - 2**63
 
 
+def final_device(weights: Any) -> torch.device | None:
+    """Where what is built from `weights` must be moved, if they may have gone to the CPU."""
+    device = (weights if isinstance(weights, torch.Tensor) else torch.empty(0)).device
+    return None if has_float64(device) else device
+
+
 def as_weights(weights: Any, device: str | None = None) -> torch.Tensor:
     """A tensor as it is, and anything else as a tensor that loses no precision.
 
-    Values from the host go to `device`, or else to torch's default one.
+    Values from the host go to `device`, or else to torch's default one if that has float64.
     """
     if isinstance(weights, torch.Tensor):
         check_memory("weights", weights)
         return weights.float() if weights.is_floating_point() and weights.itemsize == 1 else weights
     if hasattr(weights, "__cuda_array_interface__"):
         return torch.as_tensor(weights)
+    if device is None and final_device(weights) is not None:
+        device = "cpu"
     if not hasattr(weights, "__array__"):
         return torch.as_tensor(weights, dtype=torch.float64, device=device)
     array = weights.__array__()
@@ -102,4 +111,4 @@ def as_weights(weights: Any, device: str | None = None) -> torch.Tensor:
 
 def as_floats(weights: Any, device: str | None = None) -> torch.Tensor:
     tensor = as_weights(weights, device)
-    return tensor if tensor.is_floating_point() or tensor.is_complex() else tensor.double()
+    return tensor if tensor.is_floating_point() or tensor.is_complex() else in_float64(tensor)

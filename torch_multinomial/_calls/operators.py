@@ -11,6 +11,7 @@ from torch.compiler import is_dynamo_compiling
 from .._loading.library import entry_to, ops
 from .._torch.private import as_traced_by_fx, is_changing_number, schema_arguments
 from .arguments import as_int64, as_size, check_tensor
+from .float64 import device_for_float64
 
 # An operator's keyword arguments.
 Options = dict[str, Any]
@@ -72,7 +73,8 @@ class Operator:
                 kind == "float" and takes_tensor and is_changing_number(_checked_real(name, value))
             ):
                 # A float in the schema would tie the compiled graph to this value.
-                one = torch.ones((), dtype=torch.float64, device=values[0].device)
+                device = device_for_float64(values[0].device)
+                one = torch.ones((), dtype=torch.float64, device=device)
                 options[f"{name}_tensor"] = one * value
             else:
                 options[name] = _converted(name, kind, value)

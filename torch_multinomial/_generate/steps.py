@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import transformers
 
+from .._calls.float64 import device_for_float64
 from .._calls.operators import Options
 from .._logits.decoding import filtered_log_softmax, sample_logits
 from .._logits.penalties import apply_penalties_
@@ -50,7 +51,10 @@ class Generation:
         for name, value in options.items():
             if not isinstance(value, torch.Tensor):
                 continue
-            options[name] = value = value.to(scores.device)
+            # Beside the logits of a device that has no kernels, a setting may stay on the CPU.
+            is_wide = value.dtype == torch.float64
+            value = value.to(device_for_float64(scores.device) if is_wide else scores.device)
+            options[name] = value
             is_shared = value.ndim < (2 if name == "mask" else 1) or (
                 len(value) == 1 and name != "seed" and name != "offset"
             )

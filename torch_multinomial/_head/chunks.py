@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .._calls.float64 import AS_BITS
 from .._calls.operators import Options
 from .._loading.library import ops
 from .._logits.filters import SETTING_TENSORS, filters_in, per_row_mask, per_row_setting
@@ -123,7 +124,7 @@ def _scores(
         ignore_index=ignore_index,
         row_numbers=rows,
         on_invalid=on_invalid,
-        **filters,
+        **filters | AS_BITS,
     )
 
 

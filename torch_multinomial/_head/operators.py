@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .._calls.arguments import check_memory, without_data
+from .._calls.float64 import AS_BITS
 from .._calls.operators import Options
 from .._loading.library import ops
 from .._logits.filters import SETTING_TENSORS, filters_in, per_row_setting
@@ -75,7 +76,11 @@ def _scores_of(logits: torch.Tensor, tokens: torch.Tensor, options: Options) -> 
             on_invalid=on_invalid,
         )
     return ops.log_prob_and_entropy.default(
-        logits, tokens, ignore_index=options.get("ignore_index"), on_invalid=on_invalid, **filters
+        logits,
+        tokens,
+        ignore_index=options.get("ignore_index"),
+        on_invalid=on_invalid,
+        **filters | AS_BITS,
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from .._calls.float64 import from_bits
 from .._calls.operators import Options
 from .._loading.library import ops
 from .chunks import Chunk, chunks_of, rows_per_step
@@ -155,7 +156,8 @@ def _overwrite_with_gradient(
         )
         if of_temperature is not None and summary is not None:
             # The scores depend on the logits' gaps over the temperature.
-            top, total, _, temperature, *_ = summary.to(of_temperature.dtype).unbind(1)
+            numbers = from_bits(summary).to(of_temperature.dtype).to(summary.device)
+            top, total, _, temperature, *_ = numbers.unbind(1)
             slope = (own - top[:, None]).nan_to_num_(0, 0, 0).mul_(gradient).sum(1)
             of_temperature[chunk.rows[part]] = (-slope / temperature).where(total > 0, 0)
         if cap is not None:

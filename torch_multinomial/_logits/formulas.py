@@ -6,6 +6,7 @@ tokens is theirs, and is a constant.
 
 import torch
 
+from .._calls.float64 import AS_BITS, in_float64
 from .._calls.operators import Options
 from .._loading.library import ops
 from .filters import filters_in, per_row_setting
@@ -31,8 +32,8 @@ def inverse_temperature(logits: torch.Tensor, options: Options) -> Scale:
         return min(1 / temperature, _LARGEST) if temperature > 0 else 0.0
     if given.ndim > 0:
         given = per_row_setting(given, logits.shape[:-1])[..., None]
-    given = given.double()
-    return (1 / given.where(given > 0, torch.inf)).clamp(max=_LARGEST).float()
+    wide = in_float64(given)
+    return (1 / wide.where(wide > 0, torch.inf)).clamp(max=_LARGEST).float().to(given.device)
 
 
 def tempered_change(logits: torch.Tensor, kept: torch.Tensor, scale: Scale) -> torch.Tensor:
@@ -62,7 +63,7 @@ def scores_formula(
     """For `log_prob_and_entropy`. What has no derivative there is 0 here."""
     constants = {
         name: value.detach() if isinstance(value, torch.Tensor) else value
-        for name, value in (options | {"on_invalid": "mask"}).items()
+        for name, value in (options | {"on_invalid": "mask"} | AS_BITS).items()
     }
     scores, _, summary = ops.log_prob_and_entropy.default(logits.detach(), tokens, **constants)
     has_gradient = summary[..., 1:2] > 0

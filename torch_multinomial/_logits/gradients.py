@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from .._calls.float64 import AS_BITS
 from .._calls.operators import Options
 from .._loading.library import entry_to, ops
 from .._torch.private import below_autograd, is_differentiated_otherwise
@@ -48,7 +49,7 @@ class _Scores(torch.autograd.Function):
         if torch.is_grad_enabled() or is_differentiated_otherwise():
             return _differentiable_gradient(logits, tokens, arriving, options), None
         if summary is None:
-            summary = _score(logits, tokens, **options | {"on_invalid": "mask"})[2]
+            summary = _score(logits, tokens, **options | {"on_invalid": "mask"} | AS_BITS)[2]
         ignored = options.get("ignore_index")
         gradient = _logit_gradient(
             logits, tokens, summary, *arriving, ignore_index=ignored, mask=mask

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from .._calls.float64 import AS_BITS
 from .._calls.operators import Operator, parameters_of
 from .._calls.types import CountSetting, Integer, Kept, OnInvalid, RealSetting, Ties
 from .._torch.private import exportable
@@ -113,10 +114,12 @@ def log_prob_and_entropy(
         ties,
         ignore_index,
         on_invalid,
+        True,
     )
     return LogProbAndEntropy(logprobs, entropy)
 
 
 _score = Operator(
-    "log_prob_and_entropy", [name for name in parameters_of(log_prob_and_entropy) if name != "kept"]
+    "log_prob_and_entropy",
+    [*(name for name in parameters_of(log_prob_and_entropy) if name != "kept"), *AS_BITS],
 )

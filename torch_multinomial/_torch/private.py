@@ -7,6 +7,7 @@ on the oldest and the newest supported torch.
 import inspect
 import operator
 import traceback
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -45,6 +46,18 @@ def has_storage(tensor: torch.Tensor) -> bool:
 
 def below_autograd() -> AbstractContextManager[Any]:
     return torch._C._AutoDispatchBelowAutograd()
+
+
+def never_traced(ask: Callable[[torch.device], bool]) -> Callable[[torch.device], bool]:
+    """The function really runs also while torch traces, and its answer becomes a constant."""
+
+    def really(device: torch.device) -> bool:
+        with torch.utils._python_dispatch._disable_current_modes():
+            return ask(device)
+
+    # As torch.compiler.assume_constant_result does, but that imports the whole compiler.
+    vars(really)["_dynamo_marked_constant"] = True
+    return really
 
 
 def is_differentiated_otherwise() -> bool:

@@ -14,8 +14,8 @@ struct IgnoredToken {
   }
 };
 
-// What Note [Gradient] needs of a row beside its logits. It is a row of a float64 tensor, which
-// _logits/formulas.py reads too.
+// What Note [Gradient] needs of a row beside its logits. Python reads it too, from a row of a
+// float64 tensor, or of one that holds the same bits as int64.
 struct RowSummary {
   double top;
   // The kept weights' sum, or 0 for a row without a gradient.

@@ -9,6 +9,13 @@
 
 namespace mylib {
 
+// Whether torch was built for NVIDIA's cards.
+#ifdef MYLIB_TORCH_HAS_CUDA
+constexpr bool kTorchHasCuda = true;
+#else
+constexpr bool kTorchHasCuda = false;
+#endif
+
 struct Backend {
   // Null where this build has none.
   const Kernels* kernels;

@@ -156,9 +156,9 @@ class Batch {
     return {own.const_data_ptr(), own.stride(0), is_int32};
   }
 
-  template <class T>
+  template <class T = void>
   const T* contiguous(const at::Tensor& tensor) {
-    return aligned(keep(tensor.contiguous())).template const_data_ptr<T>();
+    return static_cast<const T*>(aligned(keep(tensor.contiguous())).const_data_ptr());
   }
 
   // Contiguous.

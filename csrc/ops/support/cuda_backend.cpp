@@ -87,12 +87,7 @@ mylib::Backend& mylib::cuda_backend() {
 #else
 
 mylib::Backend& mylib::cuda_backend() {
-  static constexpr const char* kNoCuda =
-      "torch_multinomial's GPU kernels need a build of torch for NVIDIA's CUDA, and this is none";
-  using namespace cuda;
-  static Backend backend = {nullptr, nullptr, [](int device) {
-                              return mylib_cuda_kernels() ? kNoCuda : mylib_cuda_obstacle(device);
-                            }};
+  static Backend backend = {};
   return backend;
 }
 

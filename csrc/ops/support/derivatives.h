@@ -2,7 +2,7 @@
 //
 // Note [Derivatives from Python]
 // _logits/gradients.py has the derivatives, and registers them for torch's Autograd keys. Entering
-// Python costs more than a small call does. So on our devices a gate comes first, and only a call
+// Python costs more than a small call does. So a gate comes first, and only a call
 // that needs a derivative goes on to that kernel, which it reaches as AutogradOther's.
 #pragma once
 
@@ -47,8 +47,7 @@ template <auto kKernel>
 void define_differentiable_operator(torch::Library& library, const std::string& schema) {
   using Gate = AutogradGate<typename Ungrouped<kKernel>::Kernel>;
   const std::string name = define_kernels<kKernel>(library, schema);
-  using Key = c10::DispatchKey;
-  for (const Key key : {Key::AutogradCPU, Key::AutogradCUDA, Key::AutogradMeta}) {
+  for (const auto key : keys_of_all_backends(c10::DispatchKey::AutogradFunctionality)) {
     library.impl(name.c_str(), torch::dispatch(key, TORCH_FN(Gate::call)));
   }
 }

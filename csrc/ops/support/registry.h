@@ -5,6 +5,7 @@
 #include <torch/library.h>
 
 #include "ops/support/batch.h"
+#include "ops/support/other_devices.h"
 
 namespace mylib {
 
@@ -71,7 +72,7 @@ struct WithMemoryChecked<Kernel, Result(Arguments...)> {
   }
 };
 
-// `kernel` serves every device, and on meta tensors stops after its checks. `library` must be a
+// `kernel` serves the CPU and CUDA, and on meta tensors stops after its checks. `library` must be a
 // fragment, because other extensions use the namespace too. Returns the operator's name.
 template <auto kKernel>
 std::string define_kernels(torch::Library& library, std::string schema) {
@@ -88,14 +89,22 @@ std::string define_kernels(torch::Library& library, std::string schema) {
   library.def(
       torch::schema(schema.c_str(), is_random ? Analysis::CONSERVATIVE : Analysis::FROM_SCHEMA),
       tags);
-  library.impl(name.c_str(), torch::dispatch(c10::DispatchKey::CPU, checked));
-  library.impl(name.c_str(), torch::dispatch(c10::DispatchKey::Meta, Kernel()));
-  library.impl(
-      name.c_str(),
-      torch::dispatch(
-          c10::DispatchKey::CUDA,
-          cuda_backend().kernels ? torch::CppFunction(checked)
-                                 : torch::CppFunction::makeFromBoxedFunction<&refuse_cuda>()));
+  using Key = c10::DispatchKey;
+  using Function = torch::CppFunction;
+  const auto function_for = [&](Key key) {
+    if (key == Key::Meta) {
+      return Function(Kernel());
+    }
+    if (key == Key::CPU || (key == Key::CUDA && cuda_backend().kernels)) {
+      return Function(checked);
+    }
+    // ROCm's tensors have CUDA's key too.
+    return key == Key::CUDA && kTorchHasCuda ? Function::makeFromBoxedFunction<&refuse_cuda>()
+                                             : Function::makeFromBoxedFunction<&call_through_cpu>();
+  };
+  for (const Key key : keys_of_all_backends(Key::Dense)) {
+    library.impl(name.c_str(), torch::dispatch(key, function_for(key)));
+  }
   return name;
 }
 
