@@ -8,6 +8,9 @@ namespace mylib::cpu {
 namespace portable {
 extern const Kernels kKernels;
 }
+namespace neon {
+extern const Kernels kKernels;
+}
 namespace avx2 {
 extern const Kernels kKernels;
 }
@@ -28,7 +31,11 @@ const Kernels* mylib_cpu_kernels(const char* instruction_set, const Host* given)
     return &avx2::kKernels;
   }
 #endif
+#ifdef __aarch64__
+  return name == "neon" ? &neon::kKernels : nullptr;
+#else
   return name == "portable" ? &portable::kKernels : nullptr;
+#endif
 }
 
 } // namespace mylib::cpu

@@ -6,7 +6,8 @@
 
 namespace mylib::cpu {
 
-// The kernels for "portable", "avx2" or "avx512", or null if this build has none by that name.
+// The kernels for "portable", "avx2", "avx512" or "neon", or null if this build has none by that
+// name.
 MYLIB_EXPORT const Kernels* mylib_cpu_kernels(const char* instruction_set, const Host* host);
 
 } // namespace mylib::cpu

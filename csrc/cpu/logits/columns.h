@@ -49,8 +49,8 @@ class LogitColumns {
         columns[index + next] = own[next];
       }
       if (length >= kQuad) {
-        tops[0] = greater(greater(tops[0], own[0]), own[1]);
-        tops[1] = greater(greater(tops[1], own[2]), own[3]);
+        tops[0] = maximum(maximum(tops[0], own[0]), own[1]);
+        tops[1] = maximum(maximum(tops[1], own[2]), own[3]);
       }
     }
     for (int index = 0; length < kQuad && index < length; ++index) {
@@ -74,7 +74,7 @@ class LogitColumns {
     return data() + room_;
   }
 
-  // Each row's largest logit. NaN is ignored.
+  // Each row's largest logit. It may be NaN if one is.
   Floats tops() const {
     return tops_;
   }

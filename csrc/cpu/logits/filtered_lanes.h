@@ -190,8 +190,7 @@ class FilteredLanes {
       use(index, weight, exponent);
     });
     const auto widened = [=](int index) {
-      const float* own = reinterpret_cast<const float*>(weights + index);
-      return Doubles{load_as_double(own), load_as_double(own + kLanes<double>)};
+      return Doubles::at(reinterpret_cast<const float*>(weights + index));
     };
     const int length = columns_.length();
     Doubles total = {};

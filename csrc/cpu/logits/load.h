@@ -122,7 +122,7 @@ MYLIB_INLINE auto with_whole_tile(
   return whole.visit<Value>([&](auto* stored) { return use(stored + first); });
 }
 
-// As `load_tile`. It also finds the largest logit, and ignores NaN.
+// As `load_tile`. It also finds the largest logit, which may be NaN if one is.
 template <class Value>
 const Value* load_tile_and_top(
     const LogitRow<Value>& row, int64_t tile, Value* buffer, Value& top) {
@@ -141,7 +141,7 @@ const Value* load_tile_and_top(
           MYLIB_UNROLL
           for (int vector = 0; vector < kBlock / kLanes<Value>; ++vector) {
             const Vector<Value> own = load_widened(stored + start + vector * kLanes<Value>);
-            tops[vector % kChains] = greater(tops[vector % kChains], own);
+            tops[vector % kChains] = maximum(tops[vector % kChains], own);
             if constexpr (!std::is_same_v<Stored, Value>) {
               store(buffer + start + vector * kLanes<Value>, own);
             }

@@ -11,13 +11,13 @@ namespace {
 template <class Stored>
 MYLIB_INLINE void write_ordinary(
     const Stored* logits, int size, RowLogprobs logprobs_of, float* logprobs) {
-  const auto write = [&](int index) __attribute__((always_inline)) {
+  const auto logprobs_at = [&](int index) __attribute__((always_inline)) {
     prefetch_ahead(logprobs + index, 1);
     Doubles wide;
     if constexpr (std::is_class_v<Stored>) {
       wide = Doubles::of(load_widened(logits + index));
     } else {
-      wide = {load_as_double(logits + index), load_as_double(logits + index + kLanes<double>)};
+      wide = Doubles::at(logits + index);
     }
     return Doubles{logprobs_of(wide.low), logprobs_of(wide.high)};
   };
@@ -27,14 +27,14 @@ MYLIB_INLINE void write_ordinary(
   };
   int index = 0;
   for (; index + 2 * kLanes<float> <= size; index += 2 * kLanes<float>) {
-    const Doubles first = write(index), second = write(index + kLanes<float>);
+    const Doubles first = logprobs_at(index), second = logprobs_at(index + kLanes<float>);
     put(index, first);
     put(index + kLanes<float>, second);
   }
   for (; index < size; index += kLanes<float>) {
     // The last vector overlaps the one before.
     const int own = lesser(index, size - kLanes<float>);
-    put(own, write(own));
+    put(own, logprobs_at(own));
   }
 }
 

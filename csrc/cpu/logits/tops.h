@@ -149,10 +149,10 @@ class Tops {
             // Or GCC would load each twice, in an order that the hardware does not foresee.
             seal(stored);
           }
-          const Vector<Value> both = greater(upper, lower);
+          const Vector<Value> both = maximum(upper, lower);
           nans.add(upper, lower);
-          tops[vector] = greater(tops[vector], both);
-          top = vector == 0 ? both : greater(top, both);
+          tops[vector] = maximum(tops[vector], both);
+          top = vector == 0 ? both : maximum(top, both);
         }
         blocks[start / kBlock] = top;
       };

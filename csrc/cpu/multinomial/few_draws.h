@@ -23,8 +23,7 @@ class FewDraws {
 
   explicit FewDraws(const MultinomialJob& job) : job_(job) {}
 
-  // For consecutive rows. Returns a bit for each that is left to its own worker, as invalid ones
-  // are.
+  // The rows are consecutive. Returns a bit for each that is left to its own worker.
   template <class Lanes>
   uint64_t serve(const Lanes& rows) {
     const int draws = job_.draws.count;

@@ -76,10 +76,10 @@ class LaneDraws {
           break;
         }
         const Floats weight = load(&lanes_.weights[index][lane]);
-        low = lesser(low, weight);
+        low = minimum(low, weight);
         prefix += weight;
       }
-      lowest = lesser(lowest, low);
+      lowest = minimum(lowest, low);
       base += prefix;
     }
     store(totals_ + lane, lowest < 0 ? broadcast<float>(kNan) : base);

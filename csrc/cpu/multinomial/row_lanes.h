@@ -10,7 +10,7 @@
 
 namespace mylib::cpu::MYLIB_ISA {
 
-constexpr int kRowsAtOnce = 2 * kBlocksAtOnce;
+constexpr int kRowsAtOnce = kWordVectorsAtOnce * kLanes<float>;
 constexpr int kLongestInLanes = 192;
 
 // A row a lane.

@@ -19,6 +19,8 @@ struct Doubles {
     return {
         _mm256_cvtps_pd(_mm256_castps256_ps128(floats)),
         _mm256_cvtps_pd(_mm256_extractf128_ps(floats, 1))};
+#elif defined(__aarch64__)
+    return {vcvt_f64_f32(vget_low_f32(floats)), vcvt_high_f64_f32(floats)};
 #else
     return {Vector<double>{floats[0], floats[1]}, Vector<double>{floats[2], floats[3]}};
 #endif
@@ -26,6 +28,14 @@ struct Doubles {
 
   static MYLIB_INLINE Doubles of(Doubles doubles) {
     return doubles;
+  }
+
+  static MYLIB_INLINE Doubles at(const float* from) {
+#ifdef __aarch64__
+    return of(load(from));
+#else
+    return {load_as_double(from), load_as_double(from + kLanes<double>)};
+#endif
   }
 
   static MYLIB_INLINE Doubles at(const double* from) {
@@ -39,6 +49,8 @@ struct Doubles {
         1);
 #elif defined(__AVX2__)
     return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low));
+#elif defined(__aarch64__)
+    return vcvt_high_f32_f64(vcvt_f32_f64(low), high);
 #else
     return Floats{float(low[0]), float(low[1]), float(high[0]), float(high[1])};
 #endif
@@ -51,6 +63,8 @@ struct Doubles {
         _mm512_maskz_cvttpd_epi32(0xff, high), 1));
 #elif defined(__AVX2__)
     return Ints(_mm256_set_m128i(_mm256_cvttpd_epi32(high), _mm256_cvttpd_epi32(low)));
+#elif defined(__aarch64__)
+    return vuzp1q_s32(int32x4_t(vcvtq_s64_f64(low)), int32x4_t(vcvtq_s64_f64(high)));
 #else
     return Ints{int32_t(low[0]), int32_t(low[1]), int32_t(high[0]), int32_t(high[1])};
 #endif
@@ -76,6 +90,8 @@ MYLIB_INLINE Floats fused(Floats left, Floats right, Floats more) {
   return _mm512_fmadd_ps(left, right, more);
 #elif defined(__AVX2__)
   return _mm256_fmadd_ps(left, right, more);
+#elif defined(__aarch64__)
+  return vfmaq_f32(more, left, right);
 #else
   for (int lane = 0; lane < kLanes<float>; ++lane) {
     more[lane] = fmaf(left[lane], right[lane], more[lane]);
@@ -84,14 +100,14 @@ MYLIB_INLINE Floats fused(Floats left, Floats right, Floats more) {
 #endif
 }
 
-// greater(values, bound). GCC often makes two instructions of that.
+// maximum(values, bound). GCC often makes two instructions of that.
 MYLIB_INLINE Floats at_least(Floats values, Floats bound) {
 #if defined(__AVX512F__)
   return _mm512_maskz_max_ps(0xffff, bound, values);
 #elif defined(__AVX2__)
   return _mm256_max_ps(bound, values);
 #else
-  return greater(values, bound);
+  return maximum(values, bound);
 #endif
 }
 

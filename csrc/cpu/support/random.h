@@ -1,89 +1,31 @@
 // Philox, many blocks at a time.
 #pragma once
 
-#include <array>
 #include <bit>
 
 #include "core/jobs/job.h"
 #include "core/race.h"
 #include "core/tiles.h"
+#include "cpu/support/philox_lanes.h"
 #include "cpu/support/read.h"
 
 namespace mylib::cpu::MYLIB_ISA {
 
-using Words = Vector<uint64_t>;
-
-// Independent vectors in flight, to hide the multiplier's latency.
-constexpr int kPhiloxChains = 3;
 // Blocks are made this many at a time, so a buffer for them needs this much room to spare.
 constexpr int kBlocksAtOnce = kPhiloxChains * kLanes<uint64_t>;
 
-struct Counters {
-  Words positions;
-  Words row_words;
-};
-
-// A block in each lane. A word lives in the low half, and the multiplier ignores the high half.
-using WordsInLanes = Words[4];
-
-// counters_at(i) gives the counters of a vector of blocks, from block i on.
-template <int kChains, class CountersAt>
-MYLIB_INLINE void run_philox(
-    uint64_t key, int start, CountersAt counters_at, WordsInLanes (&words)[kChains]) {
-  const Words multiplier0 = broadcast<uint64_t>(kPhiloxMultiplier0);
-  const Words multiplier1 = broadcast<uint64_t>(kPhiloxMultiplier1);
-  MYLIB_UNROLL
-  for (int chain = 0; chain < kChains; ++chain) {
-    const Counters counters = counters_at(start + chain * kLanes<uint64_t>);
-    words[chain][0] = counters.positions;
-    words[chain][1] = counters.positions >> 32;
-    words[chain][2] = counters.row_words;
-    words[chain][3] = counters.row_words >> 32;
-  }
-  MYLIB_UNROLL
-  for (int round = 0; round < kPhiloxRounds; ++round) {
-    const Words key0 = broadcast<uint64_t>(key + round * kPhiloxKeyStep0);
-    const Words key1 = broadcast<uint64_t>((key >> 32) + round * kPhiloxKeyStep1);
-    MYLIB_UNROLL
-    for (WordsInLanes& word : words) {
-      const Words product0 = multiply_low_halves(word[0], multiplier0);
-      const Words product1 = multiply_low_halves(word[2], multiplier1);
-      word[0] = (product1 >> 32) ^ (word[1] ^ key0);
-      word[1] = product1;
-      word[2] = (product0 >> 32) ^ (word[3] ^ key1);
-      word[3] = product0;
-    }
-  }
-}
-
-// Makes `count` blocks, and use(i, low halves, high halves) takes those from block i on. What it
-// leaves unused is not computed.
+// Makes `count` blocks. counters_at(i) gives the Counters of a vector of blocks, from block i on,
+// and use(i, low halves, high halves) takes them. What it leaves unused is not computed.
 template <class CountersAt, class Use>
 MYLIB_INLINE void generate(uint64_t key, int count, CountersAt counters_at, Use use) {
   for (int start = 0; start < count; start += kBlocksAtOnce) {
-    WordsInLanes words[kPhiloxChains];
-    run_philox(key, start, counters_at, words);
+    const PhiloxLanes<kPhiloxChains> blocks(key, start, counters_at);
+    MYLIB_UNROLL
     for (int chain = 0; chain < kPhiloxChains; ++chain) {
-      const Words low = (words[chain][0] & 0xffffffff) | words[chain][1] << 32;
-      const Words high = (words[chain][2] & 0xffffffff) | words[chain][3] << 32;
-      use(start + chain * kLanes<uint64_t>, low, high);
+      use(start + chain * kLanes<uint64_t>, blocks.half(chain, 0), blocks.half(chain, 1));
     }
   }
 }
-
-// As many blocks as a vector has floats, word by word.
-struct BlockWords : std::array<Vector<uint32_t>, 4> {
-  MYLIB_INLINE void set(int lane, PhiloxBlock block) {
-    for (int word = 0; word < 4; ++word) {
-      (*this)[word][lane] = bits_of_level(block, word / 2) >> word % 2 * 32;
-    }
-  }
-
-  // uniform_of_level, cut to 24 bits.
-  MYLIB_INLINE Floats rough_uniforms(int level) const {
-    return __builtin_convertvector(Ints((*this)[2 * level + 1] >> 8), Floats) * 0x1p-24f;
-  }
-};
 
 // As `generate`, for use(i, BlockWords). It needs no room to spare beyond a whole vector.
 template <class CountersAt, class Use>
@@ -91,22 +33,14 @@ MYLIB_INLINE void generate_words(uint64_t key, int count, CountersAt counters_at
   int start = 0;
   const auto make = [&]<int kVectors>() __attribute__((always_inline)) {
     for (; start + (kVectors - 1) * kLanes<float> < count; start += kVectors * kLanes<float>) {
-      WordsInLanes words[2 * kVectors];
-      run_philox(key, start, counters_at, words);
+      const PhiloxLanes<2 * kVectors> blocks(key, start, counters_at);
       MYLIB_UNROLL
       for (int vector = 0; vector < kVectors; ++vector) {
-        BlockWords packed;
-        MYLIB_UNROLL
-        for (int word = 0; word < 4; ++word) {
-          packed[word] = shuffled(
-              Vector<uint32_t>(words[2 * vector][word]),
-              Vector<uint32_t>(words[2 * vector + 1][word]), [](int lane) { return 2 * lane; });
-        }
-        use(start + vector * kLanes<float>, packed);
+        use(start + vector * kLanes<float>, blocks.words(vector));
       }
     }
   };
-  make.template operator()<kPhiloxChains>();
+  make.template operator()<kWordVectorsAtOnce>();
   make.template operator()<1>();
 }
 

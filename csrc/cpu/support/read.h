@@ -33,6 +33,10 @@ MYLIB_INLINE Vector<ValueOf<Stored>> load_widened(const Stored* from) {
     return std::is_same_v<Stored, Float16>
         ? Floats(_mm256_cvtph_ps(halves))
         : Floats(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(halves), order));
+#elif defined(__aarch64__)
+    const uint16x4_t halves = vld1_u16(reinterpret_cast<const uint16_t*>(from));
+    return std::is_same_v<Stored, Float16> ? Floats(vcvt_f32_f16(vreinterpret_f16_u16(halves)))
+                                           : Floats(vshll_n_u16(halves, 16));
 #else
     return Floats{from[0], from[1], from[2], from[3]};
 #endif
@@ -44,7 +48,7 @@ MYLIB_INLINE void convert(const Stored* __restrict from, int count, Value* __res
   int index = 0;
   for (; index + 32 <= count; index += 32) {
     prefetch_ahead(from + index, 32 * sizeof(Stored));
-#ifdef __AVX2__
+#if defined(__AVX2__) || defined(__aarch64__)
     for (int lane = index; lane < index + 32; lane += kLanes<Value>) {
       store(to + lane, load_widened(from + lane));
     }

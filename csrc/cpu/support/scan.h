@@ -25,15 +25,40 @@ MYLIB_INLINE int count_32_up_to(const int32_t* values, int32_t bound) {
     return (load(values + at) > bound) + (load(values + at + 4) > bound);
   };
   const Vector<int32_t> sum = above(0) + above(8) + above(16) + above(24);
+#ifdef __aarch64__
+  return 32 + vaddvq_s32(sum);
+#else
   return 32 + sum[0] + sum[1] + sum[2] + sum[3];
 #endif
+#endif
 }
+
+#ifdef __aarch64__
+// Narrows the comparisons from mask_at(first lane) to bytes, and then adds up a bit from each.
+template <class MaskAt>
+MYLIB_INLINE uint64_t bits_of_64(MaskAt mask_at) {
+  const auto of_8 = [&](int lane) {
+    return uint8x16_t(vuzp1q_u16(uint16x8_t(mask_at(lane)), uint16x8_t(mask_at(lane + 4))));
+  };
+  const auto of_16 = [&](int lane) {
+    return vuzp1q_u8(of_8(lane), of_8(lane + 8)) & uint8x16_t(vdupq_n_u64(0x8040201008040201));
+  };
+  const uint8x16_t sums =
+      vpaddq_u8(vpaddq_u8(of_16(0), of_16(16)), vpaddq_u8(of_16(32), of_16(48)));
+  return vgetq_lane_u64(uint64x2_t(vpaddq_u8(sums, sums)), 0);
+}
+#endif
 
 // A bit for each of up to 64 values, set where `test` holds. It is given vectors, or else scalars.
 template <class T, class Test>
 MYLIB_INLINE uint64_t match_bits(const T* values, int count, Test test) {
   uint64_t matches = 0;
   if (count == 64) {
+#ifdef __aarch64__
+    if constexpr (sizeof(T) == 4) {
+      return bits_of_64([&](int lane) { return Ints(test(load(values + lane))); });
+    }
+#endif
     for (int lane = 0; lane < 64; lane += kLanes<T>) {
       matches |= lane_bits(test(load(values + lane))) << lane;
     }
@@ -103,6 +128,25 @@ MYLIB_INLINE T* store_chosen(T* to, Vector<T> lanes, uint64_t chosen) {
   }();
   const __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kOrders[chosen]));
   store(to, Vector<T>(_mm256_permutevar8x32_epi32(__m256i(lanes), order)));
+#elif defined(__aarch64__)
+  struct Choice {
+    uint8_t order[16];
+    uint64_t count;
+  };
+  static constexpr auto kChoices = [] {
+    std::array<Choice, 1 << kLanes<T>> choices = {};
+    for (size_t bits = 0; bits < choices.size(); ++bits) {
+      for (int byte = 0, place = 0; byte < 16; ++byte) {
+        choices[bits].order[place] = byte;
+        place += bits >> byte / sizeof(T) & 1;
+      }
+      choices[bits].count = std::popcount(bits);
+    }
+    return choices;
+  }();
+  store(to, Vector<T>(vqtbl1q_u8(uint8x16_t(lanes), vld1q_u8(kChoices[chosen].order))));
+  // A count of bits would take several steps.
+  return to + kChoices[chosen].count;
 #else
   for (int lane = 0; lane < kLanes<T>; ++lane) {
     *to = lanes[lane];
@@ -160,6 +204,9 @@ class NanFinder {
     } else {
       found_ |= Ints(_mm256_cmp_pd(first, second, _CMP_UNORD_Q));
     }
+#elif defined(__aarch64__)
+    const Vector<T> either = maximum(first, second);
+    found_ |= Ints(either != either);
 #else
     found_ |= Ints((first != first) | (second != second));
 #endif
@@ -187,7 +234,7 @@ template <class T>
 MYLIB_INLINE bool any_of_64_reach(const T* values, T least) {
   Vector<T> top = load(values);
   for (int lane = kLanes<T>; lane < 64; lane += kLanes<T>) {
-    top = greater(top, load(values + lane));
+    top = maximum(top, load(values + lane));
   }
   return lanes_reaching(top, least) != 0;
 }
@@ -254,7 +301,7 @@ MYLIB_INLINE auto fold_lanes(Lanes lanes, Combine combine) {
 // For lanes without NaN.
 template <class Lanes>
 MYLIB_INLINE auto largest_lane(Lanes lanes) {
-  return fold_lanes(lanes, [](Lanes left, Lanes right) { return greater(left, right); });
+  return fold_lanes(lanes, [](Lanes left, Lanes right) { return maximum(left, right); });
 }
 
 // Lane i gets largest_lane(vectors[i]), for a third of the work. It overwrites the vectors.
@@ -270,13 +317,13 @@ MYLIB_INLINE Vector<T> largest_lane_of_each(Vector<T>* vectors) {
     for (int index = 0; index < kHalf; ++index) {
       const Vector<T> first = vectors[index];
       const Vector<T> second = vectors[index + kHalf];
-      vectors[index] = greater(shuffled(first, second, own), shuffled(first, second, partner));
+      vectors[index] = maximum(shuffled(first, second, own), shuffled(first, second, partner));
     }
     return largest_lane_of_each<T, kHalf / 2>(vectors);
   }
 }
 
-// Ignores NaN.
+// It may be NaN if a value is.
 template <class T>
 T largest(const T* values, int count) {
   constexpr int kChains = 4;
@@ -287,11 +334,11 @@ T largest(const T* values, int count) {
   int index = 0;
   for (; index + kChains * kLanes<T> <= count; index += kChains * kLanes<T>) {
     for (int chain = 0; chain < kChains; ++chain) {
-      chains[chain] = greater(chains[chain], load(values + index + chain * kLanes<T>));
+      chains[chain] = maximum(chains[chain], load(values + index + chain * kLanes<T>));
     }
   }
   for (; index + kLanes<T> <= count; index += kLanes<T>) {
-    chains[0] = greater(chains[0], load(values + index));
+    chains[0] = maximum(chains[0], load(values + index));
   }
   T top = largest_lane(greater(greater(chains[0], chains[1]), greater(chains[2], chains[3])));
   for (; index < count; ++index) {

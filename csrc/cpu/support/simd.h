@@ -10,8 +10,10 @@
 
 #include "core/rows.h"
 
-#ifdef __x86_64__
+#if defined(__x86_64__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 namespace mylib::cpu::MYLIB_ISA {
@@ -80,10 +82,6 @@ MYLIB_INLINE Lanes interleave(Lanes even, Lanes odd) {
       even, odd, [](int lane) { return (kHalf * kCount + lane) / 2 + lane % 2 * kCount; });
 }
 
-MYLIB_INLINE Vector<double> load_as_double(const double* from) {
-  return load(from);
-}
-
 MYLIB_INLINE Vector<double> load_as_double(const float* from) {
 #if defined(__AVX512F__)
   return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
@@ -115,8 +113,12 @@ MYLIB_INLINE Vector<T> load_first(const T* from, int count, T filler) {
   const __m256 own = _mm256_maskload_ps(reinterpret_cast<const float*>(from), __m256i(is_read));
   return is_read ? Vector<T>(own) : lanes;
 #else
-  for (int lane = 0; lane < lesser(count, kLanes<T>); ++lane) {
-    lanes[lane] = from[lane];
+  if (count >= kLanes<T>) {
+    return load(from);
+  }
+  MYLIB_UNROLL
+  for (int lane = 0; lane < kLanes<T> - 1; ++lane) {
+    lanes[lane] = lane < count ? from[lane] : filler;
   }
   return lanes;
 #endif
@@ -156,6 +158,11 @@ MYLIB_INLINE Vector<Lane> load_bytes(const uint8_t* from) {
   const __m128i bytes = _mm_cvtsi64_si128(word);
   return Vector<Lane>(
       sizeof(Lane) == 4 ? _mm256_cvtepu8_epi32(bytes) : _mm256_cvtepu8_epi64(bytes));
+#elif defined(__aarch64__)
+  uint32_t word = 0;
+  memcpy(&word, from, kLanes<Lane>);
+  const uint32x4_t words = vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(word))));
+  return sizeof(Lane) == 4 ? Vector<Lane>(words) : Vector<Lane>(vmovl_u32(vget_low_u32(words)));
 #else
   Vector<Lane> lanes = {};
   for (int lane = 0; lane < kLanes<Lane>; ++lane) {
@@ -182,6 +189,19 @@ MYLIB_INLINE Floats look_up(const float* table, Ints places) {
         look_up<kHalf>(table, places), look_up<kHalf>(table + kHalf, places),
         __m256(places << __builtin_clz(kHalf)));
   }
+#elif defined(__aarch64__)
+  // A table instruction takes each byte's place, and leaves a byte whose place is past its end.
+  const auto bytes = uint8x16_t(places * 0x04040404 + 0x03020100);
+  const auto* entries = reinterpret_cast<const uint8_t*>(table);
+  if constexpr (kCount <= 4) {
+    return Floats(vqtbl1q_u8(vld1q_u8(entries), bytes));
+  } else if constexpr (kCount <= 8) {
+    return Floats(vqtbl2q_u8(vld1q_u8_x2(entries), bytes));
+  } else {
+    static_assert(kCount <= 32);
+    const uint8x16_t low = vqtbl4q_u8(vld1q_u8_x4(entries), bytes);
+    return Floats(kCount <= 16 ? low : vqtbx4q_u8(low, vld1q_u8_x4(entries + 64), bytes - 64));
+  }
 #else
   return Floats{table[places[0]], table[places[1]], table[places[2]], table[places[3]]};
 #endif
@@ -200,7 +220,7 @@ MYLIB_INLINE Vector<uint64_t> multiply_low_halves(Vector<uint64_t> left, Vector<
 #endif
 }
 
-// One bit for each lane of a comparison's result.
+// Each lane's sign, as of a comparison's result.
 template <class Mask>
 MYLIB_INLINE uint64_t lane_bits(Mask mask) {
   constexpr bool kIsNarrow = sizeof(mask[0]) == 4;
@@ -210,12 +230,42 @@ MYLIB_INLINE uint64_t lane_bits(Mask mask) {
   return unsigned(kIsNarrow ? _mm256_movemask_ps(__m256(mask)) : _mm256_movemask_pd(__m256d(mask)));
 #elif defined(__x86_64__)
   return unsigned(kIsNarrow ? _mm_movemask_ps(__m128(mask)) : _mm_movemask_pd(__m128d(mask)));
+#elif defined(__aarch64__)
+  return kIsNarrow ? vaddvq_u32(vcltzq_s32(int32x4_t(mask)) & uint32x4_t{1, 2, 4, 8})
+                   : vaddvq_u64(vcltzq_s64(int64x2_t(mask)) & uint64x2_t{1, 2});
 #else
   uint64_t bits = 0;
   for (int lane = 0; lane < kVectorBytes / (kIsNarrow ? 4 : 8); ++lane) {
-    bits |= uint64_t(mask[lane] & 1) << lane;
+    bits |= uint64_t{mask[lane] < 0} << lane;
   }
   return bits;
+#endif
+}
+
+// greater and lesser, but the result may be NaN if either is. NEON has only those in one step.
+template <class Lanes>
+MYLIB_INLINE Lanes maximum(Lanes first, Lanes second) {
+#ifdef __aarch64__
+  if constexpr (std::is_same_v<Lanes, Floats>) {
+    return vmaxq_f32(first, second);
+  } else {
+    return vmaxq_f64(first, second);
+  }
+#else
+  return greater(first, second);
+#endif
+}
+
+template <class Lanes>
+MYLIB_INLINE Lanes minimum(Lanes first, Lanes second) {
+#ifdef __aarch64__
+  if constexpr (std::is_same_v<Lanes, Floats>) {
+    return vminq_f32(first, second);
+  } else {
+    return vminq_f64(first, second);
+  }
+#else
+  return lesser(first, second);
 #endif
 }
 

@@ -39,10 +39,9 @@ class RoughDraws {
           : width <= 8  ? draw_top<8>(first, count)
           : width <= 16 ? draw_top<16>(first, count)
                         : draw_top<kStrands>(first, count);
-      if (sums_.tiles() > 1) {
-        kVectorBytes == 64 && count >= kDrawsToShareVectors* sums_.tiles()
-            ? draw_by_tile(first, count)
-            : draw_singly(first, count);
+      if (const int tiles = sums_.tiles(); tiles > 1) {
+        const bool shares_vectors = kVectorBytes == 64 && count / tiles >= kDrawsToShareVectors;
+        shares_vectors ? draw_by_tile(first, count) : draw_singly(first, count);
       }
     }
   }
@@ -60,8 +59,8 @@ class RoughDraws {
   MYLIB_INLINE void make_uniforms(int64_t first, int count) {
     const auto counters =
         counters_in_stream(stream_, purpose_of_level(0), draws_.number(first), draws_.step);
-    const auto make = [&,
-                       indices = indices_ + first]<int kLevels>() __attribute__((always_inline)) {
+    const int64_t* indices = indices_ + first;
+    const auto make = [&]<int kLevels>() __attribute__((always_inline)) {
       generate_words(stream_.key, count, counters, [&](int draw, const BlockWords& words) {
         prefetch_ahead(indices + draw, kLanes<float> * sizeof(int64_t), 0);
         for (int level = 0; level < kLevels; ++level) {
@@ -77,14 +76,13 @@ class RoughDraws {
   void draw_top(int64_t first, int count) {
     const int level = sums_.tiles() > 1;
     int64_t* indices = indices_ + first;
-    const auto use = [&](int draw, int size, RoughTile::Picks picks)
-                         __attribute__((always_inline)) {
-                           level == 0 ? store_widened(indices + draw, picks.indices, size)
-                                      : store(tiles_ + draw, picks.indices);
-                           if (const uint64_t unsure = picks.unsure & low_bits(size)) [[unlikely]] {
-                             draw_top_exactly(first, draw, unsure);
-                           }
-                         };
+    const auto use = [&](int draw, int size, auto picks) __attribute__((always_inline)) {
+      level == 0 ? store_widened(indices + draw, picks.indices, size)
+                 : store(tiles_ + draw, picks.indices);
+      if (const uint64_t unsure = picks.unsure & low_bits(size)) [[unlikely]] {
+        draw_top_exactly(first, draw, unsure);
+      }
+    };
     sums_.top().pick<kWidth>(uniforms_[level], count, use);
   }
 

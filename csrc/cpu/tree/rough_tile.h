@@ -15,7 +15,7 @@ class RoughTile {
  public:
   struct Picks {
     Ints indices;
-    // A bit for each lane whose index is not to be used.
+    // A bit for each lane whose index is not to be used, and for all that lie past the vector.
     uint64_t unsure;
   };
 
@@ -81,8 +81,8 @@ class RoughTile {
         ends =
             __builtin_expect_with_probability(middle[-kStrands] < low, true, 0.5) ? middle : ends;
       }
-      const bool is_sure =
-          low >= 0 && highs[draw] < bit_cast<int32_t>(kInfinity<float>) && *ends > highs[draw];
+      const bool is_sure = low >= 0 &&
+          uint32_t(highs[draw]) < bit_cast<uint32_t>(kInfinity<float>) && *ends > highs[draw];
       indices[draw] = is_sure ? (*ends & (kStrandLength - 1)) * kStrands + indices[draw] : -1;
     }
   }
@@ -123,10 +123,10 @@ class RoughTile {
       MYLIB_UNROLL
       for (int vector = 0; vector < kVectors; ++vector) {
         const Floats own = load_at(depth * kStrands + vector * kLanes<float>);
-        low = vector == 0 ? own : lesser(low, own);
+        low = vector == 0 ? own : minimum(low, own);
         store(ends_[depth] + vector * kLanes<float>, Search::tagged(sums[vector] += own, depth));
       }
-      lowest = lesser(lowest, low);
+      lowest = minimum(lowest, low);
     };
     MYLIB_UNROLL
     for (Floats& sum : sums) {

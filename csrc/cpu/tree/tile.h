@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "core/tiles.h"
+#include "cpu/support/lane_math.h"
 #include "cpu/support/read.h"
 
 namespace mylib::cpu::MYLIB_ISA {
@@ -25,18 +26,22 @@ struct StrandSums {
   }
 
   MYLIB_INLINE void add_unchecked(const Weight* weights) {
-    for (int vector = 0; vector < kStrandVectors; ++vector) {
-      sums[vector] += load_as_double(weights + vector * kLanes<double>);
+    MYLIB_UNROLL
+    for (int vector = 0; vector < kStrandVectors; vector += 2) {
+      const Doubles own = Doubles::at(weights + vector * kLanes<double>);
+      sums[vector] += own.low;
+      sums[vector + 1] += own.high;
     }
   }
 
   MYLIB_INLINE void add(const Weight* weights) {
     add_unchecked(weights);
     Vector<Weight> low = load(weights);
+    MYLIB_UNROLL
     for (int lane = kLanes<Weight>; lane < kStrands; lane += kLanes<Weight>) {
-      low = lesser(low, load(weights + lane));
+      low = minimum(low, load(weights + lane));
     }
-    lowest = lesser(lowest, low);
+    lowest = minimum(lowest, low);
   }
 
   // Sums a tile, and calls before(depth) ahead of each row of 32 weights.

@@ -68,8 +68,12 @@ void run_tasks(int64_t count, void (*task)(int64_t, const void*), const void* co
 constexpr Host kTorchHost = {allocate, release, thread_count, run_tasks};
 
 const char* instruction_set() {
+#ifdef __aarch64__
+  return "neon";
+#else
   const std::string capability = at::get_cpu_capability();
   return capability == "AVX512" ? "avx512" : capability == "AVX2" ? "avx2" : "portable";
+#endif
 }
 
 Seeding take_key(const std::optional<at::Generator>& given) {
