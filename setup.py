@@ -21,6 +21,9 @@ from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
 
+if sys.platform == "win32":
+    sys.exit("torch_multinomial does not run on Windows itself; install it inside WSL.")
+
 
 def load(path: str) -> SimpleNamespace:
     """A file's names, without importing the package around it."""

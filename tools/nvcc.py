@@ -100,7 +100,7 @@ def build_requirements() -> list[str]:
     """PyPI's nvcc, if the kernels are wanted and this machine has none that will do."""
     mode = cuda_mode()
     is_wanted = mode == "1" or (mode == "auto" and (shutil.which("nvidia-smi") or _candidates()))
-    if not is_wanted or os.environ.get("CUDACXX"):
+    if not is_wanted or os.environ.get("CUDACXX") or sys.platform != "linux":
         return []
     try:
         find_nvcc()

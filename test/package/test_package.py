@@ -16,16 +16,28 @@ import torch_multinomial as tm
 def test_command_prints_the_configuration():
     output = output_of("-m", "torch_multinomial")
     assert f"torch: {torch.__version__}\n" in output
-    assert re.search(r"^cpu kernels: (portable|avx2|avx512)$", output, re.MULTILINE)
+    assert re.search(r"^cpu kernels: (portable|avx2|avx512|neon)$", output, re.MULTILINE)
 
 
 def test_build_without_cuda_names_the_remedy():
-    if not tm.build_config()["cuda"].startswith("not built"):
-        pytest.skip("this build has the CUDA kernels")
+    if not torch.version.cuda or not tm.build_config()["cuda"].startswith("not built"):
+        pytest.skip("this build has the CUDA kernels, or this torch knows no NVIDIA card")
     as_if_cuda = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
     message = error_of(torch.ops.mylib.multinomial.default.redispatch, as_if_cuda, torch.ones(3), 1)
     assert "built without CUDA" in message
     assert "TORCH_MULTINOMIAL_CUDA=1 pip install" in message
+
+
+def test_an_install_on_windows_stops_at_once_and_names_wsl():
+    script = """
+import runpy, sys
+from setuptools.command import bdist_wheel, build_ext
+sys.platform = "win32"
+runpy.run_path("setup.py")
+"""
+    result = run_python("-c", script, cwd=ROOT)
+    assert result.returncode == 1
+    assert result.stderr.endswith("does not run on Windows itself; install it inside WSL.\n")
 
 
 def test_namespace_is_shared_with_other_extensions():

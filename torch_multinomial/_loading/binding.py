@@ -16,18 +16,55 @@ import sys
 import sysconfig
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
+
+class Platform(NamedTuple):
+    """What differs between the systems' linkers."""
+
+    suffix: str
+    # For both parts of the binding, and then for each.
+    flags: list[str]
+    library_flags: list[str]
+    module_flags: list[str]
+
+    def library(self, name: str = "torch_multinomial") -> str:
+        return f"lib{name}{self.suffix}"
+
+
+PLATFORMS = {
+    "linux": Platform(
+        ".so",
+        [
+            *("-shared", "-s", "-Wl,--as-needed"),
+            f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        ],
+        # With the old tag, a C++ program's own search path also finds torch's libraries.
+        [
+            "-Wl,--no-undefined,-soname,libtorch_multinomial.so",
+            "-Wl,--disable-new-dtags,-rpath,$ORIGIN/..",
+        ],
+        [],
+    ),
+    "darwin": Platform(
+        ".dylib",
+        ["-dynamiclib", "-Wl,-x,-dead_strip_dylibs"],
+        ["-Wl,-install_name,@rpath/libtorch_multinomial.dylib", "-Wl,-rpath,@loader_path/.."],
+        # Python's own symbols come from the process.
+        ["-Wl,-undefined,dynamic_lookup"],
+    ),
+}
+PLATFORM = PLATFORMS.get(sys.platform, PLATFORMS["linux"])
 # The operators, which a C++ program can load too, and the direct entry from Python.
-LIBRARY = "libtorch_multinomial.so"
+LIBRARY = PLATFORM.library()
 MODULE = "_direct_entry.so"
 # Their sizes as they were built. Loading one that a copy cut short would crash.
 SIZES = "sizes.txt"
 FLAGS = [
-    *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-s", "-pipe", "-ffp-contract=off"),
-    *("-fvisibility=hidden", "-fvisibility-inlines-hidden", "-Wl,--as-needed", "-Werror=switch"),
-    f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+    *("-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-pipe", "-ffp-contract=off"),
+    *("-fvisibility=hidden", "-fvisibility-inlines-hidden", "-Werror=switch"),
 ]
 _OTHER_MACHINE = (
     "Or run `python -m torch_multinomial build` where it can be compiled, with the same torch "
@@ -60,6 +97,37 @@ def _is_whole(folder: Path) -> bool:
         return False
 
 
+def write_sources(
+    native: Path,
+    torch_folder: Path,
+    python_headers: str,
+    platform: Platform,
+    has_cuda: bool,
+    to: Path,
+) -> dict[str, list[str]]:
+    """Returns the compiler's arguments for each part of the binding, to be run in `to`."""
+    csrc = native / "csrc"
+    direct = csrc / "ops/direct_entry.cpp"
+    # One translation unit, since nearly all the time goes to torch's headers.
+    sources = sorted(path for path in csrc.glob("ops/**/*.cpp") if path != direct)
+    (to / "operators.cpp").write_text(
+        "".join(f'#include "{path.relative_to(csrc)}"\n' for path in sources)
+    )
+    common = [*FLAGS, *platform.flags, f"-I{csrc}", f"-isystem{torch_folder}/include"]
+    libraries = [f"-L{torch_folder}/lib", "-lc10", "-ltorch_cpu"]
+    for_cuda = ["-DMYLIB_TORCH_HAS_CUDA", "-lc10_cuda", "-ltorch_cuda"] if has_cuda else []
+    return {
+        platform.library(): [
+            *(*common, "operators.cpp", *libraries, *for_cuda),
+            *(f"-L{native}", "-lmylib_cpu", "-lmylib_cuda", *platform.library_flags),
+        ],
+        MODULE: [
+            *(*common, f"-isystem{python_headers}", str(direct), *libraries),
+            *("-ltorch_python", *platform.module_flags),
+        ],
+    }
+
+
 class Binding:
     """The binding of the kernels in `native` to the running torch."""
 
@@ -73,7 +141,7 @@ class Binding:
         self._native = native
         self._prefix = f"binding-{_digest(native / 'csrc')}"
         soabi = sysconfig.get_config_var("SOABI")
-        build = repr([torch.version.git_version, torch.version.cuda, soabi, FLAGS])
+        build = repr([torch.version.git_version, torch.version.cuda, soabi, FLAGS, PLATFORM])
         self._name = (
             f"{self._prefix}-torch{torch.__version__}-"
             f"{hashlib.sha256(build.encode()).hexdigest()[:8]}"
@@ -133,31 +201,13 @@ class Binding:
             file=sys.stderr,
             flush=True,
         )
-        csrc = self._native / "csrc"
-        direct = csrc / "ops/direct_entry.cpp"
-        # One translation unit, since nearly all the time goes to torch's headers.
-        sources = sorted(path for path in csrc.glob("ops/**/*.cpp") if path != direct)
-        (staging / "operators.cpp").write_text(
-            "".join(f'#include "{path.relative_to(csrc)}"\n' for path in sources)
-        )
-        installed = Path(torch.__file__).parent
-        common = [*compiler, *FLAGS, f"-I{csrc}", f"-isystem{installed}/include"]
-        libraries = [f"-L{installed}/lib", "-lc10", "-ltorch_cpu"]
-        for_cuda = ["-DMYLIB_TORCH_HAS_CUDA", "-lc10_cuda", "-ltorch_cuda"]
-        commands = {
-            LIBRARY: [
-                *(*common, "operators.cpp", *libraries, *(for_cuda if torch.version.cuda else [])),
-                *(f"-L{self._native}", "-lmylib_cpu", "-lmylib_cuda", "-Wl,--no-undefined"),
-                # With the old tag, a C++ program's own search path also finds torch's libraries.
-                f"-Wl,-soname,{LIBRARY},--disable-new-dtags,-rpath,$ORIGIN/..",
-            ],
-            MODULE: [*common, f"-isystem{headers}", str(direct), *libraries, "-ltorch_python"],
-        }
+        installed, has_cuda = Path(torch.__file__).parent, bool(torch.version.cuda)
+        commands = write_sources(self._native, installed, headers, PLATFORM, has_cuda, staging)
         with open(staging / "build.ninja", "w", encoding="utf-8") as file:
             writer = ninja.Writer(file)  # type: ignore[arg-type]
             writer.rule("compile", "$line -o $out", description="$out")
             for name, command in commands.items():
-                line = ninja.escape(shlex.join(command))
+                line = ninja.escape(shlex.join([*compiler, *command]))
                 writer.build([f"finished/{name}"], "compile", variables={"line": line})
         result = subprocess.run(
             [_found(os.path.join(ninja.BIN_DIR, "ninja"), "ninja", "Run `pip install ninja`.")],
@@ -191,7 +241,10 @@ def _found(program: str, what: str, remedy: str) -> str:
 
 def _compiler() -> list[str]:
     program, *arguments = shlex.split(os.environ.get("CXX", "")) or ["c++"]
-    return [_found(program, "a C++ compiler", "Install g++, or name one in CXX."), *arguments]
+    return [
+        _found(program, "a C++ compiler", "Install g++ or Clang, or name one in CXX."),
+        *arguments,
+    ]
 
 
 def _python_headers() -> str:

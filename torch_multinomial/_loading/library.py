@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .binding import LIBRARY, MODULE, Binding
+from .binding import LIBRARY, MODULE, PLATFORM, Binding
 
 
 def _is_built_from(native: Path, clone: Path) -> bool:
@@ -41,8 +41,8 @@ def _find_kernels() -> Path:
 
 def _load(binding: Path) -> Any:
     # The binding asks for these by name, so a cached one serves wherever the package lies.
-    for kernels in ("libmylib_cpu.so", "libmylib_cuda.so"):
-        ctypes.CDLL(str(NATIVE / kernels))
+    for kernels in ("mylib_cpu", "mylib_cuda"):
+        ctypes.CDLL(str(NATIVE / PLATFORM.library(kernels)))
     torch.ops.load_library(str(binding / LIBRARY))
     spec: Any = importlib.util.spec_from_file_location("_direct_entry", binding / MODULE)
     module = importlib.util.module_from_spec(spec)
