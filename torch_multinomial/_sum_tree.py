@@ -89,8 +89,7 @@ class SumTree(torch.nn.Module):
             raise IndexError(
                 f"index {indices} is out of range, in a tree of {self._length} weights"
             )
-        self._check_readable()
-        return _read(self.cells, self._length, self._indices(indices))
+        return _read(self._readable_cells(), self._length, self._indices(indices))
 
     def __setitem__(self, indices: Any, weights: Any) -> None:
         """The same as `update`."""
@@ -99,8 +98,7 @@ class SumTree(torch.nn.Module):
     @property
     def weights(self) -> torch.Tensor:
         """A copy of all the weights."""
-        self._check_readable()
-        return _read(self.cells, self._length)
+        return _read(self._readable_cells(), self._length)
 
     @property
     def total(self) -> torch.Tensor:
@@ -189,17 +187,18 @@ class SumTree(torch.nn.Module):
     def _dtype(self) -> torch.dtype:
         return _read(without_data(self.cells), self._length).dtype
 
-    def _check_readable(self) -> None:
-        if not has_float64(self.cells.device) and self._dtype() == torch.float64:
+    def _readable_cells(self) -> torch.Tensor:
+        cells = self.cells
+        if not has_float64(cells.device) and self._dtype() == torch.float64:
             remedy = "make the tree from a float32 tensor, or move it to the CPU"
-            require_float64(self.cells.device, "this SumTree's weights", remedy)
+            require_float64(cells.device, "this SumTree's weights", remedy)
+        return cells
 
     def _scalar(self, read: Any, cells: torch.Tensor, argument: int) -> torch.Tensor:
         """It is float32 on a device without float64."""
         if has_float64(cells.device):
             return read(cells, argument)
-        self._check_readable()
-        return read(cells.cpu(), argument).float().to(cells.device)
+        return read(cells.cpu(), argument).float().to(self._readable_cells().device)
 
     def _indices(self, indices: Any) -> torch.Tensor:
         if isinstance(indices, slice):

@@ -6,10 +6,12 @@ from .._torch.private import never_traced
 
 # The keyword with which the scores' summary comes as int64, which every device can hold.
 AS_BITS = {"summary_as_bits": True}
+_CPU = torch.device("cpu")
 
 
 def has_float64(device: torch.device) -> bool:
-    return device.type in ("cpu", "cuda", "meta") or _computes_in_float64(device)
+    # Reading the type takes a good part of a small call's time.
+    return device == _CPU or device.type in ("cpu", "cuda", "meta") or _computes_in_float64(device)
 
 
 @never_traced
@@ -25,7 +27,7 @@ def _computes_in_float64(device: torch.device) -> bool:
 
 
 def device_for_float64(device: torch.device) -> torch.device:
-    return device if has_float64(device) else torch.device("cpu")
+    return device if has_float64(device) else _CPU
 
 
 def in_float64(tensor: torch.Tensor) -> torch.Tensor:

@@ -47,11 +47,10 @@ struct ConsecutiveRows {
   bool turn(int lanes, Transposed<float>& weights) const {
     const Rows& rows = job.rows;
     const Row own = rows[first];
-    if (own.stride != 1 || rows.axes == 0 ||
-        (rows.axes > 1 && first % rows.sizes[0] + count > rows.sizes[0])) {
+    if (own.stride != 1 || (rows.axes > 1 && first % rows.sizes[0] + count > rows.sizes[0])) {
       return false;
     }
-    const int64_t pitch = rows.byte_strides[0] / own.element_bytes();
+    const int64_t pitch = rows.axes == 0 ? length : rows.byte_strides[0] / own.element_bytes();
     const bool is_in_place = own.dtype == kDtypeOf<float> && count == lanes && length >= kQuad;
     if (!is_in_place && pitch != length) {
       return false;
