@@ -56,7 +56,7 @@ def grid(setup: Setup) -> Iterator[Case]:
             shape = max(1, ELEMENTS // (length + count)), length, count, replacement
             yield _case(setup, _label(length, count, replacement), shape, TARGET)
     for shape, target in SHORT_ROWS.items():
-        yield _case(setup, f"{shape[0]:,} rows, {_label(*shape[1:])}", shape, target)
+        yield _case(setup, f"rows={shape[0]:,}, {_label(*shape[1:])}", shape, target)
 
 
 def heat_map(title: str, results: list[dict[str, Any]], path: Path) -> None:
