@@ -123,7 +123,7 @@ def test_rough_sums_change_no_token(top):
 def test_rough_sums_change_no_token_of_a_row_of_three_levels(tiles, settings):
     """In each 1,024 tiles, the rough sums of the two halves err in opposite ways.
 
-    About one draw in ten is in doubt, and without a margin one in a hundred would be wrong.
+    About one draw in ten is in doubt, and without a margin some of those would be wrong.
     """
     octaves = torch.where(torch.arange(tiles) % 1024 < 512, -0.35, -0.05)[:, None].repeat(1, 1024)
     octaves[:, 0] = 0
