@@ -1,8 +1,6 @@
 // Short rows of logits under their masks and filters. See Note [Rows in lanes].
 #pragma once
 
-#include <optional>
-
 #include "cpu/logits/lane_filters.h"
 #include "cpu/support/driver.h"
 #include "cpu/support/lane_math.h"
@@ -252,27 +250,6 @@ inline bool suits_lanes(const LogitsJob& job) {
   // Idle lanes cost more the longer the rows are.
   const double busy = double(job.rows.count) / round_up(job.rows.count, kRowsInLanes);
   return job.length() <= longest_in_lanes(job) * (busy > 0.95 ? 1 : busy * busy);
-}
-
-// A Lanes owns one thread's workspace, and its `serve(first row, count)` returns a bit for each
-// row that it served. A Worker, as in `serve_rows`, takes the others one by one.
-template <class Lanes, class Worker, class Job>
-Fault serve_in_lanes(const Job& job, double work_per_row) {
-  const ExactArithmetic exact;
-  BadRows bad_rows(job);
-  parallel_for(job.rows.count, work_per_row, [&](int64_t begin, int64_t end) {
-    Lanes lanes(job);
-    std::optional<Worker> worker;
-    for (int64_t first = begin; first < end && !bad_rows.is_moot(first); first += kRowsInLanes) {
-      const int count = std::min<int64_t>(kRowsInLanes, end - first);
-      for_each_bit(low_bits(count) & ~lanes.serve(first, count), [&](int lane) {
-        if (!(worker ? *worker : worker.emplace(job)).serve(first + lane, job.rows[first + lane])) {
-          bad_rows.reject(first + lane);
-        }
-      });
-    }
-  });
-  return bad_rows.fault();
 }
 
 } // namespace mylib::cpu::MYLIB_ISA

@@ -60,7 +60,7 @@ class LaneDraws {
   using Picked = uint32_t[kColumnsAtOnce][kRowsAtOnce];
   static constexpr int kDepths = std::bit_ceil(unsigned{kLongestInLanes / kStrands});
   // A tag is the bucket's strand over its depth.
-  using Search = EndSearch<std::bit_width(kStrands* kDepths - 1u)>;
+  using Search = EndSearch<std::bit_width(unsigned{kStrands * kDepths - 1})>;
 
   // Replaces each weight by its bucket's tagged end. See Note [Tiles].
   MYLIB_INLINE void sum_buckets(int lane) {

@@ -93,24 +93,25 @@ struct ConsecutiveRows {
   }
 };
 
+// InLanes as the Lanes of `serve_in_lanes`.
+template <class InLanes>
+class OnConsecutiveRows {
+ public:
+  explicit OnConsecutiveRows(const MultinomialJob& job) : job_(job), lanes_(job) {}
+
+  uint64_t serve(int64_t first, int count) {
+    return ~lanes_.serve(ConsecutiveRows{job_, first, count});
+  }
+
+ private:
+  const MultinomialJob& job_;
+  InLanes lanes_;
+};
+
 template <class InLanes, class Worker>
 Fault draw_in_lanes(const MultinomialJob& job) {
-  const ExactArithmetic exact;
-  BadRows bad_rows(job);
   const double work = InLanes::work_for(job.length(), job.draws.count);
-  parallel_for(job.rows.count, work, [&](int64_t begin, int64_t end) {
-    InLanes lanes(job);
-    std::optional<Worker> worker;
-    for (int64_t row = begin; row < end && !bad_rows.is_moot(row); row += kRowsAtOnce) {
-      const ConsecutiveRows rows = {job, row, int(std::min<int64_t>(kRowsAtOnce, end - row))};
-      for_each_bit(lanes.serve(rows), [&](int lane) {
-        if (!(worker ? *worker : worker.emplace(job)).serve(row + lane, job.rows[row + lane])) {
-          bad_rows.reject(row + lane);
-        }
-      });
-    }
-  });
-  return bad_rows.fault();
+  return serve_in_lanes<OnConsecutiveRows<InLanes>, Worker, kRowsAtOnce>(job, work);
 }
 
 template <class Worker>

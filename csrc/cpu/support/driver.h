@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 
 #include "core/jobs/job.h"
 #include "cpu/support/panels.h"
@@ -103,6 +104,27 @@ template <template <class> class Worker, class Job>
 Fault serve_by_dtype(const Job& job, double work_per_row) {
   return with_value_type(
       job.rows, [&]<class Value>(Value) { return serve_rows<Worker<Value>>(job, work_per_row); });
+}
+
+// A Lanes owns one thread's workspace, and its `serve(first row, count)` takes up to kRows and
+// returns a bit for each that it served. A Worker, as in `serve_rows`, takes the others one by one.
+template <class Lanes, class Worker, int kRows = kLanes<float>, class Job>
+Fault serve_in_lanes(const Job& job, double work_per_row) {
+  const ExactArithmetic exact;
+  BadRows bad_rows(job);
+  parallel_for(job.rows.count, work_per_row, [&](int64_t begin, int64_t end) {
+    Lanes lanes(job);
+    std::optional<Worker> worker;
+    for (int64_t first = begin; first < end && !bad_rows.is_moot(first); first += kRows) {
+      const int count = std::min<int64_t>(kRows, end - first);
+      for_each_bit(low_bits(count) & ~lanes.serve(first, count), [&](int lane) {
+        if (!(worker ? *worker : worker.emplace(job)).serve(first + lane, job.rows[first + lane])) {
+          bad_rows.reject(first + lane);
+        }
+      });
+    }
+  });
+  return bad_rows.fault();
 }
 
 } // namespace mylib::cpu::MYLIB_ISA
