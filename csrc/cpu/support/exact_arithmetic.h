@@ -14,43 +14,45 @@ namespace mylib::cpu {
 // Keeps subnormals for a scope, whatever torch.set_flush_denormal has done to this thread.
 class ExactArithmetic {
  public:
-#if defined(__x86_64__)
-  ExactArithmetic() : saved_(_mm_getcsr()) {
+#if defined(__x86_64__) || defined(__aarch64__)
+  ExactArithmetic() : saved_(control()) {
     if (saved_ & kFlushBits) {
-      _mm_setcsr(saved_ & ~kFlushBits);
+      set_control(saved_ & ~kFlushBits);
     }
   }
 
   ~ExactArithmetic() {
     if (saved_ & kFlushBits) {
-      _mm_setcsr(saved_);
+      set_control(saved_);
     }
   }
 
  private:
-  static constexpr unsigned kFlushBits = 0x8040;
-  unsigned saved_;
-#elif defined(__aarch64__)
-  ExactArithmetic() {
-    asm volatile("mrs %0, fpcr" : "=r"(saved_));
-    if (saved_ & kFlushBits) {
-      set(saved_ & ~kFlushBits);
-    }
+#ifdef __x86_64__
+  static constexpr uint64_t kFlushBits = 0x8040;
+
+  static uint64_t control() {
+    return _mm_getcsr();
   }
 
-  ~ExactArithmetic() {
-    if (saved_ & kFlushBits) {
-      set(saved_);
-    }
+  static void set_control(uint64_t bits) {
+    _mm_setcsr(bits);
   }
-
- private:
-  static void set(uint64_t control) {
-    asm volatile("msr fpcr, %0" : : "r"(control) : "memory");
-  }
-
+#else
   // FZ, and FZ16 for float16.
   static constexpr uint64_t kFlushBits = 1 << 24 | 1 << 19;
+
+  static uint64_t control() {
+    uint64_t bits;
+    asm volatile("mrs %0, fpcr" : "=r"(bits));
+    return bits;
+  }
+
+  static void set_control(uint64_t bits) {
+    asm volatile("msr fpcr, %0" : : "r"(bits) : "memory");
+  }
+#endif
+
   uint64_t saved_;
 #else
   ExactArithmetic() {
