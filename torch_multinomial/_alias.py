@@ -114,8 +114,9 @@ class AliasTable(torch.nn.Module):
 
     def __init__(self, weights: Any, *, on_invalid: OnInvalidWithoutMask = "assert") -> None:
         super().__init__()
-        table = ops.alias_setup.default(as_weights(weights), on_invalid=on_invalid, q_as_bits=True)
-        self._register(*(part.to(final_device(weights)) for part in table))
+        J, q = ops.alias_setup.default(as_weights(weights), on_invalid=on_invalid, q_as_bits=True)
+        device = final_device(weights)
+        self._register(J.to(device), q.to(device))
 
     def _register(self, J: torch.Tensor, q_bits: torch.Tensor) -> None:
         self.register_buffer("J", J)

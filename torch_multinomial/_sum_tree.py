@@ -187,9 +187,12 @@ class SumTree(torch.nn.Module):
     def _dtype(self) -> torch.dtype:
         return _read(without_data(self.cells), self._length).dtype
 
+    def _is_too_wide_for(self, device: torch.device) -> bool:
+        return not has_float64(device) and self._dtype() == torch.float64
+
     def _readable_cells(self) -> torch.Tensor:
         cells = self.cells
-        if not has_float64(cells.device) and self._dtype() == torch.float64:
+        if self._is_too_wide_for(cells.device):
             remedy = "make the tree from a float32 tensor, or move it to the CPU"
             require_float64(cells.device, "this SumTree's weights", remedy)
         return cells
@@ -217,7 +220,7 @@ class SumTree(torch.nn.Module):
 
     def _saved(self, prefix: str = "") -> dict[str, torch.Tensor]:
         cells = self.cells
-        if not has_float64(cells.device) and self._dtype() == torch.float64:
+        if self._is_too_wide_for(cells.device):
             cells = cells.cpu()
         version = torch.full((), FORMAT_VERSION, device=cells.device)
         return {prefix + "weights": _read(cells, self._length), prefix + "format_version": version}
